@@ -1,0 +1,70 @@
+import shlex
+import sys
+from typing import Annotated
+
+import typer
+
+from cas.adding import Added, AddOptions, Source
+from cas.cli import terminal
+from cas.cli.common import Json, Message, repository
+from cas.cli.terminal import counted
+from cas.datasets.mapping import Mapping
+from cas.datasets.recognise import is_whole_row
+
+
+def _field(help: str) -> object:
+    return typer.Option(metavar="FIELD", help=help, rich_help_panel="Fields", show_default=False)
+
+
+def run(
+    paths: Annotated[list[str], typer.Argument(metavar="PATH...", help="What to store; `-` is stdin.")],
+    name: Annotated[
+        str | None, typer.Option(metavar="REF", help="The ref. Several files become one dataset under it.")
+    ] = None,
+    message: Message = None,
+    input: Annotated[list[str] | None, _field("The input, such as `doc.question`. Repeatable.")] = None,
+    reference: Annotated[str | None, _field("The expected answer.")] = None,
+    group: Annotated[str | None, _field("Rows of one group always share a pile.")] = None,
+    tags: Annotated[list[str] | None, _field("A tag, or a list of tags. Repeatable.")] = None,
+    raw: Annotated[bool, typer.Option("--raw", help="Do not normalise line ends and Unicode.")] = False,
+    skip_invalid: Annotated[bool, typer.Option("--skip-invalid", help="List bad rows, and go on.")] = False,
+    blob: Annotated[bool, typer.Option("--blob", help="Store the bytes, without reading rows.")] = False,
+    json: Json = False,
+) -> None:
+    """Store files, and print their ids. Either all are stored, or none."""
+    sources: list[Source] = [sys.stdin.buffer if path == "-" else path for path in paths]
+    options = AddOptions(
+        name=name,
+        message=message,
+        input=input or (),
+        reference=reference,
+        group=group,
+        tags=tags or (),
+        raw=raw,
+        skip_invalid=skip_invalid,
+        blob=blob,
+    )
+    store = repository()
+    for added in store.add_each(sources, **options) if name is None else [store.add(sources, **options)]:
+        _report(added)
+        if json:
+            terminal.show_json(added)
+        else:
+            terminal.show(added.id)
+
+
+def _report(added: Added) -> None:
+    for file, line, cause in added.skipped:
+        terminal.say(f"skipped {file}, line {line}: {cause}")
+    facts = [added.kind]
+    if added.mapping is not None:
+        mapping = Mapping.from_json(added.mapping)
+        if is_whole_row(mapping) and added.mapping_origin != "flags":
+            terminal.say("no known fields, so the whole row is the input; to choose one, add again with --input")
+        elif added.mapping_origin != "flags":
+            terminal.say(f"mapping ({added.mapping_origin}): {shlex.join(mapping.flags())}")
+        facts = [counted(added.rows or 0, "row"), f"{counted(added.examples or 0, 'example')} ({added.new:,} new)"]
+        facts += [f"{added.normalized:,} normalised"] if added.normalized else []
+        facts += [f"{len(added.skipped):,} skipped"] if added.skipped else []
+    state = "" if added.changed else ", unchanged"
+    terminal.say(f"{added.ref}: {', '.join(facts)}, {terminal.size(added.size)}{state}")

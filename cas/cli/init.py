@@ -1,0 +1,17 @@
+from typing import Annotated
+
+import typer
+
+import cas
+from cas.cli import terminal
+from cas.cli.common import Json
+
+
+def run(
+    folder: Annotated[str | None, typer.Argument(metavar="[DIR]", help="Where to put `.cas`.")] = None,
+    json: Json = False,
+) -> None:
+    """Make a store. `cas add` does so too, if there is none."""
+    repository = cas.init(folder, reporter=terminal.reporter)
+    if json:
+        terminal.show_json({"path": str(repository.path)})

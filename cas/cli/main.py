@@ -1,0 +1,102 @@
+"""The `cas` command: finds the subcommand, and turns errors into messages and exit codes."""
+
+import gc
+import importlib
+import os
+import signal
+import sys
+from typing import Annotated, Any, NoReturn
+
+import typer
+from typer.core import TyperGroup
+
+from cas.cli import terminal
+from cas.errors import CasError, UsageError
+from cas.version import __version__
+
+COMMANDS = {
+    "Everyday commands": ("init", "add", "ls", "log", "describe", "export"),
+    "Plumbing": ("hash-object", "cat-file", "rev-parse", "update-ref", "show-ref", "count-objects"),
+}
+_PANELS = {name: panel for panel, names in COMMANDS.items() for name in names}
+
+
+class LazyGroup(TyperGroup):
+    """Imports only the command that runs. A command's module has a function `run`, or a Typer `app`."""
+
+    def list_commands(self, ctx: Any) -> list[str]:
+        return list(_PANELS)
+
+    def get_command(self, ctx: Any, cmd_name: str) -> Any:
+        if cmd_name not in _PANELS:
+            self.commands = dict.fromkeys(_PANELS)  # type: ignore[arg-type]  # for "did you mean"
+            return None
+        module = importlib.import_module(f"cas.cli.{cmd_name.replace('-', '_')}")
+        app = getattr(module, "app", None)
+        if app is None:
+            app = typer.Typer(add_completion=False, rich_markup_mode="markdown")
+            app.command(cmd_name)(module.run)
+        command: Any = typer.main.get_command(app)
+        command.rich_help_panel = _PANELS[cmd_name]
+        return command
+
+    def invoke(self, ctx: Any) -> Any:
+        try:
+            result = super().invoke(ctx)
+            sys.stdout.flush()
+            return result
+        except BrokenPipeError:  # `| head`; typer would exit with 1, which is our negative answer
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            raise typer.Exit(128 + signal.SIGPIPE) from None
+
+
+app = typer.Typer(
+    cls=LazyGroup, rich_markup_mode="markdown", context_settings={"help_option_names": ["-h", "--help"]}
+)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        terminal.show(f"cas {__version__}")
+        raise typer.Exit
+
+
+@app.callback(no_args_is_help=True)
+def _options(
+    folder: Annotated[str | None, typer.Option("-C", metavar="DIR", help="Run as if started in DIR.")] = None,
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """A git-like content-addressed store for machine-learning data."""
+    if folder:
+        os.chdir(folder)
+
+
+def run(arguments: list[str]) -> int:
+    try:
+        try:
+            status = typer.main.get_command(app).main(arguments, "cas", standalone_mode=False)
+        finally:
+            terminal.stop_progress()
+        return status if isinstance(status, int) else 0
+    except CasError as error:
+        return terminal.fail(error)
+    except typer.TyperException as error:
+        context = getattr(error, "ctx", None)
+        hint = f"{context.command_path if context else 'cas'} --help"
+        return terminal.fail(UsageError(error.format_message(), hint)) if arguments else UsageError.exit_code
+    except OSError as error:
+        place = f"{os.fsdecode(error.filename)}: " if isinstance(error.filename, (str, bytes)) else ""
+        return terminal.fail(CasError(f"{place}{error.strerror or error}"))
+    except MemoryError:
+        return terminal.fail(CasError("out of memory"))
+
+
+def main() -> NoReturn:
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))  # so that drafts are removed
+    gc.freeze()  # what was imported stays, and need not be scanned again
+    gc.set_threshold(100_000)
+    status = run(sys.argv[1:])
+    gc.freeze()
+    sys.exit(status)

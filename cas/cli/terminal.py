@@ -1,0 +1,176 @@
+"""Everything that reaches the screen. Results go to stdout, talk to stderr, and users' text stays text."""
+
+import json
+import sys
+import time
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from cas.errors import CasError
+from cas.reporting import Reporter
+
+if TYPE_CHECKING:
+    from rich.progress import Progress, TaskID
+
+_PROGRESS_AFTER_SECONDS = 0.3
+# Joiners shape Indic and Arabic text and emoji, and control nothing.
+_HARMLESS = "\u200c\u200d\u00a0\u3000"
+
+
+def safe(text: object) -> str:
+    """One line with no control codes, bidirectional overrides or undecodable bytes."""
+    text = str(text)
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() or c in _HARMLESS else c.encode("unicode_escape").decode() for c in text)
+
+
+def write(data: bytes) -> None:
+    """Stored bytes. A terminal gets them with its control codes spelled out; anything else as they are."""
+    if sys.stdout.isatty():
+        lines = data.decode(errors="backslashreplace").split("\n")
+        data = "\n".join("\t".join(map(safe, line.split("\t"))) for line in lines).encode()
+    rest = memoryview(data)
+    while rest:  # under PYTHONUNBUFFERED one write may take only part
+        rest = rest[sys.stdout.buffer.write(rest) :]
+
+
+class Stdout:
+    """`write`, for code that expects a binary file."""
+
+    closed = False
+
+    def write(self, data: bytes) -> int:
+        write(bytes(data))
+        return len(data)
+
+    def flush(self) -> None:
+        sys.stdout.buffer.flush()
+
+
+def show(*lines: str) -> None:
+    stop_progress()
+    write("".join(f"{safe(line)}\n" for line in lines).encode())
+    sys.stdout.buffer.flush()
+
+
+def say(message: str) -> None:
+    stop_progress()
+    print(safe(message), file=sys.stderr)
+
+
+def warn(message: str) -> None:
+    say(f"warning: {message}")
+
+
+def fail(error: CasError) -> int:
+    say(f"{'fatal' if error.exit_code == CasError.exit_code else 'error'}: {error.message}")
+    if error.hint:
+        say(f"hint: {error.hint}")
+    return error.exit_code
+
+
+def plain(value: Any) -> Any:
+    """Results of the API, as JSON values."""
+    if hasattr(value, "_asdict"):
+        value = value._asdict()
+    elif hasattr(value, "__dataclass_fields__"):
+        value = vars(value)
+    if isinstance(value, dict):
+        return {key: plain(item) for key, item in value.items()}
+    return [plain(item) for item in value] if isinstance(value, (list, tuple)) else value
+
+
+def show_json(value: Any) -> None:
+    """ASCII only, and so safe on any terminal; on one line unless a person is reading."""
+    stop_progress()
+    write(json.dumps(plain(value), indent=2 if sys.stdout.isatty() else None).encode() + b"\n")
+
+
+def show_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Aligned under a header on a terminal; otherwise a line per row, with tabs between the cells."""
+    cells = [[safe("-" if cell is None else cell) for cell in row] for row in rows]
+    stop_progress()
+    if not sys.stdout.isatty():
+        write("".join("\t".join(row) + "\n" for row in cells).encode())
+    elif cells:
+        from rich.console import Console
+        from rich.table import Column, Table
+        from rich.text import Text
+
+        table = Table(*(Column(title, overflow="fold") for title in header), box=None, pad_edge=False)
+        for row in cells:
+            table.add_row(*map(Text, row))
+        Console().print(table)
+
+
+Outline = tuple[str, list["Outline"]]
+
+
+def show_outline(outline: Outline) -> None:
+    """A tree on a terminal; otherwise indented lines."""
+    if not sys.stdout.isatty():
+
+        def lines(node: Outline, indent: str) -> list[str]:
+            return [indent + node[0], *(line for child in node[1] for line in lines(child, indent + "  "))]
+
+        show(*lines(outline, ""))
+        return
+    from rich.console import Console
+    from rich.text import Text
+    from rich.tree import Tree
+
+    def tree(node: Outline) -> Tree:
+        branch = Tree(Text(safe(node[0]), "bold" if node is outline else ""), guide_style="dim")
+        branch.children = list(map(tree, node[1]))
+        return branch
+
+    stop_progress()
+    Console().print(tree(outline))
+
+
+def size(count: int | None) -> str:
+    if count is None:
+        return "-"
+    scale = min(max(count.bit_length() - 1, 0) // 10, 4)
+    return f"{count / 1024**scale:.1f} {'KMGT'[scale - 1]}iB" if scale else f"{count} B"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def short(id: str) -> str:
+    return id[:12]
+
+
+class _TerminalReporter(Reporter):
+    def __init__(self) -> None:
+        self._since: float | None = None
+        self._bar: tuple[Progress, TaskID] | None = None
+
+    def notice(self, message: str) -> None:
+        say(message)
+
+    def progress(self, label: str, done: int, total: int | None) -> None:
+        if not sys.stderr.isatty():
+            return
+        self._since = self._since or time.monotonic()
+        if self._bar is None and time.monotonic() - self._since > _PROGRESS_AFTER_SECONDS:
+            from rich.console import Console
+            from rich.progress import Progress
+
+            bar = Progress(console=Console(stderr=True), transient=True, redirect_stdout=False)
+            self._bar = bar, bar.add_task(label)
+            bar.start()
+        if self._bar is not None:
+            self._bar[0].update(self._bar[1], description=label, completed=done, total=total)
+
+    def stop(self) -> None:
+        if self._bar is not None:
+            self._bar[0].stop()
+        self._bar = self._since = None
+
+
+reporter = _TerminalReporter()
+stop_progress = reporter.stop

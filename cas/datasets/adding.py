@@ -1,0 +1,86 @@
+"""Adding datasets within one write."""
+
+import contextlib
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Self
+
+from cas.datasets.mapping import Mapping
+from cas.datasets.recognise import Fields
+from cas.datasets.seen import SeenFiles
+from cas.datasets.staged import StagedDataset
+from cas.formats.blocks import RowSource
+from cas.store import objects
+from cas.store.chunk_writer import ChunkWriter
+from cas.store.objects import Contents
+from cas.store.row_lists import save_row_list
+from cas.store.transaction import Transaction
+from cas.store.writer import Writer
+
+if TYPE_CHECKING:
+    from cas.store.row_writer import RowWriter
+
+
+class DatasetWriter:
+    """A context manager: leave it, then publish the `Writer`."""
+
+    def __init__(self, writer: Writer, chunks: ChunkWriter) -> None:
+        self._writer, self._chunks = writer, chunks
+        self._stack = contextlib.ExitStack()
+        self._rows: RowWriter | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, failure: type[BaseException] | None, *details: object) -> None:
+        self._stack.__exit__(failure, *details)  # type: ignore[arg-type]
+        if failure is None and self._rows is not None and self._rows.damaged:
+            from cas.datasets.heal import repoint_datasets
+
+            repoint_datasets(self._writer, self._chunks, self._rows.damaged)
+
+    @property
+    def wrote_rows(self) -> bool:
+        return self._rows is not None
+
+    def add(
+        self,
+        sources: Sequence[RowSource],
+        asked: Fields,
+        last: Mapping | None = None,
+        skip_invalid: bool = False,
+        late_fields: Sequence[str] = (),
+    ) -> tuple[str, StagedDataset]:
+        seen = SeenFiles(sources)
+        if recalled := seen.recall(self._writer, asked, last):
+            return recalled
+        # Imported only now, so that adding an unchanged file does not wait for them.
+        from cas.datasets.ingest import Ingest
+        from cas.store.row_writer import RowWriter
+
+        if self._rows is None:
+            self._rows = self._stack.enter_context(RowWriter(self._writer))
+        ingest = Ingest(self._writer.store, sources, asked, last, skip_invalid, late_fields)
+        staged = ingest.run(self._rows, self._chunks)
+        id = stage_dataset(self._writer, staged.rows_digest, staged.choice.mapping, staged.contents)
+        seen.remember(self._writer, id, staged, asked, last)
+        return id, staged
+
+
+def stage_dataset(writer: Writer, rows_digest: str, mapping: Mapping, contents: Contents) -> str:
+    """Have the writer publish a dataset. A copy that the store already holds stands, unless it is damaged."""
+    from cas.records.data import DatasetRecord
+    from cas.store.row_reader import is_whole
+
+    record = DatasetRecord.of(rows_digest=rows_digest, mapping=mapping.to_json())
+    id = record.id
+    with writer.store.read() as txn:
+        old = objects.find_contents(txn, id)
+    replace = old is not None and old != contents and not is_whole(writer.store, old)
+
+    def publish(txn: Transaction) -> None:
+        objects.put(txn, record)
+        if replace or objects.find_contents(txn, id) is None:
+            save_row_list(txn, id, contents)
+
+    writer.on_publish(publish)
+    return id

@@ -1,0 +1,249 @@
+"""The fast reading of a block of rows, a column at a time. Any row in doubt goes to the reference reading."""
+
+import functools
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from itertools import chain, repeat
+from operator import attrgetter, itemgetter
+from typing import Annotated, Any
+
+import msgspec
+
+from cas.datasets.mapping import EXAMPLE_TAG, Mapping, clean_tags
+from cas.datasets.paths import FieldPath, dotted_name, follow
+from cas.errors import BadInputError
+from cas.formats.blocks import Problem
+from cas.formats.jsonl import parse_row, tidy
+from cas.identity import bulk
+from cas.identity.canonical import MAX_DEPTH
+from cas.identity.text import clean_group, normalize_value
+
+_DECODE_ERRORS = (ValueError, RecursionError, msgspec.MsgspecError)
+# No value fits this type, so a row that has such a field goes to the reference reading.
+_UNEXPECTED = Annotated[int, msgspec.Meta(ge=1, le=0)]
+
+
+@dataclass
+class Examples:
+    """The good rows of a block. Inputs and references are normalised, and in the form that `bulk` takes."""
+
+    lines: list[bytes]
+    inputs: list[Any]
+    references: list[Any]
+    groups: list[str | None]
+    tags: list[Any]
+    """For each row, what each tag path leads to; `clean_tags` accepts it."""
+    canonical: bytes = b""
+    """A line for each row, with the JSON that its example's id hashes."""
+    normalized: int = 0
+    dropped: list[int] = field(default_factory=list)
+    """The lines of the block that were blank or bad."""
+    problems: list[Problem] = field(default_factory=list)
+    unexpected: set[str] = field(default_factory=set)
+    rewritten: bool = False
+    """Whether `lines` differ from the block."""
+    present: set[FieldPath] = field(default_factory=set)
+    """The paths that led to a value in some row."""
+
+    def ids(self) -> list[bytes]:
+        return bulk.digests(self.canonical)
+
+
+def extract(text: bytes, mapping: Mapping, watched: frozenset[str] = frozenset()) -> Examples:
+    """Read a block of JSON Lines. Of the `watched` fields, report those that occur."""
+    paths = [path for _, path in mapping.roles()]
+    decoder = _decoder(tuple(paths), watched)
+    lines, numbers = bulk.split_lines(text), None
+    total, valid = len(lines), _is_utf8(text)
+    rows = decoder.all_or_nothing(lines) if valid and b"\r" not in text else None
+    if rows is None:
+        lines = list(map(tidy, lines))
+        numbers = [number for number, line in enumerate(lines) if line]
+        lines = list(filter(None, lines))
+        rows = decoder.all_or_nothing(lines) if valid else None
+        rows = rows or [decoder.one(line) if valid or _is_utf8(line) else decoder.empty for line in lines]
+
+    columns = {path: decoder.column(rows, path) for path in paths}
+    examples, doubtful = _assemble(lines, columns, mapping)
+    examples.present = {path for path, column in columns.items() if column.count(None) < len(column)}
+    doubtful.update(decoder.watch(rows))
+    bad = _settle(examples, sorted(doubtful), mapping, watched)
+    if bad or numbers is not None:
+        kept = range(total) if numbers is None else numbers
+        examples.problems = [problem._replace(line=kept[index]) for index, problem in bad.items()]
+        examples.dropped = sorted(set(range(total)).difference(kept).union(kept[index] for index in bad))
+        for column in (examples.lines, examples.inputs, examples.references, examples.groups, examples.tags):
+            column[:] = [value for index, value in enumerate(column) if index not in bad] if bad else column
+        examples.rewritten = bool(examples.dropped) or sum(map(len, lines)) + total != len(text)
+    _encode(examples, mapping.raw)
+    return examples
+
+
+def _is_utf8(text: bytes) -> bool:
+    """msgspec does not check the fields that it skips."""
+    try:
+        return text.isascii() or bool(text.decode())
+    except UnicodeDecodeError:
+        return False
+
+
+class _Decoder:
+    """Decodes only the top-level fields that the paths begin with, where msgspec can."""
+
+    def __init__(self, paths: tuple[FieldPath, ...], watched: frozenset[str]) -> None:
+        wanted = list(dict.fromkeys(str(path[0]) for path in paths if path))
+        self._watched = watched.difference(wanted)
+        self._attributes: dict[Any, str] | None = None
+        self.empty: Any = {}
+        row_type: Any = dict[str, Any]
+        if all(paths) and not any(re.search(r'["\\\x00-\x1f\ud800-\udfff]', name) for name in wanted):
+            self._attributes = {name: f"f{index}" for index, name in enumerate([*wanted, *self._watched])}
+            row_type = msgspec.defstruct(
+                "Row",
+                [(a, Any if name in wanted else _UNEXPECTED, None) for name, a in self._attributes.items()],  # type: ignore[misc]
+                rename={attribute: name for name, attribute in self._attributes.items()},
+                gc=False,
+            )
+            self.empty = row_type()
+        self._decode: Callable[[bytes], Any] = msgspec.json.Decoder(row_type, float_hook=bulk.parse_float).decode
+
+    def all_or_nothing(self, lines: list[bytes]) -> list[Any] | None:
+        try:
+            return list(map(self._decode, lines))
+        except _DECODE_ERRORS:
+            return None
+
+    def one(self, line: bytes) -> Any:
+        try:
+            return self._decode(line)
+        except _DECODE_ERRORS:
+            return self.empty
+
+    def watch(self, rows: list[Any]) -> Iterable[int]:
+        """The rows that did not decode, or have a watched field. Among structs, those have no input anyway."""
+        if self._attributes is not None or (all(rows) and self._watched.isdisjoint(chain.from_iterable(rows))):
+            return ()
+        return (index for index, row in enumerate(rows) if not row or not self._watched.isdisjoint(row))
+
+    def column(self, rows: list[Any], path: FieldPath) -> list[Any]:
+        if self._attributes is not None:
+            rows, path = list(map(attrgetter(self._attributes[path[0]]), rows)), path[1:]
+        for step in path:
+            rows = _step(rows, step)
+        return rows
+
+
+_decoder = functools.lru_cache(16)(_Decoder)
+
+
+def _step(values: list[Any], step: Any) -> list[Any]:
+    if set(map(type, values)) == {dict if isinstance(step, str) else list}:
+        try:
+            return list(map(itemgetter(slice(*step) if isinstance(step, tuple) else step), values))
+        except LookupError:
+            pass
+    return [follow(value, (step,)) for value in values]
+
+
+def _assemble(
+    lines: list[bytes], columns: dict[FieldPath, list[Any]], mapping: Mapping
+) -> tuple[Examples, set[int]]:
+    """Sort the columns into their roles, and say which rows are in doubt."""
+    doubtful: set[int] = set()
+    inputs = [columns[path] for path in mapping.input]
+    for column in inputs:
+        if type(None) in set(map(type, column)):
+            doubtful.update(index for index, value in enumerate(column) if value is None)
+    names, nothing = list(map(dotted_name, mapping.input)), [None] * len(lines)
+    examples = Examples(
+        lines,
+        list(inputs[0] if len(inputs) == 1 else map(dict, map(zip, repeat(names), zip(*inputs, strict=True)))),
+        list(nothing if mapping.reference is None else columns[mapping.reference]),
+        list(nothing if mapping.group is None else _cleaned_groups(columns[mapping.group], doubtful)),
+        list(zip(*(columns[path] for path in mapping.tags), strict=True)) if mapping.tags else [()] * len(lines),
+    )
+    for path in mapping.tags:
+        doubtful.update(_rows_with_bad_tags(columns[path]))
+    for column in (examples.inputs, examples.references):
+        doubtful.update(_too_deep(column))
+    return examples, doubtful
+
+
+def _cleaned_groups(column: list[Any], doubtful: set[int]) -> Iterable[str | None]:
+    types = set(map(type, column))
+    if types == {int}:
+        return map(str, column)
+    cleaned: dict[Any, str | None] = {None: None}
+    try:
+        if types <= {str, int, type(None)}:  # True and 1.0 would pass for 1 as keys
+            cleaned.update((value, clean_group(value)) for value in set(column) - {None})
+            return map(cleaned.__getitem__, column)
+    except BadInputError:
+        pass
+    doubtful.update(range(len(column)))
+    return column
+
+
+def _rows_with_bad_tags(column: list[Any]) -> Iterable[int]:
+    try:
+        lists = [value if type(value) is list else (value,) for value in column if value is not None]
+        clean_tags([list(set(chain.from_iterable(lists)))])
+    except (BadInputError, TypeError):
+        return range(len(column))
+    return ()
+
+
+def _too_deep(column: list[Any]) -> Iterable[int]:
+    def exceeds(level: list[Any], limit: int) -> bool:
+        for _ in range(limit):
+            types = set(map(type, level))
+            if dict not in types and list not in types:
+                return False
+            if types == {dict}:
+                level = list(chain.from_iterable(map(dict.values, level)))
+            elif types == {list}:
+                level = list(chain.from_iterable(level))
+            else:
+                nested = (v.values() if type(v) is dict else v for v in level if type(v) in (dict, list))
+                level = list(chain.from_iterable(nested))
+        return True
+
+    if not exceeds(column, MAX_DEPTH):
+        return ()
+    return (index for index, value in enumerate(column) if exceeds([value], MAX_DEPTH))
+
+
+def _settle(examples: Examples, rows: list[int], mapping: Mapping, watched: frozenset[str]) -> dict[int, Problem]:
+    """Read some rows again the reference way. Gives the bad ones."""
+    bad = {}
+    for index in rows:
+        try:
+            row = parse_row(examples.lines[index])
+            examples.unexpected.update(watched.intersection(row))
+            examples.present.update(path for _, path in mapping.roles() if follow(row, path) is not None)
+            example = mapping.example(row)
+        except BadInputError as error:
+            bad[index] = Problem(index, error.message, error.hint)
+            continue
+        _, examples.inputs[index], examples.references[index] = bulk.decode(example.canonical)
+        examples.groups[index], examples.tags[index] = example.group_id, [example.tags]
+        examples.normalized += example.normalized
+    return bad
+
+
+def _encode(examples: Examples, raw: bool) -> None:
+    def encode() -> bytes:
+        return bulk.encode_lines(list(zip(repeat(EXAMPLE_TAG), examples.inputs, examples.references)))
+
+    examples.canonical = encode()
+    changed = 0
+    for index in () if raw else bulk.maybe_not_normal(examples.canonical):
+        input, reference = examples.inputs[index], examples.references[index]
+        normal = normalize_value(input), normalize_value(reference)
+        if normal != (input, reference):
+            examples.inputs[index], examples.references[index] = normal
+            changed += 1
+    if changed:
+        examples.canonical = encode()
+        examples.normalized += changed

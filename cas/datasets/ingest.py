@@ -1,0 +1,213 @@
+"""The one path by which rows enter a store."""
+
+import contextlib
+import shlex
+from collections.abc import Generator, Iterator, Sequence
+from functools import partial
+from itertools import chain
+from typing import Any
+
+import numpy as np
+from blake3 import blake3
+
+from cas.datasets.identify import Identified, identify
+from cas.datasets.mapping import Mapping
+from cas.datasets.paths import FieldPath, dotted_name, follow
+from cas.datasets.recognise import TELLING_FIELDS, Choice, Fields, choose
+from cas.datasets.staged import LateFieldsError, Origin, Skipped, StagedDataset
+from cas.errors import BadInputError
+from cas.formats.blocks import Block, Problem, RowSource, UnreadableError
+from cas.formats.jsonl import parse_row, tidy
+from cas.identity import bulk
+from cas.parallel import on_workers
+from cas.store import sorting
+from cas.store.chunk_writer import ChunkWriter
+from cas.store.row_index import KEY_BYTES
+from cas.store.row_writer import RowListWriter, RowWriter, row_seed
+from cas.store.store import Store
+
+_SAMPLE_ROWS = 1000
+_SAMPLE_BLOCKS = 8
+
+
+def _raise(error: UnreadableError) -> tuple[bytes, list[Problem]]:
+    raise error
+
+
+def _identify(mapping: Mapping, watched: frozenset[str], seed: int, item: tuple[int, Block]) -> Any:
+    try:
+        return identify(mapping, watched, seed, item[1])
+    except UnreadableError as error:
+        return error.problem
+
+
+class Ingest:
+    """Reads one dataset from its sources. `late_fields` are those that an earlier attempt came across."""
+
+    def __init__(
+        self,
+        store: Store,
+        sources: Sequence[RowSource],
+        asked: Fields,
+        last: Mapping | None,
+        skip_invalid: bool,
+        late_fields: Sequence[str] = (),
+    ) -> None:
+        self._store, self._sources, self._skip_invalid = store, sources, skip_invalid
+        self._reader = self._blocks()
+        self._head: list[tuple[int, Block]] = []
+        self._sample = self._read_sample()
+        self._fields = list(dict.fromkeys(chain(chain.from_iterable(self._sample), late_fields)))
+        self._choose = partial(choose, asked, last, sample=self._sample)
+        self.choice: Choice = self._choose(self._fields)
+        self._origins = [Origin(source.unit) for source in sources]
+        self._last_gap = [0] * len(sources)
+        self._skipped: list[Skipped] = []
+        self._present: set[FieldPath] = set()
+
+    def run(self, rows: RowWriter, chunks: ChunkWriter) -> StagedDataset:
+        try:
+            return self._run(rows, chunks)
+        finally:
+            self._reader.close()
+            for source in self._sources:  # this also explains a row that was only half written
+                if source.file is not None:
+                    source.file.check_unchanged()
+
+    def _run(self, rows: RowWriter, chunks: ChunkWriter) -> StagedDataset:
+        mapping = self.choice.mapping
+        as_json = mapping.to_json()
+        watched = frozenset() if self.choice.origin == "remembered" else TELLING_FIELDS.difference(self._fields)
+        work = partial(_identify, mapping, watched, row_seed(self._store, as_json))
+        digest, listed, id_heads = blake3(), RowListWriter(chunks), bytearray()
+        size = normalized = new_rows = new_examples = 0
+        verbatim = len(self._sources) == 1 and self._sources[0].reading == "jsonl"
+        head = (self._head.pop(0) for _ in range(len(self._head)))
+        with contextlib.closing(on_workers(work, chain(head, self._reader), lambda item: item[1].size)) as results:
+            for (index, block), result in results:
+                self._account(index, result)
+                lines = block.payload if result.lines is None else result.lines
+                verbatim &= result.lines is None
+                digest.update(lines)
+                size += len(lines)
+                normalized += result.normalized
+                if lines:
+                    keys = np.frombuffer(result.keys, f"S{KEY_BYTES}")
+                    stored = rows.put(lines, np.frombuffer(result.ends, np.int64), keys, as_json)
+                    listed.extend(stored.numbers)
+                    id_heads += sorting.heads(keys).data
+                    new_rows += stored.new_rows
+                    new_examples += stored.new_examples
+                self._report_progress(index, size)
+        self._check_complete()
+        ids = np.frombuffer(id_heads, np.uint64)
+        ids.sort()
+        contents = listed.finish(size=size, examples=int(np.count_nonzero(sorting.firsts(ids))))
+        verbatim &= self._sources[0].file is not None and self._sources[0].file.size == size
+        return StagedDataset(
+            self.choice,
+            digest.hexdigest(),
+            contents,
+            self._origins,
+            normalized,
+            new_rows,
+            new_examples,
+            self._skipped,
+            verbatim,
+        )
+
+    def _blocks(self) -> Generator[tuple[int, Block], None, None]:
+        for index, source in enumerate(self._sources):
+            try:
+                with contextlib.closing(source.blocks()) as blocks:
+                    yield from ((index, block) for block in blocks)
+            except UnreadableError as error:
+                yield index, Block(error, 0, _raise)  # in its turn, when we know the line
+                return
+
+    def _read_sample(self) -> list[dict[str, Any]]:
+        sample: list[dict[str, Any]] = []
+        for item in self._reader:
+            self._head.append(item)
+            with contextlib.suppress(UnreadableError):
+                sample += _good_rows(bulk.split_lines(item[1].to_lines()[0])[:_SAMPLE_ROWS])
+            if sample or len(self._head) == _SAMPLE_BLOCKS:
+                break
+        return sample
+
+    def _account(self, index: int, result: Identified | Problem) -> None:
+        """Follow the lines of a source, and stop at the first reason to."""
+        source, origin = self._sources[index], self._origins[index]
+        first_line = origin.rows + len(origin.gaps) + 1
+
+        def failure(problem: Problem, hint: str | None) -> BadInputError:
+            place = f"{source.label}, {source.unit} {first_line + problem.line}"
+            return BadInputError(f"{place}: {problem.cause}", problem.hint or hint)
+
+        if isinstance(result, Problem):
+            raise failure(result, None)
+        self._check_unexpected(source, result.unexpected)
+        for problem in result.problems:
+            if not self._skip_invalid:
+                raise failure(problem, self._hint(problem))
+            self._skipped.append(Skipped(source.label, first_line + problem.line, problem.cause))
+        for before, line in enumerate(result.dropped):
+            position = origin.rows + line - before
+            origin.gaps.append(position - self._last_gap[index])
+            self._last_gap[index] = position
+        origin.rows += len(result.keys) // KEY_BYTES
+        self._present |= result.present
+
+    def _hint(self, problem: Problem) -> str:
+        inputs = self.choice.mapping.input
+        if problem.cause.startswith("the input field") and not all(map(self._in_sample, inputs)):
+            return f"name the input with --input; {self._list_fields()}"
+        return "mend that row, or leave out bad rows with --skip-invalid"
+
+    def _in_sample(self, path: FieldPath) -> bool:
+        return (len(path) == 1 and path[0] in self._fields) or any(
+            follow(row, path) is not None for row in self._sample
+        )
+
+    def _list_fields(self) -> str:
+        return f"the rows have {', '.join(map(shlex.quote, self._fields[:30]))}"
+
+    def _check_unexpected(self, source: RowSource, unexpected: set[str]) -> None:
+        if late := sorted(unexpected.difference(self._fields)):
+            self._fields += late
+            better = self._choose(self._fields).mapping
+            if better != self.choice.mapping:
+                raise LateFieldsError(
+                    f"{source.label}: later rows have {', '.join(map(repr, late))}, which the first rows lack",
+                    f"give the mapping yourself: {shlex.join(better.flags())}",
+                    self._fields,
+                )
+
+    def _check_complete(self) -> None:
+        labels = ", ".join(source.label for source in self._sources)
+        if not any(origin.rows for origin in self._origins):
+            if not self._skipped:
+                raise BadInputError(f"{labels}, line 1: the file is empty: it has no rows")
+            file, line, cause = self._skipped[0]
+            raise BadInputError(f"{labels}: every row is bad; the first is {file}, line {line}: {cause}")
+        for role, path in self.choice.mapping.roles():
+            if role != "input" and path not in self._present and not self._in_sample(path):
+                raise BadInputError(
+                    f"{labels}: no row has the {role} field {dotted_name(path)!r}",
+                    f"name another with --{role}, or none with --{role} ''; {self._list_fields()}",
+                )
+
+    def _report_progress(self, index: int, size: int) -> None:
+        sizes = [source.file.size if source.file else None for source in self._sources]
+        file = self._sources[index].file
+        if file is None or None in sizes:
+            self._store.reporter.progress("adding", size, None)
+        else:
+            done = sum(filter(None, sizes[:index])) + (file.position() or 0)
+            self._store.reporter.progress("adding", done, sum(filter(None, sizes)))
+
+
+def _good_rows(lines: list[bytes]) -> Iterator[dict[str, Any]]:
+    for line in lines:
+        with contextlib.suppress(BadInputError):
+            yield parse_row(tidy(line))

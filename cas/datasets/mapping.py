@@ -1,0 +1,122 @@
+"""A mapping says which parts of a row are its example. This is the reference reading; `extract` is the fast one."""
+
+from collections.abc import Iterable
+from hashlib import sha256
+from typing import Any, NamedTuple
+
+from cas.datasets.paths import (
+    WHOLE_ROW,
+    FieldPath,
+    dotted_name,
+    follow,
+    path_from_json,
+    path_to_json,
+    spelling,
+    without,
+)
+from cas.errors import BadInputError
+from cas.identity.canonical import canonical_json, check_json
+from cas.identity.text import clean_group, clean_name, normalize_value
+
+EXAMPLE_TAG = "example-v1"
+
+
+class Example(NamedTuple):
+    """What one row says, normalised."""
+
+    input: Any
+    reference: Any
+    group_id: str | None
+    tags: list[str]
+    normalized: bool
+    canonical: bytes
+    """The JSON that its id hashes."""
+
+    @property
+    def id(self) -> str:
+        return sha256(self.canonical).hexdigest()
+
+
+def clean_tags(values: Iterable[Any]) -> list[str]:
+    """Each value is a tag, a list of tags, or None."""
+    tags = (tag for value in values if value is not None for tag in (value if type(value) is list else [value]))
+    return list(dict.fromkeys(clean_name(tag, "tag") for tag in tags))
+
+
+class Mapping(NamedTuple):
+    input: tuple[FieldPath, ...] = (WHOLE_ROW,)
+    reference: FieldPath | None = None
+    group: FieldPath | None = None
+    tags: tuple[FieldPath, ...] = ()
+    raw: bool = False
+    traces: dict[str, Any] | None = None
+
+    @staticmethod
+    def from_json(value: dict[str, Any]) -> "Mapping":
+        reference, group = (None if value[k] is None else path_from_json(value[k]) for k in ("reference", "group"))
+        inputs, tags = (tuple(map(path_from_json, value[k])) for k in ("input", "tags"))
+        return Mapping(inputs, reference, group, tags, value["raw"], value["traces"])
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "input": list(map(path_to_json, self.input)),
+            "reference": None if self.reference is None else path_to_json(self.reference),
+            "group": None if self.group is None else path_to_json(self.group),
+            "tags": list(map(path_to_json, self.tags)),
+            "raw": self.raw,
+            "traces": self.traces,
+        }
+
+    def roles(self) -> list[tuple[str, FieldPath]]:
+        """Each path, with the name of its flag."""
+        optional = [("reference", self.reference), ("group", self.group), *(("tags", p) for p in self.tags)]
+        return [("input", p) for p in self.input] + [(role, p) for role, p in optional if p is not None]
+
+    def flags(self) -> list[str]:
+        """The arguments of `cas add` that give this mapping."""
+        words = [word for role, path in self.roles() for word in (f"--{role}", dotted_name(path, quote=True))]
+        return [*words, "--raw"] if self.raw else words
+
+    def example(self, row: dict[str, Any]) -> Example:
+        paths = self._input_paths(row)
+        values = [follow(row, path) for path in paths]
+        for path, value in zip(paths, values, strict=True):
+            if value is None:
+                state = "null" if len(path) == 1 and path[0] in row else "missing"
+                raise BadInputError(f"the input field {dotted_name(path)!r} is {state}")
+        given = [
+            values[0] if len(values) == 1 else dict(zip(map(dotted_name, self.input), values, strict=True)),
+            None if self.reference is None else follow(row, self.reference),
+        ]
+        try:
+            if not self.raw:
+                check_json(given)  # ahead of normalising, which would recurse without limit
+            input, reference = given if self.raw else normalize_value(given)
+            canonical = canonical_json([EXAMPLE_TAG, input, reference])
+        except BadInputError as error:
+            raise BadInputError(f"{self._culprit(row)}: {error.message}") from None
+        group = None if self.group is None else follow(row, self.group)
+        return Example(
+            input,
+            reference,
+            None if group is None else clean_group(group),
+            clean_tags(follow(row, path) for path in self.tags),
+            [input, reference] != given,
+            canonical,
+        )
+
+    def metadata(self, row: dict[str, Any]) -> dict[str, Any]:
+        """Everything that no path leads to."""
+        return without(row, [*self._input_paths(row), *(path for _, path in self.roles())]) or {}
+
+    def _input_paths(self, row: dict[str, Any]) -> list[FieldPath]:
+        """An input field may be spelled in another letter case: the row would otherwise be refused."""
+        return [(spelling(str(path[0]), row), *path[1:]) if path else path for path in self.input]
+
+    def _culprit(self, row: dict[str, Any]) -> str:
+        for role, path in self.roles():
+            try:
+                canonical_json([follow(row, path)])
+            except BadInputError:
+                return f"in the {role} field {dotted_name(path)!r}" if path else "in the input, the whole row"
+        return "in the input"

@@ -1,0 +1,53 @@
+"""What an add has learnt about a dataset before it is published."""
+
+from bisect import bisect_right
+from dataclasses import dataclass, field
+from itertools import accumulate
+from typing import Any, NamedTuple
+
+from cas.datasets.recognise import Choice
+from cas.errors import BadInputError
+from cas.store.objects import Contents
+
+
+class LateFieldsError(BadInputError):
+    """Fields that the first rows lack change the mapping. Files can be read again; a stream cannot."""
+
+    def __init__(self, message: str, hint: str, fields: list[str]) -> None:
+        super().__init__(message, hint)
+        self.fields = fields
+
+
+class Skipped(NamedTuple):
+    file: str
+    line: int
+    cause: str
+
+
+@dataclass
+class Origin:
+    """The rows that one file gave."""
+
+    unit: str
+    rows: int = 0
+    gaps: list[int] = field(default_factory=list)
+    """For each line that began no row, how many rows lie between it and the gap before."""
+
+
+def line_of(origin: dict[str, Any], row: int) -> int:
+    """The line, from 1, on which a file's row begins; rows count from 0."""
+    return row + 1 + bisect_right(list(accumulate(origin["gaps"])), row)
+
+
+@dataclass
+class StagedDataset:
+    choice: Choice
+    rows_digest: str
+    contents: Contents
+    origins: list[Origin]
+    normalized: int
+    new_rows: int = 0
+    new_examples: int = 0
+    skipped: list[Skipped] = field(default_factory=list)
+    verbatim: bool = False
+    """Whether the rows are the file's very bytes."""

@@ -1,0 +1,24 @@
+"""Which reader a file gets."""
+
+from collections.abc import Generator
+from pathlib import PurePath
+
+from cas.formats.blocks import Block, RowSource
+from cas.formats.input import Input
+from cas.formats.jsonl import read_jsonl
+
+
+def without_extensions(name: str) -> str:
+    return PurePath(name).stem
+
+
+def holds_rows(file: Input) -> bool:
+    return file.path is None or file.path.suffix.lower() in (".jsonl", ".ndjson")
+
+
+def row_source(file: Input) -> RowSource:
+    def blocks() -> Generator[Block, None, None]:
+        with file.open() as stream:
+            yield from read_jsonl(stream)
+
+    return RowSource(file.label, blocks, file)

@@ -1,0 +1,66 @@
+"""A file or stream that the user hands us."""
+
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+from blake3 import blake3
+
+from cas.errors import BadInputError
+
+_HASH_BYTES = 4 << 20
+
+
+def _version(status: os.stat_result) -> tuple[int, ...]:
+    return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+class Input:
+    """A regular file can be read again, and has a path and a size. A stream has neither."""
+
+    def __init__(self, source: str | os.PathLike[str] | BinaryIO) -> None:
+        self.path: Path | None = None
+        self.size: int | None = None
+        self._source = source
+        self._file: BinaryIO | None = None
+        self.label = "stdin"
+        if isinstance(source, (str, os.PathLike)):
+            self.label = os.fspath(source)
+            try:
+                status = os.stat(source)
+            except OSError as error:
+                raise BadInputError(f"cannot read {self.label}: {error.strerror}") from None
+            if stat.S_ISREG(status.st_mode):
+                self.path, self.size, self._seen = Path(source), status.st_size, _version(status)
+
+    @contextmanager
+    def open(self) -> Iterator[BinaryIO]:
+        if isinstance(self._source, (str, os.PathLike)):
+            with open(self._source, "rb") as self._file:
+                yield self._file
+        else:
+            yield self._source
+
+    def position(self) -> int | None:
+        """How far the open file has been read."""
+        if self.size is None or self._file is None:
+            return None
+        return self.size if self._file.closed else self._file.tell()
+
+    def digest(self) -> str:
+        """The BLAKE3 of all the bytes. It uses up a stream."""
+        digest = blake3()
+        with self.open() as file:
+            while piece := file.read(_HASH_BYTES):
+                digest.update(piece)
+        return digest.hexdigest()
+
+    def check_unchanged(self) -> None:
+        if self.path is not None and (not self.path.exists() or _version(self.path.stat()) != self._seen):
+            raise BadInputError(
+                f"{self.label} changed while it was being read",
+                "wait until whatever writes it has finished, then run the command again",
+            )

@@ -1,0 +1,53 @@
+"""JSON Lines."""
+
+import codecs
+import json
+from collections.abc import Generator
+from typing import Any, BinaryIO
+
+from cas.errors import BadInputError
+from cas.formats.blocks import BLOCK_BYTES, MAX_ROW_BYTES, ROW_TOO_LONG, Block, UnreadableError
+
+_JSON_TYPES = {list: "an array", str: "a string", bool: "a boolean", type(None): "null"}
+
+
+def line_blocks(file: BinaryIO) -> Generator[bytes, None, None]:
+    """Whole lines, the last of them ended by LF even if the file's is not."""
+    while data := file.read(BLOCK_BYTES):
+        if not data.endswith(b"\n"):
+            start = data.rfind(b"\n") + 1
+            data += file.readline(MAX_ROW_BYTES + len(codecs.BOM_UTF8) + len(b"\r\n"))
+            if len(data) - start > MAX_ROW_BYTES and len(tidy(data[start:])) > MAX_ROW_BYTES:
+                yield data[:start]
+                raise UnreadableError(ROW_TOO_LONG, "store the file whole, with --blob")
+        yield data if data.endswith(b"\n") else data + b"\n"
+
+
+def read_jsonl(file: BinaryIO) -> Generator[Block, None, None]:
+    return (Block(data, len(data)) for data in line_blocks(file))
+
+
+def tidy(line: bytes) -> bytes:
+    """A line as written, less a BOM and its line end. A blank one becomes empty."""
+    line = line.removeprefix(codecs.BOM_UTF8).rstrip(b"\r\n")
+    return b"" if line.isspace() else line
+
+
+def parse_row(line: bytes) -> dict[str, Any]:
+    """The reference parser. It lets NaN through, which is no fault in metadata."""
+    try:
+        row = json.loads(line.decode())
+    except UnicodeDecodeError as error:
+        raise BadInputError(
+            f"invalid UTF-8: byte 0x{line[error.start]:02x} at position {error.start + 1}",
+            "if the file has another encoding, name it, as in --encoding cp1252 or --encoding utf-16",
+        ) from None
+    except json.JSONDecodeError as error:
+        raise BadInputError(f"broken JSON: {error.msg.removesuffix(' at')} at column {error.pos + 1}") from None
+    except RecursionError:
+        raise BadInputError("values are nested too deeply") from None
+    except ValueError:
+        raise BadInputError("an integer has more digits than Python converts") from None
+    if not isinstance(row, dict):
+        raise BadInputError(f"the row is {_JSON_TYPES.get(type(row), 'a number')}, not an object")
+    return row

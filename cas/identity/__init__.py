@@ -1,0 +1,1 @@
+"""Canonical JSON, text normalisation and the id formulas: pure functions, frozen."""

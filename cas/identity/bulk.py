@@ -1,0 +1,72 @@
+"""Canonical JSON for thousands of values at once. A property test holds it equal to the reference.
+
+msgspec writes what `json.dumps` writes, except for some floats. Values must therefore come from a
+decoder that uses `parse_float`, as `decode` does.
+"""
+
+import math
+import unicodedata
+from collections.abc import Iterable
+from hashlib import sha256
+from typing import Any
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+_encoder = msgspec.json.Encoder(order="sorted")
+_digest = type(sha256()).digest
+
+
+def parse_float(literal: str) -> float | msgspec.Raw:
+    """A float, or its reference spelling where msgspec's would differ."""
+    number = float(literal)
+    if 1e-4 <= abs(number) < 1e16:
+        return number
+    if not math.isfinite(number):
+        raise ValueError(f"{literal} is out of range")
+    return msgspec.Raw(repr(number).encode())
+
+
+decode = msgspec.json.Decoder(float_hook=parse_float).decode
+
+
+def encode_lines(values: Iterable[Any]) -> bytes:
+    """The canonical JSON of each value, each ended by LF."""
+    return _encoder.encode_lines(values)
+
+
+def digests(lines: bytes) -> list[bytes]:
+    """The SHA-256 of each line, less its LF."""
+    return list(map(_digest, map(sha256, split_lines(lines))))
+
+
+def split_lines(lines: bytes) -> list[bytes]:
+    """The lines of a buffer in which every line is ended by LF."""
+    return lines.split(b"\n")[:-1]
+
+
+def line_ends(lines: bytes) -> NDArray[np.intp]:
+    """The offset just past each LF."""
+    return np.flatnonzero(np.frombuffer(lines, np.uint8) == ord("\n")) + 1
+
+
+def maybe_not_normal(lines: bytes) -> list[int]:
+    """Every line whose strings normalisation would change, and perhaps a few more."""
+    octets = np.frombuffer(lines, np.uint8)
+    suspects: set[int] = set()
+    if b"\\" in lines:
+        returns = np.flatnonzero((octets[:-1] == ord("\\")) & (octets[1:] == ord("r")))
+        if len(returns):
+            suspects.update(np.searchsorted(line_ends(lines), returns, "right").tolist())
+    # Every character below U+0300 is in NFC and combines with nothing before it.
+    if lines and octets.max() >= 0xCC:
+        # So only the non-ASCII runs matter, each with the character before it.
+        keep = octets >= 0x80
+        if np.count_nonzero(keep) < len(keep) // 8:
+            keep[:-1] |= keep[1:]
+            keep |= octets == ord("\n")
+            lines = octets[keep].tobytes()
+        texts = lines.decode().split("\n")
+        suspects.update(i for i, text in enumerate(texts) if unicodedata.normalize("NFC", text) != text)
+    return sorted(suspects)

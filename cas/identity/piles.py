@@ -1,0 +1,40 @@
+"""The rule that puts an example into train, dev or test."""
+
+import math
+from bisect import bisect_right
+from collections.abc import Sequence
+from itertools import accumulate
+from typing import Any, Literal, get_args
+
+from cas.identity.canonical import content_id
+
+Pile = Literal["train", "dev", "test"]
+SplitBy = Literal["input", "group_id", "example_id"]
+
+PILES: tuple[Pile, ...] = get_args(Pile)
+DEFAULT_SALT = "v1"
+DEFAULT_RATIOS = (0.2, 0.4, 0.4)
+DEFAULT_BY: SplitBy = "input"
+
+
+def split_key(by: SplitBy, example_id: str, input: Any, group_id: str | None) -> str:
+    """Examples with one key share a pile."""
+    if group_id is not None and by != "example_id":
+        return content_id(["group", group_id])
+    return content_id(["input", input] if by == "input" else ["example", example_id])
+
+
+def pile_limits(ratios: Sequence[float]) -> list[int]:
+    """For each pile, the first 32-bit draw that lies beyond it."""
+    total = math.fsum(ratios)  # what `sum` gives depends on the Python version
+    last = max(index for index, ratio in enumerate(ratios) if ratio > 0)
+    shares = accumulate(ratio / total for ratio in ratios)
+    # Scaling by a power of two is exact, so `draw < limit` is the same test as `draw / 16**8 < share`.
+    return [
+        16**8 if index >= last else min(math.ceil(share * 16**8), 16**8) for index, share in enumerate(shares)
+    ]
+
+
+def pile_of(key: str, salt: str, ratios: Sequence[float]) -> Pile:
+    draw = int(content_id(["split-v1", salt, key])[:8], 16)
+    return PILES[bisect_right(pile_limits(ratios), draw)]

@@ -1,0 +1,86 @@
+"""What a NAME stands for: an id, a prefix of one, a ref, or `REF@{N}`."""
+
+import os
+import re
+from typing import NamedTuple
+
+from cas.errors import AmbiguousNameError, NotFoundError, command
+from cas.store import objects, refs
+from cas.store.refs import Version
+from cas.store.store import Store
+from cas.store.transaction import Transaction
+
+MIN_PREFIX = 4
+SHORT_DIGITS = 7
+
+
+class Target(NamedTuple):
+    id: str
+    kind: str
+    version: Version | None = None
+    """The version of a ref through which it was named."""
+
+
+def is_full_id(name: str) -> bool:
+    return len(name) == 64 and refs.is_hex(name)
+
+
+def resolve(store: Store, name: str) -> Target:
+    if not is_full_id(name):
+        with store.read() as txn:
+            if version := find_version(txn, name):
+                return Target(version.id, version.kind, version)
+    prefix = name.lower()
+    matches = _with_prefix(store, prefix, 5) if MIN_PREFIX <= len(name) <= 64 and refs.is_hex(prefix) else []
+    if len(matches) > 1:
+        choices = ", ".join(f"{match.id[: len(name) + 8]} ({match.kind})" for match in matches)
+        raise AmbiguousNameError(f"more than one id begins with {name}", f"give more digits: {choices}")
+    if not matches:
+        raise _unknown(store, name)
+    return matches[0]
+
+
+def find_version(txn: Transaction, name: str) -> Version | None:
+    """The version that `REF` or `REF@{N}` names."""
+    if version := refs.lookup(txn, name):
+        return version
+    match = re.fullmatch(r"(.+)@\{(\d{1,18})\}", name)
+    if match is None or (newest := refs.lookup(txn, match[1], removed_too=True)) is None:
+        return None
+    if (version := refs.version_at(txn, newest.ref, newest.number - int(match[2]))) is None:
+        raise NotFoundError(f"{newest.name} has no version @{{{match[2]}}}", command("log", newest.name))
+    return version
+
+
+def short_id(store: Store, id: str, digits: int = SHORT_DIGITS) -> str:
+    """The shortest prefix that names nothing else."""
+    digits = max(digits, MIN_PREFIX)
+    while digits < 64:
+        with store.read() as txn:
+            taken = refs.lookup(txn, id[:digits]) is not None
+        if not taken and all(match.id == id for match in _with_prefix(store, id[:digits], 2)):
+            break
+        digits += 1
+    return id[:digits]
+
+
+def _with_prefix(store: Store, prefix: str, limit: int) -> list[Target]:
+    with store.read() as txn:
+        found = {id: objects.get(txn, id).kind for id in objects.ids_with_prefix(txn, prefix, limit)}
+    if not (found and len(prefix) == 64):
+        from cas.datasets.lookup import ExampleFinder
+
+        found.update((match.id, "example") for match in ExampleFinder(store).with_prefix(prefix, limit))
+    return [Target(*entry) for entry in found.items()][:limit]
+
+
+def _unknown(store: Store, name: str) -> NotFoundError:
+    from difflib import get_close_matches
+
+    with store.read() as txn:
+        names = refs.all_names(txn)
+    stem = os.path.splitext(name)[0]
+    close = [known for known in names if stem in (known, known.rpartition("/")[2])] or get_close_matches(name, names, 1)
+    return NotFoundError(
+        f"no ref or object is named {name!r}", f"did you mean {close[0]}? `cas ls` lists the refs" if close else "cas ls"
+    )

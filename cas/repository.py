@@ -1,0 +1,158 @@
+"""The Python API: a thin front on the features. Each is imported when first used, to keep start-up short."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, BinaryIO, Unpack
+
+from cas.errors import NotFoundError, UsageError
+from cas.reporting import Reporter
+
+if TYPE_CHECKING:
+    from cas.adding import Added, AddOptions, Source
+    from cas.formats.output import Destination
+    from cas.plumbing import Counts, ObjectData
+    from cas.store.refs import Version
+    from cas.store.store import Store
+
+StrPath = str | os.PathLike[str]
+
+
+def open(path: StrPath | None = None, *, reporter: Reporter | None = None) -> Repository:
+    """The store at or above `path`; by default `$CAS_DIR`, or else the nearest `.cas` upward from here.
+
+    If there is none, the first `add` creates it.
+    """
+    from cas.store import folder
+
+    if path is None and (named := os.environ.get("CAS_DIR")):
+        return Repository(Path(named).resolve(), reporter)
+    start = Path(path or ".").resolve()
+    if start.name == folder.FOLDER_NAME or folder.looks_like_store(start):
+        return Repository(start, reporter)
+    return Repository((folder.nearest(start) or start / folder.FOLDER_NAME).resolve(), reporter)
+
+
+def init(path: StrPath | None = None, *, shared: bool = False, reporter: Reporter | None = None) -> Repository:
+    """Make the store `path/.cas`; by default `$CAS_DIR`, or else `./.cas`. An existing one is kept."""
+    from cas.store import folder
+
+    named = os.environ.get("CAS_DIR") if path is None else None
+    repository = Repository((Path(named) if named else Path(path or ".", folder.FOLDER_NAME)).resolve(), reporter)
+    created = folder.create(repository.path, shared=shared)
+    repository._opened()
+    repository._reporter.notice(f"{'created a' if created else 'there is already a'} store in {repository.path}")
+    return repository
+
+
+class Repository:
+    """A store. It may be used from several threads, after a fork, and after pickling."""
+
+    def __init__(self, path: Path, reporter: Reporter | None = None) -> None:
+        self.path = path
+        self._reporter = reporter or Reporter()
+        self._store: Store | None = None
+
+    def __repr__(self) -> str:
+        return f"cas.open({str(self.path)!r})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Repository, (self.path,)
+
+    def add(self, source: Source | Sequence[Source], **options: Unpack[AddOptions]) -> Added:
+        """Store a file or stream under a ref. A list of files is one dataset, and needs `name`."""
+        return self._add([source if isinstance(source, (list, tuple)) else [source]], options)[0]
+
+    def add_each(self, sources: Iterable[Source], **options: Unpack[AddOptions]) -> list[Added]:
+        """Store each source under its default name: all of them, or none."""
+        if options.get("name") is not None:
+            raise UsageError("each source gets a name of its own", "use add() to make one dataset of them")
+        return self._add([[source] for source in sources], options)
+
+    def export(self, name: str, to: Destination, *, records: bool = False) -> None:
+        """Write out what was added, to a path or a binary file. `records` gives normalised examples."""
+        from cas.exporting import export
+
+        export(self._opened(), name, to, records=records)
+
+    def ls(self) -> list[Version]:
+        """The current version of every ref."""
+        from cas.store import refs
+
+        with self._opened().read() as txn:
+            return refs.all_current(txn)
+
+    def log(self, ref: str) -> list[Version]:
+        """A ref's versions, newest first: entry N is `REF@{N}`."""
+        from cas.store import refs
+
+        with self._opened().read() as txn:
+            if (newest := refs.lookup(txn, ref, removed_too=True)) is None:
+                raise NotFoundError(f"there is no ref {ref!r}", "cas ls")
+            return refs.history(txn, newest.ref)
+
+    def describe(self, name: str) -> dict[str, Any]:
+        """What an object is, and where it came from."""
+        from cas.provenance.describe import describe
+
+        return describe(self._opened(), name)
+
+    def rev_parse(self, name: str, *, short: int | None = None) -> str:
+        """The id that a name stands for; with `short`, its shortest unique prefix of at least that length."""
+        from cas import names
+
+        id = names.resolve(self._opened(), name).id
+        return id if short is None else names.short_id(self._opened(), id, short)
+
+    def cat_file(self, name: str) -> ObjectData:
+        """An object's kind and size. Its `read()` gives a blob's bytes, or the JSON that any other id hashes."""
+        from cas.plumbing import cat_file
+
+        return cat_file(self._opened(), name)
+
+    def cat_files(self, batches: Iterable[Sequence[str]]) -> Iterator[list[ObjectData | str]]:
+        """`cat_file` for batches of names; "missing" or "ambiguous" stands for a name that does not resolve."""
+        from cas.plumbing import cat_files
+
+        return cat_files(self._opened(), batches)
+
+    def hash_object(self, source: StrPath | BinaryIO, *, kind: str = "blob", write: bool = False) -> str:
+        """The id of a file, or of a record given as the JSON that its id hashes. Only `write` needs a store."""
+        from cas.formats.input import Input
+        from cas.plumbing import hash_object
+
+        file = Input(source)
+        return hash_object(self._opened(create=True) if write else None, file, kind)
+
+    def update_ref(self, ref: str, new: str | None, *, old: str | None = None, message: str | None = None) -> None:
+        """Point a ref at `new`, or remove it if that is None, provided it is at `old`; `""` means absent."""
+        from cas.plumbing import update_ref
+
+        update_ref(self._opened(), ref, new, old, message)
+
+    def count_objects(self) -> Counts:
+        from cas.plumbing import count_objects
+
+        return count_objects(self._opened())
+
+    def _add(self, groups: Sequence[Sequence[Any]], options: AddOptions) -> list[Added]:
+        from cas import adding
+
+        if unknown := set(options) - set(adding.AddOptions.__annotations__):
+            raise TypeError(f"add() got an unexpected keyword argument {min(unknown)!r}")
+        inputs = [list(map(adding.open_source, group)) for group in groups]
+        return adding.add(self._opened(create=True), inputs, options)
+
+    def _opened(self, *, create: bool = False) -> Store:
+        from cas.store import folder
+        from cas.store.store import Store
+
+        if self._store is None:
+            if create and folder.create(self.path):
+                self._reporter.notice(f"created a store in {self.path}")
+            if not folder.is_store(self.path):
+                raise NotFoundError(f"there is no store in {self.path}, or above it", "cas add FILE")
+            self._store = Store(self.path, self._reporter)
+        return self._store

@@ -1,0 +1,71 @@
+"""Chunks: byte strings of bounded size, each stored once under its BLAKE3."""
+
+import struct
+from typing import NamedTuple
+
+from blake3 import blake3
+from xxhash import xxh3_64_intdigest
+
+from cas.errors import DamagedError
+from cas.store.compression import compress, decompress
+from cas.store.segments import bad_checksum, following_moves, read_segment
+from cas.store.store import Store
+from cas.store.tables import Table
+from cas.store.transaction import Transaction
+
+CHUNK_BYTES = 1 << 20
+_PLAIN, _ZSTD = 0, 1
+_EXTENT = struct.Struct("<QQIQB")
+
+
+class Extent(NamedTuple):
+    segment: int
+    offset: int
+    length: int
+    checksum: int
+    codec: int
+
+    def to_bytes(self) -> bytes:
+        return _EXTENT.pack(*self)
+
+    @staticmethod
+    def from_bytes(value: bytes) -> "Extent":
+        return Extent(*_EXTENT.unpack(value))
+
+
+def chunk_id(data: bytes | memoryview) -> str:
+    return blake3(data).hexdigest()
+
+
+def encode(data: bytes) -> tuple[int, bytes]:
+    packed = compress(data)
+    return (_ZSTD, packed) if len(packed) < len(data) else (_PLAIN, data)
+
+
+def find_chunk(txn: Transaction, chunk: str) -> Extent | None:
+    value = txn.get(Table.CHUNKS, bytes.fromhex(chunk))
+    return None if value is None else Extent.from_bytes(value)
+
+
+def locate(store: Store, chunk: str) -> Extent:
+    with store.read() as txn:
+        extent = find_chunk(txn, chunk)
+    if extent is None:
+        raise DamagedError(f"chunk {chunk[:12]} is missing: it was collected during this read, or is lost")
+    return extent
+
+
+def read_extent(store: Store, extent: Extent) -> bytes:
+    """The stored bytes, checked but not decoded."""
+    stored = read_segment(store, extent.segment, extent.offset, extent.length)
+    if xxh3_64_intdigest(stored) != extent.checksum:
+        raise bad_checksum(extent.segment)
+    return stored
+
+
+def read_chunk(store: Store, chunk: str) -> bytes:
+    def read(extent: Extent) -> bytes:
+        stored = read_extent(store, extent)
+        return stored if extent.codec == _PLAIN else decompress(stored)
+
+    return following_moves(locate(store, chunk), read, lambda: locate(store, chunk))

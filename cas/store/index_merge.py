@@ -1,0 +1,61 @@
+"""Keeps the row index to a few runs, by merging those of similar size."""
+
+import contextlib
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable
+
+from cas.errors import CasError, ConflictError
+from cas.store import row_index, sorting
+from cas.store.leases import live_leases, pinned_segments
+from cas.store.runs import Run
+from cas.store.segments import remove_segment
+from cas.store.sorting import Entries, Sorted
+from cas.store.store import Store
+from cas.store.tables import Table, number_key
+from cas.store.writer import Writer
+
+RUNS_PER_TIER = 4
+
+
+def tidy_index(store: Store) -> None:
+    """Called after a write has succeeded, so a failure here only leaves the work for the next."""
+    with contextlib.suppress(CasError, OSError):
+        while crowded := _crowded_tier(store):
+            replace_runs(store, crowded, lambda runs: sorting.merge([Sorted.of_run(run) for run in runs()]))
+
+
+def _crowded_tier(store: Store) -> list[int]:
+    tiers = defaultdict(list)
+    with store.read() as txn:
+        for segment, count in row_index.run_sizes(txn).items():
+            tiers[max(count.bit_length() // 2, 6)].append(segment)  # each tier is four times the last
+    return next((tier for _, tier in sorted(tiers.items()) if len(tier) >= RUNS_PER_TIER), [])
+
+
+def replace_runs(
+    store: Store, old: Collection[int], entries: Callable[[Callable[[], list[Run]]], Iterable[Entries]]
+) -> None:
+    """Swap some runs for one. `entries` gives its sorted slices, and is handed a way to open the old runs."""
+    with Writer(store) as writer:
+
+        def open_old() -> list[Run]:
+            with store.write() as txn:
+                sizes = _sizes(row_index.run_sizes(txn), old)
+                writer.lease.pin(txn, old)
+                return [Run(store, segment, count, row_index.ENTRY_BYTES) for segment, count in sizes.items()]
+
+        run = sorting.write_run(writer, entries(open_old))
+        with writer.publish() as txn:
+            for segment in _sizes(row_index.run_sizes(txn), old):
+                txn.delete(Table.ROW_INDEX, number_key(segment))
+            if run is not None:
+                txn.save(Table.ROW_INDEX, number_key(run[0]), run[1])
+            others = [lease for number, lease in live_leases(store, txn).items() if number != writer.lease.number]
+    for segment in set(old) - pinned_segments(others):
+        remove_segment(store, segment)
+
+
+def _sizes(sizes: dict[int, int], segments: Collection[int]) -> dict[int, int]:
+    if not sizes.keys() >= set(segments):
+        raise ConflictError("another process has just merged the row index", "run the command again")
+    return {segment: sizes[segment] for segment in segments}

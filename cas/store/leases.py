@@ -1,0 +1,125 @@
+"""Leases tell gc what a running command needs. A lease is a lock that dies with its process, plus a record."""
+
+import contextlib
+import fcntl
+import os
+import threading
+from collections.abc import Iterable
+from typing import Any, Self
+
+from cas.errors import CasError, StoreError
+from cas.store.lock import lock_byte, open_for_locking
+from cas.store.stamp import stamp
+from cas.store.store import Store
+from cas.store.tables import Table, key_number, number_key
+from cas.store.transaction import Transaction
+
+_open_leases: set["Lease"] = set()
+_mutex = threading.RLock()
+
+
+class Lease:
+    """While it lasts, gc keeps the objects that it holds, and leaves alone the segments it pins or writes."""
+
+    def __init__(self, store: Store, objects: Iterable[str] = ()) -> None:
+        self.store = store
+        self._record: dict[str, Any] = {**stamp(), "pid": os.getpid(), "objects": list(objects), "segments": []}
+        self._pinned: set[int] = set()
+        self._recorded = False
+        with _mutex:
+            self._fd, _ = open_for_locking(store.path / "leases")
+            _open_leases.add(self)
+        try:
+            with store.write() as txn:
+                self.number = txn.next_number(b"leases")
+                # A number is given again if the transaction that took it failed.
+                while not lock_byte(self._fd, self.number, fcntl.F_WRLCK):
+                    self.number = txn.next_number(b"leases")
+                txn.save(Table.LEASES, number_key(self.number), self._record)
+            self._recorded = True
+        except BaseException:
+            self._unlock()
+            raise
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        try:
+            if self._recorded and self in _open_leases:
+                with contextlib.suppress(CasError, OSError), self.store.write() as txn:  # or else gc will
+                    txn.delete(Table.LEASES, number_key(self.number))
+        finally:
+            self._unlock()
+
+    def hold(self, txn: Transaction, objects: Iterable[str]) -> None:
+        self._record["objects"].extend(objects)
+        self._save(txn)
+
+    def pin(self, txn: Transaction, segments: Iterable[int]) -> None:
+        """Call it in the transaction that read where the bytes lie."""
+        if fresh := set(segments) - self._pinned:
+            self._pinned |= fresh
+            self._record["segments"] = sorted(self._pinned)
+            self._save(txn)
+
+    def pins(self, segment: int) -> bool:
+        return segment in self._pinned
+
+    def check(self, txn: Transaction) -> None:
+        if not txn.has(Table.LEASES, number_key(self.number)):
+            raise StoreError(
+                "this command lost its lease while the store was out of reach, and changed nothing",
+                "run it again",
+            )
+
+    def end(self, txn: Transaction) -> None:
+        """Spare a commit by ending the lease in the transaction that publishes its work."""
+        txn.delete(Table.LEASES, number_key(self.number))
+        self._recorded = False
+
+    def _save(self, txn: Transaction) -> None:
+        self.check(txn)
+        txn.save(Table.LEASES, number_key(self.number), self._record)
+
+    def _unlock(self) -> None:
+        with _mutex:
+            if self in _open_leases:
+                _open_leases.remove(self)
+                os.close(self._fd)
+
+
+def holding(store: Store, objects: Iterable[str]) -> contextlib.AbstractContextManager[object]:
+    """Keep objects while reading them. A reader who cannot write goes without, and may find them gone."""
+    try:
+        return Lease(store, objects) if store.writable else contextlib.nullcontext()
+    except OSError:  # a full disk must not stop an export
+        return contextlib.nullcontext()
+
+
+def live_leases(store: Store, txn: Transaction) -> dict[int, dict[str, Any]]:
+    """The leases whose processes are alive. A writing transaction also ends the others for good."""
+    live = {}
+    fd, _ = open_for_locking(store.path / "leases")
+    try:
+        for key, record in txn.load_all(Table.LEASES):
+            if not lock_byte(fd, key_number(key), fcntl.F_RDLCK):
+                live[key_number(key)] = record
+            elif txn.writable:
+                txn.delete(Table.LEASES, key)
+    finally:
+        os.close(fd)
+    return live
+
+
+def pinned_segments(leases: Iterable[dict[str, Any]]) -> set[int]:
+    return {segment for lease in leases for segment in lease["segments"]}
+
+
+def _drop_inherited() -> None:
+    for lease in list(_open_leases):
+        lease._unlock()
+    _mutex.release()
+
+
+os.register_at_fork(before=_mutex.acquire, after_in_parent=_mutex.release, after_in_child=_drop_inherited)

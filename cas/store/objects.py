@@ -1,0 +1,122 @@
+"""Records by id, the links between them, and what is known of each beyond its id."""
+
+import json
+from hashlib import sha256
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from cas.errors import DamagedError, NotFoundError
+from cas.store.stamp import stamp
+from cas.store.tables import Table, key_number, number_key
+from cas.store.transaction import Transaction
+
+if TYPE_CHECKING:
+    from cas.records.base import Record
+
+Contents = dict[str, Any]
+"""Where an object's bytes lie in this store: at least `size` and `chunks`."""
+
+
+class Stored(NamedTuple):
+    kind: str
+    canonical: bytes
+
+    @property
+    def value(self) -> Any:
+        return json.loads(self.canonical)
+
+
+class Link(NamedTuple):
+    """The holder keeps `id` alive. If `upstream`, it was also made from it."""
+
+    id: str
+    role: str
+    upstream: bool
+
+
+def put(txn: Transaction, record: "Record") -> str:
+    canonical = record.canonical()
+    key = sha256(canonical).digest()
+    txn.put(Table.OBJECTS, key, record.object_kind.encode() + b"\0" + canonical)
+    for role, target in record.links():
+        link(txn, key.hex(), Link(target, role, upstream=True))
+    return key.hex()
+
+
+def exists(txn: Transaction, id: str) -> bool:
+    return txn.has(Table.OBJECTS, bytes.fromhex(id))
+
+
+def find(txn: Transaction, id: str) -> Stored | None:
+    value = txn.get(Table.OBJECTS, bytes.fromhex(id))
+    if value is None:
+        return None
+    kind, _, canonical = value.partition(b"\0")
+    if sha256(canonical).hexdigest() != id:
+        raise DamagedError(f"the record {id[:12]} does not hash to its id")
+    return Stored(kind.decode(), canonical)
+
+
+def get(txn: Transaction, id: str) -> Stored:
+    if (stored := find(txn, id)) is None:
+        raise NotFoundError(f"the store has no object {id}")
+    return stored
+
+
+def ids_with_prefix(txn: Transaction, prefix: str, limit: int) -> list[str]:
+    halves = [prefix + digit for digit in "0123456789abcdef"] if len(prefix) % 2 else [prefix]
+    keys = [key for half in halves for key in txn.keys(Table.OBJECTS, bytes.fromhex(half), limit=limit)]
+    return [key.hex() for key in keys[:limit]]
+
+
+def link(txn: Transaction, holder: str, to: Link) -> None:
+    source, target = bytes.fromhex(holder), bytes.fromhex(to.id)
+    value = (b"^" if to.upstream else b"+") + to.role.encode()
+    txn.put(Table.LINKS, source + target, value)
+    txn.put(Table.BACKLINKS, target + source, value)
+
+
+def links(txn: Transaction, id: str) -> list[Link]:
+    return _links(txn, Table.LINKS, id)
+
+
+def backlinks(txn: Transaction, id: str) -> list[Link]:
+    """The objects that link to this one."""
+    return _links(txn, Table.BACKLINKS, id)
+
+
+def _links(txn: Transaction, table: Table, id: str) -> list[Link]:
+    return [
+        Link(key[32:].hex(), value[1:].decode(), value[:1] == b"^")
+        for key, value in txn.items(table, bytes.fromhex(id))
+    ]
+
+
+def find_contents(txn: Transaction, id: str) -> Contents | None:
+    contents: Contents | None = txn.load(Table.CONTENTS, bytes.fromhex(id))
+    return contents
+
+
+def contents(txn: Transaction, id: str) -> Contents:
+    if (found := find_contents(txn, id)) is None:
+        raise NotFoundError(
+            f"the store knows {id[:12]} but does not hold its bytes",
+            "add it again, or run the `cas derive` that built it",
+        )
+    return found
+
+
+def set_contents(txn: Transaction, id: str, contents: Contents) -> None:
+    txn.save(Table.CONTENTS, bytes.fromhex(id), contents)
+
+
+def add_event(txn: Transaction, id: str, event: dict[str, Any]) -> None:
+    """Note something that happened to an object, with who did it and when."""
+    key = bytes.fromhex(id)
+    last = txn.last_key(Table.EVENTS, key)
+    txn.save(Table.EVENTS, key + number_key(key_number(last[32:]) + 1 if last else 0), {**event, **stamp()})
+
+
+def events(txn: Transaction, id: str, type: str | None = None) -> list[dict[str, Any]]:
+    """Oldest first."""
+    found = txn.load_all(Table.EVENTS, bytes.fromhex(id))
+    return [event for _, event in found if type in (None, event["type"])]

@@ -1,0 +1,40 @@
+"""The index from example ids to row numbers: a few runs, merged as they pile up.
+
+An entry is 8 bytes of the example's id, 12 of a seeded checksum of its row, and the row's number.
+An entry can outlive its row; the pack says whether the row is still there.
+"""
+
+from collections.abc import Iterator
+
+from cas.store.runs import Run
+from cas.store.store import Store
+from cas.store.tables import Table, key_number
+from cas.store.transaction import Transaction
+
+ID_BYTES = 8
+KEY_BYTES = 20
+ENTRY_BYTES = 28
+
+
+def run_sizes(txn: Transaction) -> dict[int, int]:
+    """The number of entries in each run, by segment."""
+    return {key_number(key): count for key, count in txn.load_all(Table.ROW_INDEX)}
+
+
+def open_runs(store: Store, txn: Transaction) -> list[Run]:
+    return [Run(store, segment, count, ENTRY_BYTES) for segment, count in run_sizes(txn).items()]
+
+
+def row_numbers(runs: list[Run], id_start: bytes) -> Iterator[int]:
+    """The rows whose example's id begins with these eight bytes."""
+    return (key_number(entry[KEY_BYTES:]) for run in runs for entry in run.starting_with(id_start))
+
+
+def id_starts(runs: list[Run], prefix: str) -> Iterator[bytes]:
+    """The first eight bytes of the ids that begin with some hex digits. One may come once from each run."""
+    prefix = prefix[: 2 * ID_BYTES]
+    for run in runs:
+        index = run.position(bytes.fromhex(prefix.ljust(2 * ID_BYTES, "0")))
+        while index < run.count and (start := run.entry(index)[:ID_BYTES]).hex().startswith(prefix):
+            yield start
+            index = run.position(start + b"\xff" * ENTRY_BYTES)

@@ -1,0 +1,184 @@
+"""Sorting, searching and merging arrays of fixed-width entries that begin with a hash.
+
+Entries are numpy byte strings (`S<width>`), which compare as their bytes do.
+"""
+
+import mmap
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cas.store.runs import PAGE_ENTRIES, Run, page_checksum
+from cas.store.store import Store
+from cas.store.writer import Writer
+
+Entries = NDArray[np.bytes_]
+Mask = NDArray[np.bool_]
+
+SLICE_ENTRIES = 1 << 16
+SPILL_BYTES = 4 << 20
+_FAN_IN = 16
+
+
+def field(entries: Entries, offset: int, dtype: str) -> NDArray[Any]:
+    """A view of part of each entry."""
+    layout = {"names": ["f"], "formats": [dtype], "offsets": [offset], "itemsize": entries.itemsize}
+    return entries.view(np.dtype(layout))["f"]  # type: ignore[call-overload,no-any-return]
+
+
+def prefixes(entries: Entries, width: int) -> Entries:
+    return field(entries, 0, f"S{width}")
+
+
+def heads(entries: Entries) -> NDArray[np.uint64]:
+    """The first eight bytes, as numbers."""
+    return field(entries, 0, ">u8").astype(np.uint64)
+
+
+def join_fields(*columns: NDArray[Any]) -> Entries:
+    joined = np.empty(len(columns[0]), [("", column.dtype) for column in columns])
+    for name, column in zip(joined.dtype.names or (), columns, strict=True):
+        joined[name] = column
+    return joined.view(f"S{joined.itemsize}")
+
+
+def sort_order(entries: Entries) -> NDArray[np.intp]:
+    """Numbers sort several times faster than strings, so only ties are compared in full."""
+    keys = heads(entries)
+    order = np.argsort(keys)
+    keys = keys[order]
+    same = keys[1:] == keys[:-1]
+    if same.any():
+        tied = np.flatnonzero(np.append(same, False) | np.append(False, same))
+        order[tied] = order[tied][np.argsort(entries[order[tied]])]
+    return order
+
+
+def firsts(values: NDArray[Any]) -> Mask:
+    """Which elements of a sorted array differ from the one before."""
+    mask = np.ones(len(values), bool)
+    mask[1:] = values[1:] != values[:-1]
+    return mask
+
+
+class Sorted:
+    """Sorted entries, in memory or in a run whose pages are checked as they are used."""
+
+    def __init__(self, entries: Entries, run: Run | None = None) -> None:
+        self.entries, self._run = entries, run
+
+    @staticmethod
+    def of_run(run: Run) -> "Sorted":
+        return Sorted(np.frombuffer(run.data, f"S{run.width}", run.count), run)
+
+    def __len__(self) -> int:
+        return len(self.entries)
+
+    def find_last(self, keys: Entries) -> tuple[Mask, Entries]:
+        """Which keys begin an entry, and for each key the last such entry, or else an unrelated one."""
+        padding = np.full(len(keys), b"\xff" * (self.entries.itemsize - keys.itemsize + 1))
+        bounds = prefixes(join_fields(keys, padding), self.entries.itemsize)
+        beyond = np.searchsorted(self.entries, bounds, "right")
+        last = np.maximum(beyond - 1, 0)
+        if self._run is not None:
+            pages = np.append(last, np.minimum(beyond, len(self) - 1)) // PAGE_ENTRIES
+            self._run.check(pages[np.frombuffer(self._run.checked, np.uint8)[pages] == 0].tolist())
+        found = self.entries[last]
+        return prefixes(found, keys.itemsize) == keys, found
+
+    def slices(self, bounds: Entries) -> Iterator[Entries]:
+        start = 0
+        for stop in [*np.searchsorted(self.entries, bounds).tolist(), len(self)]:
+            if self._run is not None:
+                self._run.check(range(start // PAGE_ENTRIES, min(stop // PAGE_ENTRIES + 1, self._run.pages)))
+            yield self.entries[start:stop]
+            start = stop
+
+
+def find_last(parts: Iterable[Sorted], keys: Entries, width: int) -> tuple[Mask, Entries]:
+    """`Sorted.find_last` over several parts. Sorted keys are found faster."""
+    found, best = np.zeros(len(keys), bool), np.zeros(len(keys), f"S{width}")
+    for part in parts:
+        hit, entries = part.find_last(keys)
+        if hit.any():
+            better = hit & (entries > best) if found.any() else hit
+            best[better] = entries[better]
+            found |= hit
+    return found, best
+
+
+def merge(parts: Sequence[Sorted]) -> Iterator[Entries]:
+    """The distinct entries of all parts, in sorted slices. Entries with one head share a slice."""
+    if not parts:
+        return
+    count = sum(map(len, parts)) // SLICE_ENTRIES + 1
+    bounds = np.array([(index << 64) // count for index in range(1, count)], ">u8").view("S8")
+    bounds = bounds.astype(parts[0].entries.dtype)
+    for pieces in zip(*(part.slices(bounds) for part in parts), strict=True):
+        entries = np.concatenate(pieces)
+        if len(entries):
+            yield entries if len(parts) == 1 else sort_distinct(entries)
+
+
+def sort_distinct(entries: Entries) -> Entries:
+    entries = entries[sort_order(entries)]
+    return entries if firsts(heads(entries)).all() else entries[firsts(entries)]
+
+
+class Sorter:
+    """Collects any number of entries in bounded memory, and keeps them searchable."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._levels: list[list[Sorted]] = [[]]
+
+    @property
+    def parts(self) -> list[Sorted]:
+        return [part for level in self._levels for part in level]
+
+    def add(self, entries: Entries) -> None:
+        """The entries must be sorted and distinct."""
+        if not len(entries):
+            return
+        self._levels[0].append(Sorted(entries))
+        for depth, level in enumerate(self._levels):
+            if len(level) < _FAN_IN:
+                break
+            if depth + 1 == len(self._levels):
+                self._levels.append([])
+            self._levels[depth + 1].append(self._combine(level))
+            level.clear()
+
+    def _combine(self, parts: list[Sorted]) -> Sorted:
+        if sum(part.entries.nbytes for part in parts) < SPILL_BYTES:
+            return Sorted(np.concatenate(list(merge(parts))))
+        with self._store.scratch_file() as file:
+            for entries in merge(parts):
+                file.write(entries.data)
+            file.flush()
+            mapped = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)
+        return Sorted(np.frombuffer(mapped, parts[0].entries.dtype))
+
+
+def write_run(writer: Writer, slices: Iterable[Entries]) -> tuple[int, int] | None:
+    """Write sorted slices as one run. Gives its segment and its number of entries, if it has any."""
+    file, count, rest = writer.new_file(), 0, b""
+    checksums: list[bytes] = []
+    for entries in slices:
+        if not len(entries):
+            continue
+        count += len(entries)
+        data = entries.tobytes()
+        file.append(data, may_roll=False)
+        size, unsummed = PAGE_ENTRIES * entries.itemsize, memoryview(rest + data)
+        whole = len(unsummed) - len(unsummed) % size
+        for at in range(0, whole, size):
+            checksums.append(page_checksum(unsummed[at : at + size], len(checksums)))
+        rest = bytes(unsummed[whole:])
+    if not count:
+        return None
+    if rest:
+        checksums.append(page_checksum(rest, len(checksums)))
+    return file.append(b"".join(checksums), may_roll=False)[0], count

@@ -1,0 +1,38 @@
+"""The catalogue's tables. All share one LMDB database; a key begins with its table's letter."""
+
+from enum import Enum
+
+
+class Table(bytes, Enum):
+    META = b"m"  # name -> format version, counters, settings
+    OBJECTS = b"o"  # id -> kind and canonical JSON
+    CONTENTS = b"c"  # id -> where its bulk bytes lie in this store
+    LINKS = b"l"  # id, id -> role
+    BACKLINKS = b"k"  # the same, reversed
+    EVENTS = b"e"  # id, number -> who added or built it, when, from what
+    REFS = b"r"  # name -> its current version
+    VERSIONS = b"v"  # name, number -> one version
+    NAMED = b"n"  # id, number, name: the versions that name an object
+    CHUNKS = b"h"  # BLAKE3 -> extent
+    BATCHES = b"b"  # batch -> the mapping and Unicode version of its rows
+    PACKS = b"p"  # first row number -> segment, offset and frames
+    BATCH_USERS = b"u"  # batch, dataset id
+    ROW_INDEX = b"x"  # segment -> number of entries
+    SEEN_FILES = b"f"  # size, first bytes, options -> what adding that file gave
+    LEASES = b"L"  # number -> who holds it, and what it keeps alive
+    ASSIGNMENTS = b"A"  # split set, number -> sorted runs
+    SPLITS = b"s"  # dataset id, split set -> its piles
+    ACCESS_LOG = b"G"  # time, random -> one read of test rows
+
+
+# No entry in these can be changed or deleted, whoever asks.
+APPEND_ONLY = frozenset({Table.ASSIGNMENTS, Table.ACCESS_LOG})
+
+
+def number_key(number: int) -> bytes:
+    """Sorts as the number does."""
+    return number.to_bytes(8, "big")
+
+
+def key_number(key: bytes) -> int:
+    return int.from_bytes(key, "big")

@@ -1,0 +1,52 @@
+"""A big write: bulk bytes first, under a lease, and then one transaction that makes it all visible."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Self
+
+from cas.store.leases import Lease
+from cas.store.segments import SegmentWriter, remove_segment
+from cas.store.store import Store
+from cas.store.transaction import Transaction
+
+
+class Writer:
+    def __init__(self, store: Store) -> None:
+        self.store = store
+        self.lease = Lease(store)
+        self._files: list[SegmentWriter] = []
+        self._steps: list[Callable[[Transaction], None]] = []
+        self._may_be_published = False
+        self.data = self.new_file()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with self.lease:
+            for file in self._files:
+                file.close()
+                if not self._may_be_published:
+                    for segment in file.segments:
+                        remove_segment(self.store, segment)
+
+    def new_file(self) -> SegmentWriter:
+        """For bytes that need a segment to themselves."""
+        self._files.append(SegmentWriter(self.store, self.lease.number))
+        return self._files[-1]
+
+    def on_publish(self, step: Callable[[Transaction], None]) -> None:
+        self._steps.append(step)
+
+    @contextmanager
+    def publish(self) -> Iterator[Transaction]:
+        for file in self._files:
+            file.finish()
+        with self.store.write() as txn:
+            self.lease.check(txn)
+            for step in self._steps:
+                step(txn)
+            yield txn
+            self.lease.end(txn)
+            # An interrupt or error during the commit leaves its outcome unknown, so gc must decide.
+            self._may_be_published = True
