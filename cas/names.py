@@ -1,10 +1,11 @@
-"""What a NAME stands for: an id, a prefix of one, a ref, or `REF@{N}`."""
+"""What a NAME stands for: an id, a prefix of one, a ref, or `REF@{N}`, perhaps followed by `:PART`."""
 
 import os
 import re
 from typing import NamedTuple
 
 from cas.errors import AmbiguousNameError, NotFoundError, command
+from cas.identity.piles import PILES
 from cas.store import objects, refs
 from cas.store.refs import Version
 from cas.store.store import Store
@@ -25,11 +26,15 @@ def is_full_id(name: str) -> bool:
     return len(name) == 64 and refs.is_hex(name)
 
 
-def resolve(store: Store, name: str) -> Target:
+def resolve(store: Store, name: str, salt: str | None = None) -> Target:
+    """`salt` says which split set a pile is taken from."""
     if not is_full_id(name):
         with store.read() as txn:
             if version := find_version(txn, name):
                 return Target(version.id, version.kind, version)
+    whole, colon, part = name.partition(":")
+    if colon:
+        return _part(store, whole, part, salt)
     prefix = name.lower()
     matches = _with_prefix(store, prefix, 5) if MIN_PREFIX <= len(name) <= 64 and refs.is_hex(prefix) else []
     if len(matches) > 1:
@@ -38,6 +43,17 @@ def resolve(store: Store, name: str) -> Target:
     if not matches:
         raise _unknown(store, name)
     return matches[0]
+
+
+def _part(store: Store, name: str, part: str, salt: str | None) -> Target:
+    pile = next((pile for pile in PILES if pile == part), None)
+    whole = resolve(store, name)
+    if whole.kind != "dataset" or pile is None:
+        hint = f"its piles are {', '.join(f'{name}:{pile}' for pile in PILES)}" if whole.kind == "dataset" else None
+        raise NotFoundError(f"the {whole.kind} {name} has no part {part!r}", hint)
+    from cas.splits.piles import find_pile
+
+    return Target(find_pile(store, name, whole.id, whole.version, pile, salt), "pile")
 
 
 def find_version(txn: Transaction, name: str) -> Version | None:

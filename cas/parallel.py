@@ -1,18 +1,18 @@
 """Ordered maps over threads and worker processes, with a bounded amount of work in flight."""
 
 import contextlib
-import fcntl
 import gc
+import importlib
 import os
 import pickle
 import queue
 import subprocess
 import sys
+import tempfile
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
-from itertools import chain, islice
-from typing import IO, Any, TypeVar
+from typing import IO, Any, Self, TypeVar
 
 from cas.errors import CasError
 
@@ -22,10 +22,15 @@ R = TypeVar("R")
 # The parent cannot feed more workers than this, and each costs about 30 MB.
 MAX_WORKERS = 8
 MAX_BYTES_IN_FLIGHT = 48 << 20
-# With fewer items, starting the workers takes longer than the work.
-MIN_ITEMS_FOR_WORKERS = 12
-_PIPE_BYTES = 1 << 20
-_BOOT = "import sys; sys.path[:] = sys.argv[1:]; from cas.parallel import serve; serve()"
+# With less, starting the workers takes longer than the work.
+MIN_BYTES_FOR_WORKERS = 24 << 20
+# No BLAS threads, and a malloc that keeps its memory from block to block instead of faulting it in again.
+_WORKER_SETTINGS = {
+    "OPENBLAS_NUM_THREADS": "1",
+    "MALLOC_MMAP_THRESHOLD_": str(16 << 20),
+    "MALLOC_TRIM_THRESHOLD_": str(32 << 20),
+}
+_BOOT = "import sys; sys.path[:] = sys.argv[3:]; from cas.parallel import serve; serve(*sys.argv[1:3])"
 
 
 def cores() -> int:
@@ -58,98 +63,117 @@ def on_threads(
         pool.shutdown(cancel_futures=True)
 
 
-def on_workers(
-    function: Callable[[T], R], items: Iterable[T], weigh: Callable[[T], int]
-) -> Generator[tuple[T, R], None, None]:
-    """Pair each item with `function(item)`, computed in other processes if the input is large."""
-    remaining = iter(items)
-    head: deque[T] = deque()
-    for item in islice(remaining, MIN_ITEMS_FOR_WORKERS):
-        head.append(item)
-        if sum(map(weigh, head)) > MAX_BYTES_IN_FLIGHT:
-            break
-    few = len(head) < MIN_ITEMS_FOR_WORKERS and sum(map(weigh, head)) <= MAX_BYTES_IN_FLIGHT
-    everything = chain((head.popleft() for _ in range(len(head))), remaining)
-    if few or cores() == 1:
-        yield from ((item, function(item)) for item in everything)
-        return
+class Workers:
+    """Processes that are started only if there is enough work. They import `module` while they wait for it."""
 
-    idle: queue.SimpleQueue[_Worker] = queue.SimpleQueue()
+    def __init__(self, module: str) -> None:
+        self._module = module
+        self._all: list[_Worker] = []
+        self._idle: queue.SimpleQueue[_Worker] = queue.SimpleQueue()
 
-    def call(item: T) -> tuple[T, R]:
-        worker = idle.get()
-        try:
-            return item, worker.call(function, item)
-        finally:
-            idle.put(worker)
+    def __enter__(self) -> Self:
+        return self
 
-    count = min(cores(), MAX_WORKERS)
-    with contextlib.ExitStack() as stack:
-        for _ in range(count):
-            idle.put(stack.enter_context(contextlib.closing(_Worker())))
-        yield from on_threads(call, everything, weigh, count)
+    def __exit__(self, *_: object) -> None:
+        for worker in self._all:
+            worker.close()
+
+    def expect(self, size: int) -> None:
+        """Start now if this many bytes of work are worth it."""
+        while size >= MIN_BYTES_FOR_WORKERS and cores() > 1 and len(self._all) < min(cores(), MAX_WORKERS):
+            self._all.append(_Worker(self._module))
+            self._idle.put(self._all[-1])
+
+    def map(
+        self, function: Callable[[T], R], items: Iterable[T], weigh: Callable[[T], int]
+    ) -> Generator[tuple[T, R], None, None]:
+        """Pair each item with `function(item)`."""
+        remaining, done = iter(items), 0
+        for item in () if self._all else remaining:
+            yield item, function(item)
+            done += weigh(item)
+            self.expect(done)
+            if self._all:
+                break
+
+        def call(item: T) -> tuple[T, R]:
+            worker = self._idle.get()
+            try:
+                return item, worker.call(function, item)
+            finally:
+                self._idle.put(worker)
+
+        yield from on_threads(call, remaining, weigh, len(self._all))
 
 
 class _Worker:
-    """A fresh interpreter on two pipes.
+    """A fresh interpreter. Messages pass through a file in memory; a byte on a pipe says whose turn it is.
 
     multiprocessing would either fork a process that may hold threads or import the caller's `__main__`
     again, and it refuses to run inside a daemon such as a DataLoader worker.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, module: str) -> None:
+        self._mailbox = _memory_file()
         package_parent = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
+        fd = self._mailbox.fileno()
         self._process = subprocess.Popen(
-            [sys.executable, "-c", _BOOT, *filter(None, sys.path), package_parent],
+            [sys.executable, "-c", _BOOT, module, str(fd), *filter(None, sys.path), package_parent],
+            bufsize=0,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            env={**os.environ, "OPENBLAS_NUM_THREADS": "1"},
+            pass_fds=[fd],
+            env={**os.environ, **_WORKER_SETTINGS},
             start_new_session=True,  # Ctrl-C is for the parent to handle
         )
-        assert self._process.stdin and self._process.stdout
-        self._requests, self._replies = self._process.stdin, self._process.stdout
-        for pipe in (self._requests, self._replies):
-            with contextlib.suppress(OSError, AttributeError):
-                fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
 
     def call(self, function: Callable[[T], R], item: T) -> R:
-        try:
-            _send((function, item), self._requests)
-            error, result = pickle.load(self._replies)
-        except (EOFError, BrokenPipeError, pickle.UnpicklingError):
+        assert self._process.stdin and self._process.stdout
+        _post((function, item), self._mailbox)
+        with contextlib.suppress(BrokenPipeError):
+            self._process.stdin.write(b".")
+        if not self._process.stdout.read(1):
             raise CasError(
                 f"a worker process died with status {self._process.wait()}",
                 "check whether the machine ran out of memory, then run the command again",
-            ) from None
+            )
+        error, result = _collect(self._mailbox)
         if error is not None:
             raise error
         return result  # type: ignore[no-any-return]
 
     def close(self) -> None:
-        self._process.kill()
-        with contextlib.suppress(BrokenPipeError):
-            self._requests.close()
-        self._replies.close()
-        self._process.wait()
+        with self._process, self._mailbox:
+            self._process.kill()
 
 
-def _send(message: Any, pipe: IO[bytes]) -> None:
-    pickle.dump(message, pipe, pickle.HIGHEST_PROTOCOL)
-    pipe.flush()
+def _memory_file() -> IO[bytes]:
+    if hasattr(os, "memfd_create"):
+        return open(os.memfd_create("cas"), "r+b", buffering=0)
+    return tempfile.TemporaryFile(buffering=0)
 
 
-def serve() -> None:
+def _post(message: Any, mailbox: IO[bytes]) -> None:
+    mailbox.seek(0)
+    pickle.dump(message, mailbox, pickle.HIGHEST_PROTOCOL)
+
+
+def _collect(mailbox: IO[bytes]) -> Any:
+    mailbox.seek(0)
+    return pickle.load(mailbox)
+
+
+def serve(module: str, fd: str) -> None:
     """A worker's main loop. It ends when the parent does."""
     gc.disable()  # decoded JSON has no cycles, and scanning it for them costs a third of the time
-    with open(0, "rb") as requests, open(1, "wb") as replies:
-        try:
-            while True:
-                function, item = pickle.load(requests)
-                try:
-                    reply = (None, function(item))
-                except Exception as error:
-                    reply = (error, None)
-                _send(reply, replies)
-                gc.collect(0)  # exceptions do make cycles
-        except (EOFError, BrokenPipeError, pickle.UnpicklingError):
-            os._exit(0)
+    importlib.import_module(module)
+    with open(int(fd), "r+b", buffering=0) as mailbox, contextlib.suppress(BrokenPipeError):
+        while os.read(0, 1):
+            try:
+                function, item = _collect(mailbox)
+                reply = (None, function(item))
+            except Exception as error:
+                reply = (error, None)
+            _post(reply, mailbox)
+            os.write(1, b".")
+            gc.collect(0)  # exceptions do make cycles

@@ -12,8 +12,12 @@ from cas.reporting import Reporter
 
 if TYPE_CHECKING:
     from cas.adding import Added, AddOptions, Source
+    from cas.comparing import Difference
     from cas.formats.output import Destination
+    from cas.identity.piles import Pile, SplitBy
     from cas.plumbing import Counts, ObjectData
+    from cas.splits.access_log import Access
+    from cas.splits.report import LimitOptions, SplitReport
     from cas.store.refs import Version
     from cas.store.store import Store
 
@@ -71,11 +75,55 @@ class Repository:
             raise UsageError("each source gets a name of its own", "use add() to make one dataset of them")
         return self._add([[source] for source in sources], options)
 
-    def export(self, name: str, to: Destination, *, records: bool = False) -> None:
+    def export(
+        self,
+        name: str,
+        to: Destination,
+        *,
+        records: bool = False,
+        salt: str | None = None,
+        purpose: str | None = None,
+    ) -> None:
         """Write out what was added, to a path or a binary file. `records` gives normalised examples."""
         from cas.exporting import export
 
-        export(self._opened(), name, to, records=records)
+        export(self._opened(), name, to, records=records, salt=salt, purpose=purpose)
+
+    def split(
+        self,
+        name: str,
+        *,
+        salt: str | None = None,
+        ratios: Sequence[float] | None = None,
+        by: SplitBy | None = None,
+        as_pile: Pile | None = None,
+        allow_shared_inputs: bool = False,
+        dry_run: bool = False,
+        **warn_at: Unpack[LimitOptions],
+    ) -> SplitReport:
+        """Lock a dataset's examples into a split set, for ever. `as_pile` declares a published split."""
+        from cas.names import resolve
+        from cas.splits.report import Limits
+        from cas.splits.split import Request, split
+
+        target = resolve(self._opened(), name)
+        request = Request(salt, ratios, by, as_pile, allow_shared_inputs, dry_run, Limits(**warn_at))
+        return split(self._opened(), name, target.id, target.version, request)
+
+    def diff(
+        self, old: str, new: str, *, rows: bool = False, salt: str | None = None, purpose: str | None = None
+    ) -> Difference:
+        """Count what differs. With `rows`, the result's `changes` also gives the rows."""
+        from cas.comparing import diff
+
+        return diff(self._opened(), old, new, rows=rows, salt=salt, purpose=purpose)
+
+    def access_log(self) -> list[Access]:
+        """Every read that revealed test rows, oldest first."""
+        from cas.splits import access_log
+
+        with self._opened().read() as txn:
+            return access_log.entries(txn)
 
     def ls(self) -> list[Version]:
         """The current version of every ref."""
@@ -93,30 +141,30 @@ class Repository:
                 raise NotFoundError(f"there is no ref {ref!r}", "cas ls")
             return refs.history(txn, newest.ref)
 
-    def describe(self, name: str) -> dict[str, Any]:
+    def describe(self, name: str, *, salt: str | None = None) -> dict[str, Any]:
         """What an object is, and where it came from."""
         from cas.provenance.describe import describe
 
-        return describe(self._opened(), name)
+        return describe(self._opened(), name, salt)
 
-    def rev_parse(self, name: str, *, short: int | None = None) -> str:
+    def rev_parse(self, name: str, *, short: int | None = None, salt: str | None = None) -> str:
         """The id that a name stands for; with `short`, its shortest unique prefix of at least that length."""
         from cas import names
 
-        id = names.resolve(self._opened(), name).id
+        id = names.resolve(self._opened(), name, salt).id
         return id if short is None else names.short_id(self._opened(), id, short)
 
-    def cat_file(self, name: str) -> ObjectData:
+    def cat_file(self, name: str, *, salt: str | None = None, purpose: str | None = None) -> ObjectData:
         """An object's kind and size. Its `read()` gives a blob's bytes, or the JSON that any other id hashes."""
         from cas.plumbing import cat_file
 
-        return cat_file(self._opened(), name)
+        return cat_file(self._opened(), name, salt, purpose)
 
-    def cat_files(self, batches: Iterable[Sequence[str]]) -> Iterator[list[ObjectData | str]]:
+    def cat_files(self, batches: Iterable[Sequence[str]], *, salt: str | None = None, purpose: str | None = None) -> Iterator[list[ObjectData | str]]:
         """`cat_file` for batches of names; "missing" or "ambiguous" stands for a name that does not resolve."""
         from cas.plumbing import cat_files
 
-        return cat_files(self._opened(), batches)
+        return cat_files(self._opened(), batches, salt, purpose)
 
     def hash_object(self, source: StrPath | BinaryIO, *, kind: str = "blob", write: bool = False) -> str:
         """The id of a file, or of a record given as the JSON that its id hashes. Only `write` needs a store."""

@@ -26,3 +26,9 @@ def name_argument(metavar: str = "NAME", help: str = "A ref, REF@{N}, an id or a
 Name = Annotated[str, name_argument()]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 Message = Annotated[str | None, typer.Option("--message", "-m", metavar="TEXT", help="Say why, for the log.")]
+Salt = Annotated[
+    str | None, typer.Option("--salt", metavar="S", help="The split set that `NAME:train` and the like come from.")
+]
+Purpose = Annotated[
+    str | None, typer.Option("--purpose", metavar="TEXT", help="Why test rows are read, for the access log.")
+]

@@ -15,7 +15,7 @@ from cas.errors import CasError, UsageError
 from cas.version import __version__
 
 COMMANDS = {
-    "Everyday commands": ("init", "add", "ls", "log", "describe", "export"),
+    "Everyday commands": ("init", "add", "ls", "log", "describe", "split", "export", "diff", "access-log"),
     "Plumbing": ("hash-object", "cat-file", "rev-parse", "update-ref", "show-ref", "count-objects"),
 }
 _PANELS = {name: panel for panel, names in COMMANDS.items() for name in names}
@@ -95,6 +95,7 @@ def run(arguments: list[str]) -> int:
 
 def main() -> NoReturn:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))  # so that drafts are removed
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"  # numpy would start a spinning thread per core
     gc.freeze()  # what was imported stays, and need not be scanned again
     gc.set_threshold(100_000)
     status = run(sys.argv[1:])

@@ -140,6 +140,11 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+def when(time: str) -> str:
+    """Minutes are enough for a person; a program gets all of it."""
+    return time[:16].replace("T", " ") + " UTC" if sys.stdout.isatty() else time
+
+
 def short(id: str) -> str:
     return id[:12]
 

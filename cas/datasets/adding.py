@@ -9,6 +9,7 @@ from cas.datasets.recognise import Fields
 from cas.datasets.seen import SeenFiles
 from cas.datasets.staged import StagedDataset
 from cas.formats.blocks import RowSource
+from cas.parallel import Workers
 from cas.store import objects
 from cas.store.chunk_writer import ChunkWriter
 from cas.store.objects import Contents
@@ -26,6 +27,7 @@ class DatasetWriter:
     def __init__(self, writer: Writer, chunks: ChunkWriter) -> None:
         self._writer, self._chunks = writer, chunks
         self._stack = contextlib.ExitStack()
+        self._workers = self._stack.enter_context(Workers("cas.datasets.identify"))
         self._rows: RowWriter | None = None
 
     def __enter__(self) -> Self:
@@ -53,6 +55,7 @@ class DatasetWriter:
         seen = SeenFiles(sources)
         if recalled := seen.recall(self._writer, asked, last):
             return recalled
+        self._workers.expect(sum(source.file.size or 0 for source in sources if source.file))
         # Imported only now, so that adding an unchanged file does not wait for them.
         from cas.datasets.ingest import Ingest
         from cas.store.row_writer import RowWriter
@@ -60,7 +63,7 @@ class DatasetWriter:
         if self._rows is None:
             self._rows = self._stack.enter_context(RowWriter(self._writer))
         ingest = Ingest(self._writer.store, sources, asked, last, skip_invalid, late_fields)
-        staged = ingest.run(self._rows, self._chunks)
+        staged = ingest.run(self._workers, self._rows, self._chunks)
         id = stage_dataset(self._writer, staged.rows_digest, staged.choice.mapping, staged.contents)
         seen.remember(self._writer, id, staged, asked, last)
         return id, staged

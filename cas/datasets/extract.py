@@ -29,13 +29,14 @@ class Examples:
     """The good rows of a block. Inputs and references are normalised, and in the form that `bulk` takes."""
 
     lines: list[bytes]
+    """Each is ended by LF."""
     inputs: list[Any]
     references: list[Any]
     groups: list[str | None]
     tags: list[Any]
     """For each row, what each tag path leads to; `clean_tags` accepts it."""
-    canonical: bytes = b""
-    """A line for each row, with the JSON that its example's id hashes."""
+    canonical: list[bytes] = field(default_factory=list)
+    """For each row, the JSON that its example's id hashes."""
     normalized: int = 0
     dropped: list[int] = field(default_factory=list)
     """The lines of the block that were blank or bad."""
@@ -46,7 +47,7 @@ class Examples:
     present: set[FieldPath] = field(default_factory=set)
     """The paths that led to a value in some row."""
 
-    def ids(self) -> list[bytes]:
+    def ids(self) -> bytes:
         return bulk.digests(self.canonical)
 
 
@@ -60,13 +61,13 @@ def extract(text: bytes, mapping: Mapping, watched: frozenset[str] = frozenset()
     if rows is None:
         lines = list(map(tidy, lines))
         numbers = [number for number, line in enumerate(lines) if line]
-        lines = list(filter(None, lines))
+        lines = [line + b"\n" for line in lines if line]
         rows = decoder.all_or_nothing(lines) if valid else None
         rows = rows or [decoder.one(line) if valid or _is_utf8(line) else decoder.empty for line in lines]
 
     columns = {path: decoder.column(rows, path) for path in paths}
     examples, doubtful = _assemble(lines, columns, mapping)
-    examples.present = {path for path, column in columns.items() if column.count(None) < len(column)}
+    examples.present = {path for path, column in columns.items() if any(v is not None for v in column)}
     doubtful.update(decoder.watch(rows))
     bad = _settle(examples, sorted(doubtful), mapping, watched)
     if bad or numbers is not None:
@@ -75,7 +76,7 @@ def extract(text: bytes, mapping: Mapping, watched: frozenset[str] = frozenset()
         examples.dropped = sorted(set(range(total)).difference(kept).union(kept[index] for index in bad))
         for column in (examples.lines, examples.inputs, examples.references, examples.groups, examples.tags):
             column[:] = [value for index, value in enumerate(column) if index not in bad] if bad else column
-        examples.rewritten = bool(examples.dropped) or sum(map(len, lines)) + total != len(text)
+        examples.rewritten = bool(examples.dropped) or sum(map(len, lines)) != len(text)
     _encode(examples, mapping.raw)
     return examples
 
@@ -153,7 +154,7 @@ def _assemble(
     doubtful: set[int] = set()
     inputs = [columns[path] for path in mapping.input]
     for column in inputs:
-        if type(None) in set(map(type, column)):
+        if not all(column):
             doubtful.update(index for index, value in enumerate(column) if value is None)
     names, nothing = list(map(dotted_name, mapping.input)), [None] * len(lines)
     examples = Examples(
@@ -219,7 +220,7 @@ def _settle(examples: Examples, rows: list[int], mapping: Mapping, watched: froz
     bad = {}
     for index in rows:
         try:
-            row = parse_row(examples.lines[index])
+            row = parse_row(examples.lines[index][:-1])
             examples.unexpected.update(watched.intersection(row))
             examples.present.update(path for _, path in mapping.roles() if follow(row, path) is not None)
             example = mapping.example(row)
@@ -233,17 +234,10 @@ def _settle(examples: Examples, rows: list[int], mapping: Mapping, watched: froz
 
 
 def _encode(examples: Examples, raw: bool) -> None:
-    def encode() -> bytes:
-        return bulk.encode_lines(list(zip(repeat(EXAMPLE_TAG), examples.inputs, examples.references)))
-
-    examples.canonical = encode()
-    changed = 0
+    examples.canonical = bulk.encode_all(zip(repeat(EXAMPLE_TAG), examples.inputs, examples.references))
     for index in () if raw else bulk.maybe_not_normal(examples.canonical):
-        input, reference = examples.inputs[index], examples.references[index]
-        normal = normalize_value(input), normalize_value(reference)
-        if normal != (input, reference):
-            examples.inputs[index], examples.references[index] = normal
-            changed += 1
-    if changed:
-        examples.canonical = encode()
-        examples.normalized += changed
+        given = examples.inputs[index], examples.references[index]
+        normal = examples.inputs[index], examples.references[index] = tuple(map(normalize_value, given))
+        if normal != given:
+            examples.canonical[index] = bulk.encode((EXAMPLE_TAG, *normal))
+            examples.normalized += 1

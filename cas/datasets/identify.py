@@ -10,6 +10,7 @@ from cas.datasets.extract import extract
 from cas.datasets.mapping import Mapping
 from cas.datasets.paths import FieldPath
 from cas.formats.blocks import MAX_ROW_BYTES, ROW_TOO_LONG, Block, Problem, UnreadableError
+from cas.identity.bulk import line_ends
 from cas.store.row_index import ID_BYTES, KEY_BYTES
 
 
@@ -25,27 +26,32 @@ class Identified(NamedTuple):
     present: set[FieldPath]
 
 
-def index_keys(ids: list[bytes], lines: list[bytes], seed: int) -> bytes:
+def index_keys(ids: bytes, lines: list[bytes], seed: int) -> bytes:
     checksums = b"".join(map(xxh3_128_digest, lines, repeat(seed)))
     return np.hstack(
         [
-            np.frombuffer(b"".join(ids), np.uint8).reshape(-1, 32)[:, :ID_BYTES],
+            np.frombuffer(ids, np.uint8).reshape(-1, 32)[:, :ID_BYTES],
             np.frombuffer(checksums, np.uint8).reshape(-1, 16)[:, : KEY_BYTES - ID_BYTES],
         ]
     ).tobytes()
 
 
-def identify(mapping: Mapping, watched: frozenset[str], seed: int, block: Block) -> Identified:
-    text, problems = block.to_lines()
+def identify(mapping: Mapping, watched: frozenset[str], seed: int, item: tuple[int, Block]) -> Identified | Problem:
+    """A `Problem` is one that cannot be skipped."""
+    _, block = item
+    try:
+        text, problems = block.to_lines()
+    except UnreadableError as error:
+        return error.problem
     examples = extract(text, mapping, watched)
-    lengths = np.fromiter(map(len, examples.lines), np.int64, len(examples.lines))
-    if lengths.max(initial=0) > MAX_ROW_BYTES:  # converting a row to JSON can make it longer
-        raise UnreadableError(ROW_TOO_LONG, lines_on=int(lengths.argmax()))
     if examples.rewritten:
-        text = b"\n".join([*examples.lines, b""])
+        text = b"".join(examples.lines)
+    ends = line_ends(text)
+    if len(text) > MAX_ROW_BYTES and (lengths := np.diff(ends, prepend=0) - 1).max() > MAX_ROW_BYTES:
+        return Problem(int(lengths.argmax()), ROW_TOO_LONG)  # as JSON, a row can be longer than it was
     return Identified(
         None if text is block.payload else text,
-        np.cumsum(lengths + 1).tobytes(),
+        ends.tobytes(),
         index_keys(examples.ids(), examples.lines, seed),
         examples.dropped,
         sorted(problems + examples.problems, key=lambda problem: problem.line),

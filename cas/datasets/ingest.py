@@ -13,13 +13,13 @@ from blake3 import blake3
 from cas.datasets.identify import Identified, identify
 from cas.datasets.mapping import Mapping
 from cas.datasets.paths import FieldPath, dotted_name, follow
-from cas.datasets.recognise import TELLING_FIELDS, Choice, Fields, choose
+from cas.datasets.recognise import Choice, Fields, choose
 from cas.datasets.staged import LateFieldsError, Origin, Skipped, StagedDataset
 from cas.errors import BadInputError
 from cas.formats.blocks import Block, Problem, RowSource, UnreadableError
 from cas.formats.jsonl import parse_row, tidy
 from cas.identity import bulk
-from cas.parallel import on_workers
+from cas.parallel import Workers
 from cas.store import sorting
 from cas.store.chunk_writer import ChunkWriter
 from cas.store.row_index import KEY_BYTES
@@ -32,13 +32,6 @@ _SAMPLE_BLOCKS = 8
 
 def _raise(error: UnreadableError) -> tuple[bytes, list[Problem]]:
     raise error
-
-
-def _identify(mapping: Mapping, watched: frozenset[str], seed: int, item: tuple[int, Block]) -> Any:
-    try:
-        return identify(mapping, watched, seed, item[1])
-    except UnreadableError as error:
-        return error.problem
 
 
 class Ingest:
@@ -65,25 +58,25 @@ class Ingest:
         self._skipped: list[Skipped] = []
         self._present: set[FieldPath] = set()
 
-    def run(self, rows: RowWriter, chunks: ChunkWriter) -> StagedDataset:
+    def run(self, workers: Workers, rows: RowWriter, chunks: ChunkWriter) -> StagedDataset:
         try:
-            return self._run(rows, chunks)
+            return self._run(workers, rows, chunks)
         finally:
             self._reader.close()
             for source in self._sources:  # this also explains a row that was only half written
                 if source.file is not None:
                     source.file.check_unchanged()
 
-    def _run(self, rows: RowWriter, chunks: ChunkWriter) -> StagedDataset:
+    def _run(self, workers: Workers, rows: RowWriter, chunks: ChunkWriter) -> StagedDataset:
         mapping = self.choice.mapping
         as_json = mapping.to_json()
-        watched = frozenset() if self.choice.origin == "remembered" else TELLING_FIELDS.difference(self._fields)
-        work = partial(_identify, mapping, watched, row_seed(self._store, as_json))
+        watched = self.choice.telling_fields().difference(self._fields)
+        work = partial(identify, mapping, watched, row_seed(self._store, as_json))
         digest, listed, id_heads = blake3(), RowListWriter(chunks), bytearray()
         size = normalized = new_rows = new_examples = 0
         verbatim = len(self._sources) == 1 and self._sources[0].reading == "jsonl"
         head = (self._head.pop(0) for _ in range(len(self._head)))
-        with contextlib.closing(on_workers(work, chain(head, self._reader), lambda item: item[1].size)) as results:
+        with contextlib.closing(workers.map(work, chain(head, self._reader), lambda item: item[1].size)) as results:
             for (index, block), result in results:
                 self._account(index, result)
                 lines = block.payload if result.lines is None else result.lines

@@ -24,7 +24,7 @@ _REFERENCES = {reference for _, reference in _PAIRS}
 _CONTEXTS = {"context", "contexts", "retrieved_contexts", "passage"}
 # Beside any of these, `input` or `prompt` is not the whole story.
 _NOT_ALONE = _REFERENCES | _CONTEXTS | {"instruction", "question", "input", "prompt", "output", "answer"}
-TELLING_FIELDS = frozenset({*_NOT_ALONE, *_CHATS, "group_id", "tags"})
+_ALWAYS_TAKEN = frozenset({"group_id", "tags"})
 
 
 class Fields(NamedTuple):
@@ -45,6 +45,13 @@ class Choice(NamedTuple):
     mapping: Mapping
     origin: str
     """One of "flags", "remembered", "recognised" and "whole row"."""
+
+    def telling_fields(self) -> frozenset[str]:
+        """The fields that would change the choice if they turned up in a later row."""
+        if self.origin == "remembered":
+            return frozenset()
+        settled = self.origin == "flags" or self.mapping.reference is not None
+        return _ALWAYS_TAKEN if settled else _ALWAYS_TAKEN.union(_NOT_ALONE, _CHATS)
 
 
 def choose(

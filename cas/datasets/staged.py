@@ -1,9 +1,7 @@
 """What an add has learnt about a dataset before it is published."""
 
-from bisect import bisect_right
 from dataclasses import dataclass, field
-from itertools import accumulate
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from cas.datasets.recognise import Choice
 from cas.errors import BadInputError
@@ -32,11 +30,6 @@ class Origin:
     rows: int = 0
     gaps: list[int] = field(default_factory=list)
     """For each line that began no row, how many rows lie between it and the gap before."""
-
-
-def line_of(origin: dict[str, Any], row: int) -> int:
-    """The line, from 1, on which a file's row begins; rows count from 0."""
-    return row + 1 + bisect_right(list(accumulate(origin["gaps"])), row)
 
 
 @dataclass

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from cas.formats.input import Input
 
-BLOCK_BYTES = 1 << 20
+BLOCK_BYTES = 2 << 20
 MAX_ROW_BYTES = 64 << 20
 ROW_TOO_LONG = f"the row is longer than the limit of {MAX_ROW_BYTES >> 20} MiB"
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from xxhash import xxh3_64_intdigest
 
 from cas.errors import DamagedError
-from cas.store.compression import compress, decompress
+from cas.store.compression import compress_text, decompress
 from cas.store.segments import SegmentWriter, bad_checksum, following_moves, read_segment
 from cas.store.store import Store
 from cas.store.tables import Table, key_number, number_key
@@ -92,7 +92,7 @@ def write_pack(file: SegmentWriter, first: int, lines: bytes, ends: Sequence[int
     row_ends, stored_ends, plain_ends = [0], [0], [0]
     while row_ends[-1] < len(ends):
         stop = max(bisect_right(ends, plain_ends[-1] + FRAME_BYTES, row_ends[-1]), row_ends[-1] + 1)
-        frames.append(compress(view[plain_ends[-1] : ends[stop - 1]]))
+        frames.append(compress_text(view[plain_ends[-1] : ends[stop - 1]]))
         row_ends.append(stop)
         stored_ends.append(stored_ends[-1] + len(frames[-1]))
         plain_ends.append(ends[stop - 1])

@@ -1,6 +1,6 @@
 """The index from example ids to row numbers: a few runs, merged as they pile up.
 
-An entry is 8 bytes of the example's id, 12 of a seeded checksum of its row, and the row's number.
+An entry is 8 bytes of the example's id, 10 of a seeded checksum of its row, and the row's number.
 An entry can outlive its row; the pack says whether the row is still there.
 """
 
@@ -12,8 +12,8 @@ from cas.store.tables import Table, key_number
 from cas.store.transaction import Transaction
 
 ID_BYTES = 8
-KEY_BYTES = 20
-ENTRY_BYTES = 28
+KEY_BYTES = 18
+ENTRY_BYTES = 26
 
 
 def run_sizes(txn: Transaction) -> dict[int, int]:

@@ -31,7 +31,6 @@ from cas.store.tables import Table, number_key
 from cas.store.transaction import Transaction
 from cas.store.writer import Writer
 
-_FILTER_BITS = 28
 
 
 class StoredRows(NamedTuple):
@@ -63,8 +62,7 @@ class RowWriter:
         self._stored = [Sorted.of_run(run) for run in runs]
         self._reusable = _ReusableRows(writer)
         self._pending = Sorter(store)
-        # A bit for the start of each pending id spares most rows a search of the pending entries.
-        self._filter = np.zeros(1 << (_FILTER_BITS - 3), np.uint8)
+        self._filter = _BloomFilter()  # spares most rows a search of the pending entries
         self._next: dict[str, int] = {}
         self._pool = ThreadPoolExecutor(cores())
         self._packing: deque[tuple[Future[Pack], int]] = deque()
@@ -92,10 +90,7 @@ class RowWriter:
         rows = order[is_first]  # one of each set of equal rows
         distinct = keys[rows]
         ids = sorting.prefixes(distinct, ID_BYTES)
-        bits = sorting.heads(distinct) >> np.uint64(64 - _FILTER_BITS)
-        cells, masks = (bits >> np.uint64(3)).astype(np.intp), (1 << (bits & np.uint64(7))).astype(np.uint8)
-
-        known, found = self._find(ids, (self._filter[cells] & masks) != 0)
+        known, found = self._find(ids, self._filter.add(sorting.heads(distinct)))
         same = known & (sorting.prefixes(found, KEY_BYTES) == distinct)
         if (unsure := np.flatnonzero(known & ~same)).size:  # the same example, in another row
             same[unsure], found[unsure] = self._find(distinct[unsure], np.ones(len(unsure), bool))
@@ -111,7 +106,7 @@ class RowWriter:
             numbers[in_file_order] = np.arange(first, first + len(fresh))
             self._pack(first, lines, ends, rows[in_file_order])
             self._pending.add(sorting.join_fields(distinct[fresh], numbers[fresh].astype(">i8")))
-            np.bitwise_or.at(self._filter, cells[fresh], masks[fresh])
+        if len(lost):
             self._reusable.note_replaced(lost_numbers, numbers[lost])
         result = np.empty(len(keys), np.int64)
         result[order] = numbers[np.cumsum(is_first) - 1]
@@ -156,6 +151,26 @@ class RowWriter:
                 txn.save(Table.ROW_INDEX, number_key(run[0]), run[1])
 
         self._writer.on_publish(publish)
+
+
+class _BloomFilter:
+    """Each hash sets four bits of one word, so that it costs one cache miss."""
+
+    _WORD_BITS = 21
+
+    def __init__(self) -> None:
+        self._words = np.zeros(1 << self._WORD_BITS, np.uint64)
+
+    def add(self, hashes: NDArray[np.uint64]) -> Mask:
+        """Which of these sorted hashes may have been added before."""
+        cells = (hashes >> (64 - self._WORD_BITS)).astype(np.intp)
+        bits = np.zeros_like(hashes)
+        for shift in (0, 6, 12, 18):
+            bits |= 1 << (hashes >> shift & 63)
+        words = self._words[cells]
+        starts = np.flatnonzero(firsts(cells))
+        self._words[cells[starts]] = words[starts] | np.bitwise_or.reduceat(bits, starts)
+        return np.asarray(words & bits == bits)
 
 
 class _ReusableRows:

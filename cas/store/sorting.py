@@ -24,8 +24,7 @@ _FAN_IN = 16
 
 def field(entries: Entries, offset: int, dtype: str) -> NDArray[Any]:
     """A view of part of each entry."""
-    layout = {"names": ["f"], "formats": [dtype], "offsets": [offset], "itemsize": entries.itemsize}
-    return entries.view(np.dtype(layout))["f"]  # type: ignore[call-overload,no-any-return]
+    return entries.getfield(np.dtype(dtype), offset)
 
 
 def prefixes(entries: Entries, width: int) -> Entries:

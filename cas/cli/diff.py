@@ -1,0 +1,38 @@
+from json import dumps
+from typing import Annotated, Any
+
+import typer
+
+from cas.cli import terminal
+from cas.cli.common import Json, Purpose, Salt, name_argument, repository
+
+
+def run(
+    old: Annotated[str, name_argument("A", "The old version.")],
+    new: Annotated[str, name_argument("B", "The new version.")],
+    rows: Annotated[bool, typer.Option("--rows", help="Also print the rows that differ.")] = False,
+    exit_code: Annotated[bool, typer.Option("--exit-code", help="Exit with 1 if A and B differ.")] = False,
+    salt: Salt = None,
+    purpose: Purpose = None,
+    json: Json = False,
+) -> None:
+    """Count the rows that were added, removed or changed."""
+    difference = repository().diff(old, new, rows=rows, salt=salt, purpose=purpose)
+    if json:
+        summary = {"old": difference.old, "new": difference.new, **difference.counts}
+        terminal.show_json({**summary, "reordered": difference.reordered, "changes": list(difference.changes)})
+    else:
+        for change in difference.changes:
+            terminal.show(*_lines(change))
+        terminal.show(*(f"{kind.replace('_', ' ')}: {count}" for kind, count in difference.counts.items()))
+        if difference.reordered:
+            terminal.show("the unchanged rows are in another order")
+    if exit_code and difference.differs:
+        raise typer.Exit(1)
+
+
+def _lines(change: dict[str, Any]) -> list[str]:
+    kind = change["change"].replace("_", " ")
+    sides = [(sign, side) for sign, side in (("-", "old"), ("+", "new")) if side in change]
+    lines = " ".join(f"{sign}{change[f'{side}_line']}" for sign, side in sides)
+    return [f"@@ {lines} @@ {kind}", *(sign + dumps(change[side], ensure_ascii=False) for sign, side in sides)]

@@ -1,0 +1,27 @@
+from typing import Annotated
+
+from cas.cli import terminal
+from cas.cli.common import Json, name_argument, repository
+
+
+def run(ref: Annotated[str, name_argument("REF", "The ref.")], json: Json = False) -> None:
+    """List a ref's versions, newest first, with who, when and why."""
+    versions = {f"{version.name}@{{{age}}}": version for age, version in enumerate(repository().log(ref))}
+    if json:
+        terminal.show_json([{"name": name, **version._asdict()} for name, version in versions.items()])
+        return
+    terminal.show_table(
+        ("version", "id", "rows", "by", "when", "from", "message"),
+        (
+            (
+                name + (" (removed)" if version.removed else " (archived)" if version.archived else ""),
+                terminal.short(version.id),
+                version.rows,
+                version.user,
+                terminal.when(version.time),
+                version.source,
+                version.message,
+            )
+            for name, version in versions.items()
+        ),
+    )

@@ -1,0 +1,25 @@
+from cas.cli import terminal
+from cas.cli.common import Json, repository
+
+
+def run(json: Json = False) -> None:
+    """List the refs, with owner and size."""
+    versions = repository().ls()
+    if json:
+        terminal.show_json([{"name": version.name, **version._asdict()} for version in versions])
+        return
+    terminal.show_table(
+        ("ref", "id", "kind", "rows", "size", "owner", "updated"),
+        (
+            (
+                version.name,
+                terminal.short(version.id),
+                version.kind + (" (archived)" if version.archived else ""),
+                version.rows,
+                terminal.size(version.size),
+                version.user,
+                terminal.when(version.time),
+            )
+            for version in versions
+        ),
+    )

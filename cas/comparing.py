@@ -1,0 +1,79 @@
+"""`diff`: what differs between two objects."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from cas.datasets.dataset import load_dataset
+from cas.datasets.diff import RowChanges, compare
+from cas.datasets.origins import Places
+from cas.datasets.records import parse_stored
+from cas.errors import UsageError
+from cas.identity.bulk import split_lines
+from cas.names import Target, resolve
+from cas.splits.gate import Gate
+from cas.store.lines import Indexes
+from cas.store.store import Store
+
+
+@dataclass
+class Difference:
+    old: str
+    new: str
+    counts: dict[str, int]
+    """Rows, files or tensors, by what happened to them."""
+    reordered: bool = False
+    changes: Iterator[dict[str, Any]] = field(default_factory=lambda: iter(()))
+    """Each change. Rows are only here if they were asked for, since showing test rows is logged."""
+
+    @property
+    def differs(self) -> bool:
+        return self.old != self.new
+
+
+def diff(store: Store, old: str, new: str, *, rows: bool, salt: str | None, purpose: str | None) -> Difference:
+    before, after = resolve(store, old, salt), resolve(store, new, salt)
+    if not {before.kind, after.kind} <= {"dataset", "pile"}:
+        raise UsageError(f"cannot compare the {before.kind} {old} with the {after.kind} {new}")
+    changes = compare(store, load_dataset(store, before.id), load_dataset(store, after.id))
+    counts = {
+        "added": len(changes.added),
+        "removed": len(changes.removed),
+        "changed_reference": len(changes.changed_reference.new),
+        "changed_metadata": len(changes.changed_metadata.new),
+        "unchanged": changes.unchanged,
+    }
+    difference = Difference(before.id, after.id, counts, changes.reordered)
+    if rows:
+        difference.changes = _changed_rows(Gate(store, "diff", purpose), store, f"{old} {new}", before, after, changes)
+    return difference
+
+
+def _changed_rows(
+    gate: Gate, store: Store, name: str, before: Target, after: Target, changes: RowChanges
+) -> Iterator[dict[str, Any]]:
+    kinds: list[tuple[str, Indexes | None, Indexes | None]] = [
+        ("removed", changes.removed, None),
+        ("added", None, changes.added),
+        ("changed_reference", *changes.changed_reference),
+        ("changed_metadata", *changes.changed_metadata),
+    ]
+    old_rows = np.concatenate([old for _, old, _ in kinds if old is not None])
+    new_rows = np.concatenate([new for _, _, new in kinds if new is not None])
+    released = gate.parts(name, [(before.id, old_rows), (after.id, new_rows)])
+    lines = [(line for block in rows.blocks() for line in split_lines(block)) for rows in released]
+    places = [Places.newest(store, rows.dataset.id) for rows in released]
+
+    def listed() -> Iterator[dict[str, Any]]:
+        for kind, *sides in kinds:
+            for index in range(max(len(side) for side in sides if side is not None)):
+                change: dict[str, Any] = {"change": kind}
+                for which, (label, side) in enumerate(zip(("old", "new"), sides, strict=True)):
+                    if side is not None:
+                        change[f"{label}_line"] = places[which].of(int(side[index])).line
+                        change[label] = parse_stored(next(lines[which]))
+                yield change
+
+    return listed()

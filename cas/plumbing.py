@@ -1,0 +1,168 @@
+"""The low-level commands, which mirror git's."""
+
+import contextlib
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+from cas.datasets.lookup import ExampleFinder, Found
+from cas.errors import AmbiguousNameError, BadInputError, ConflictError, NotFoundError
+from cas.names import Target, is_full_id, resolve
+from cas.splits.gate import Gate
+from cas.store import objects, packs, refs
+from cas.store.store import Store
+from cas.store.tables import Table
+
+if TYPE_CHECKING:
+    from cas.formats.input import Input
+
+MAX_RECORD_BYTES = 256 << 20
+
+
+class ObjectData(NamedTuple):
+    id: str
+    kind: str
+    size: int
+    pieces: Callable[[], Iterable[bytes]]
+    """The content, a piece at a time. For a test example, calling it is logged."""
+
+    def read(self) -> bytes:
+        return b"".join(self.pieces())
+
+
+class Counts(NamedTuple):
+    objects: int
+    rows: int
+    chunks: int
+    refs: int
+    segments: int
+    size: int
+    """Bytes on disk."""
+
+
+def cat_file(store: Store, name: str, salt: str | None, purpose: str | None) -> ObjectData:
+    return _object(store, Gate(store, "cat-file", purpose), resolve(store, name, salt))
+
+
+def cat_files(
+    store: Store, batches: Iterable[Sequence[str]], salt: str | None, purpose: str | None
+) -> Iterator[list[ObjectData | str]]:
+    gate = Gate(store, "cat-file", purpose)
+
+    def by_name(name: str) -> ObjectData | str:
+        try:
+            return _object(store, gate, resolve(store, name, salt))
+        except NotFoundError:
+            return "missing"
+        except AmbiguousNameError:
+            return "ambiguous"
+
+    for names in batches:
+        ids = list(dict.fromkeys(filter(is_full_id, names)))
+        gate.refresh()
+        examples = {found.id: _example(gate, found) for found in ExampleFinder(store).find_all(ids) if found}
+        yield [examples.get(name) or by_name(name) for name in names]
+
+
+def _example(gate: Gate, found: Found) -> ObjectData:
+    canonical = found.example.canonical
+
+    def pieces() -> list[bytes]:
+        gate.example(found.id, canonical)
+        return [canonical]
+
+    return ObjectData(found.id, "example", len(canonical), pieces)
+
+
+def _object(store: Store, gate: Gate, target: Target) -> ObjectData:
+    if target.kind == "example" and (found := ExampleFinder(store).find_all([target.id])[0]):
+        return _example(gate, found)
+    with store.read() as txn:
+        canonical = objects.get(txn, target.id).canonical
+        size = objects.contents(txn, target.id)["size"] if target.kind == "blob" else len(canonical)
+
+    def pieces() -> Iterable[bytes]:
+        if target.kind == "blob":
+            from cas.files.blobs import read_blob
+
+            return read_blob(store, target.id)
+        if target.kind == "example":
+            gate.example(target.id, canonical)
+        return [canonical]
+
+    return ObjectData(target.id, target.kind, size, pieces)
+
+
+def hash_object(store: Store | None, file: "Input", kind: str) -> str:
+    """With a store, also write the object."""
+    from cas.files import blobs
+    from cas.records.kinds import parse_record
+    from cas.store.chunk_writer import ChunkWriter
+    from cas.store.writer import Writer
+
+    if kind == "blob":
+        if store is None:
+            return blobs.blob_id(file)
+        with Writer(store) as writer:
+            id = blobs.stage_blob(writer, ChunkWriter(writer), file).id
+            with writer.publish() as txn:
+                objects.add_event(txn, id, {"type": "write"})
+        return id
+
+    with file.open() as stream:
+        text = stream.read(MAX_RECORD_BYTES + 1)
+    if len(text) > MAX_RECORD_BYTES:
+        raise BadInputError(f"{file.label} is longer than a record's limit of {MAX_RECORD_BYTES >> 20} MiB")
+    record = parse_record(kind, text)
+    if store is not None:
+        for _, id in record.links():
+            resolve(store, id)
+        with store.write() as txn:
+            if kind in ("dataset", "tensor", "pile", "derivation") and not objects.exists(txn, record.id):
+                raise ConflictError(f"a {kind} is more than its record", "make it with cas add, split or derive")
+            objects.add_event(txn, objects.put(txn, record), {"type": "write"})
+    return record.id
+
+
+def update_ref(store: Store, name: str, new: str | None, old: str | None, message: str | None) -> None:
+    target = None if new is None else resolve(store, new)
+    # git spells "must not exist" as an empty string or as zeros.
+    expected = None if old is None or not old.strip("0") else old if is_full_id(old) else resolve(store, old).id
+    record = None
+    if target is not None and target.kind == "example":  # a ref must not depend on a dataset that may go
+        from cas.records.kinds import parse_record
+
+        found = ExampleFinder(store).find_all([target.id])[0]
+        record = found and parse_record("example", found.example.canonical)
+    with store.write() as txn:
+        existing = refs.lookup(txn, name)
+        ref = existing.ref if existing else refs.root_ref(name)
+        if old is not None:
+            refs.expect(txn, ref, expected)
+        if target is not None:
+            if record:
+                objects.put(txn, record)
+            if target.kind in ("dataset", "blob"):
+                objects.contents(txn, target.id)
+            refs.advance(txn, ref, target.id, objects.get(txn, target.id).kind, message=message)
+        elif existing is None:
+            raise NotFoundError(f"there is no ref {name!r}", "cas ls")
+        else:
+            refs.remove(txn, ref)
+
+
+def count_objects(store: Store) -> Counts:
+    with store.read() as txn:
+        tables = [len(txn.keys(table)) for table in (Table.OBJECTS, Table.CHUNKS, Table.REFS)]
+        every_pack = [packs.Pack.from_entry(*entry) for entry in txn.items(Table.PACKS)]
+    rows = sum(pack.rows - int.from_bytes(pack.collected, "little").bit_count() for pack in every_pack)
+    segments = _sizes(store.path / "segments")
+    return Counts(tables[0], rows, tables[1], tables[2], len(segments), sum(segments + _sizes(store.path)))
+
+
+def _sizes(folder: os.PathLike[str]) -> list[int]:
+    sizes = []
+    for entry in os.scandir(folder):
+        with contextlib.suppress(FileNotFoundError):
+            sizes += [entry.stat().st_size] if entry.is_file() else []
+    return sizes

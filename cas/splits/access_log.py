@@ -1,0 +1,33 @@
+"""Who read test rows, when and why. Entries can be neither changed nor deleted."""
+
+import os
+import time
+from typing import NamedTuple
+
+from cas.store.stamp import stamp
+from cas.store.tables import Table, number_key
+from cas.store.transaction import Transaction
+
+
+class Access(NamedTuple):
+    action: str
+    name: str
+    """As the user gave it."""
+    id: str
+    purpose: str | None
+    test_rows: dict[str, int]
+    """By salt. A stream of single examples is logged at its first, and counts just that."""
+    user: str
+    host: str
+    time: str
+
+
+def record(txn: Transaction, action: str, name: str, id: str, purpose: str | None, test_rows: dict[str, int]) -> None:
+    # The random part keeps keys apart when the logs of two stores are merged.
+    key = number_key(time.time_ns()) + os.urandom(8)
+    txn.save(Table.ACCESS_LOG, key, Access(action, name, id, purpose, test_rows, **stamp()))
+
+
+def entries(txn: Transaction) -> list[Access]:
+    """Oldest first."""
+    return [Access(*fields) for _, fields in txn.load_all(Table.ACCESS_LOG)]

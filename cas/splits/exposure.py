@@ -1,0 +1,55 @@
+"""Which of a dataset's rows are test rows: those whose input lies in the test pile of a set."""
+
+import contextlib
+
+import numpy as np
+
+from cas.datasets.dataset import Dataset, load_dataset
+from cas.errors import NotFoundError
+from cas.identity.piles import PILES
+from cas.splits import sets
+from cas.store import locking, sorting
+from cas.store.assignments import DIGEST_BYTES, INPUT_SHIFT, Assignments
+from cas.store.row_reader import Numbers, load_numbers
+from cas.store.sorting import Mask
+from cas.store.store import Store
+
+TEST_BIT = 1 << PILES.index("test")
+_SPLITS_CONSULTED = 2
+
+
+def test_rows(store: Store, dataset: Dataset, numbers: Numbers, locked: Assignments) -> Mask:
+    """The piles of earlier splits settle the rows that they share by number. Only the others are read."""
+    is_test, unsettled = np.zeros(len(numbers), bool), np.ones(len(numbers), bool)
+    for piles in _related_piles(store, dataset, locked):
+        for pile, rows in piles.items():
+            here = np.isin(numbers, load_numbers(store, rows.contents))
+            unsettled &= ~here
+            if pile == "test":
+                is_test |= here
+        if not unsettled.any():
+            return is_test
+
+    from cas.datasets.scan import scan
+    from cas.splits.assign import input_digests
+
+    places = np.flatnonzero(unsettled)
+    places, start = places[np.argsort(numbers[places])], 0
+    for _, inputs in scan(store, dataset, numbers[places], input_digests, "looking for test rows"):
+        marks = locking.marks_of(locked.marks, sorting.prefixes(inputs, DIGEST_BYTES))
+        is_test[places[start : start + len(inputs)]] = marks >> INPUT_SHIFT & TEST_BIT
+        start += len(inputs)
+    return is_test
+
+
+def _related_piles(store: Store, dataset: Dataset, locked: Assignments) -> list[dict[str, Dataset]]:
+    related = []
+    with store.read() as txn:
+        for split in sorted(sets.splits_in(txn, locked.split_set), key=lambda split: split.dataset != dataset.id):
+            with contextlib.suppress(NotFoundError):  # collected since
+                piles = {str(pile): load_dataset(store, id) for pile, id in split.piles.items()}
+                if any(set(rows.contents["batches"]) & set(dataset.contents["batches"]) for rows in piles.values()):
+                    related.append(piles)
+            if len(related) == _SPLITS_CONSULTED:
+                break
+    return related

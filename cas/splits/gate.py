@@ -1,0 +1,136 @@
+"""The one place through which rows leave a store. It logs a read of test rows before the first of them goes."""
+
+import json
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+from blake3 import blake3
+
+from cas.datasets.dataset import Dataset, load_dataset
+from cas.errors import CasError, DamagedError, ReadOnlyError
+from cas.identity.canonical import content_id
+from cas.identity.piles import PILES
+from cas.splits import access_log, sets
+from cas.store import objects, refs
+from cas.store.assignments import Assignments
+from cas.store.store import Store
+
+if TYPE_CHECKING:
+    from cas.store.lines import Indexes
+    from cas.store.row_reader import Numbers
+
+
+class PurposeRequiredError(CasError):
+    """A test pile was asked for without a reason."""
+
+
+def test_salts(locked: dict[str, Assignments], input: Any) -> list[str]:
+    """The salts under which an input is in the test pile."""
+    digest = content_id(["input", input])
+    return [salt for salt, of_set in locked.items() if of_set.input_piles(digest) >> PILES.index("test") & 1]
+
+
+class Released:
+    """Rows that may now be read, as often as their reader likes."""
+
+    def __init__(self, store: Store, dataset: Dataset, numbers: "Numbers", whole: bool) -> None:
+        from cas.store.row_reader import RowReader
+
+        self.dataset, self._store, self._numbers, self._whole = dataset, store, numbers, whole
+        self._reader = RowReader(store, dataset.contents["batches"])
+
+    def __len__(self) -> int:
+        return len(self._numbers)
+
+    def blocks(self) -> Iterator[bytes]:
+        """All of them, as JSON Lines."""
+        digest, done = blake3(), 0
+        for lines in self._reader.blocks(self._numbers):
+            digest.update(lines)
+            done += len(lines)
+            self._store.reporter.progress("reading", done, self.dataset.contents["size"] if self._whole else None)
+            yield lines
+        if self._whole and digest.hexdigest() != self.dataset.rows_digest:
+            raise DamagedError(f"the rows of {self.dataset.id[:12]} do not hash to its id")
+
+    def lines_at(self, positions: "Sequence[int] | Indexes") -> bytes:
+        return self._reader.window(self._numbers[positions])
+
+
+class Gate:
+    """One for each command or API call. `action` is what the log will call it."""
+
+    def __init__(self, store: Store, action: str, purpose: str | None = None) -> None:
+        self._store, self._action = store, action
+        self._purpose = purpose.strip() or None if purpose else None
+        self._logged: set[str] = set()
+        self._unlogged: dict[str, Assignments] | None = None
+
+    def dataset(self, name: str, id: str) -> Released:
+        return self.parts(name, [(id, None)])[0]
+
+    def parts(self, name: str, wanted: Sequence[tuple[str, "Indexes | None"]]) -> list[Released]:
+        """Some rows, by position, or all rows of each of several datasets or piles, as one read."""
+        from cas.store.row_reader import load_numbers
+
+        for id, _ in wanted:
+            self.require_purpose(name, id)
+        locked, counts, released = sets.open_sets(self._store), dict[str, int](), []
+        for id, positions in wanted:
+            dataset = load_dataset(self._store, id)
+            numbers = load_numbers(self._store, dataset.contents)
+            numbers = numbers if positions is None else numbers[positions]
+            for salt, of_set in locked.items():
+                if count := self._count_test_rows(id, dataset, numbers, of_set, positions is None):
+                    counts[salt] = counts.get(salt, 0) + count
+            released.append(Released(self._store, dataset, numbers, positions is None))
+        self._log(name, wanted[-1][0], counts)
+        return released
+
+    def example(self, id: str, canonical: bytes) -> None:
+        """Call it before showing a single example. Only the first test example of each set is logged."""
+        if self._unlogged is None:
+            self._unlogged = {s: found for s, found in sets.open_sets(self._store).items() if s not in self._logged}
+        if self._unlogged and (salts := test_salts(self._unlogged, json.loads(canonical)[1])):
+            self._log(id, id, dict.fromkeys(salts, 1))
+            self._logged.update(salts)
+            self.refresh()
+
+    def refresh(self) -> None:
+        """Have `example` see splits that were made since its last call."""
+        self._unlogged = None
+
+    def require_purpose(self, name: str, id: str) -> None:
+        with self._store.read() as txn:
+            stored = objects.get(txn, id)
+            # The dataset that a test pile consists of is the same rows under another id.
+            holders = [link.id for link in objects.backlinks(txn, id) if link.role == "rows"]
+            named = refs.naming(txn, id) or objects.events(txn, id)
+            piles = [stored] if stored.kind == "pile" else [] if named else [objects.get(txn, h) for h in holders]
+        if self._purpose is None and any(pile.kind == "pile" and pile.value[3] == "test" for pile in piles):
+            raise PurposeRequiredError(
+                f"{name} is a test pile: reading it needs a purpose, which goes into the access log",
+                "add --purpose 'final evaluation'",
+            )
+
+    def _count_test_rows(self, id: str, dataset: Dataset, numbers: "Numbers", locked: Assignments, whole: bool) -> int:
+        with self._store.read() as txn:
+            stored, split = objects.get(txn, id), sets.find_split(txn, dataset.id, locked.split_set)
+        if stored.kind == "pile" and stored.value[2] == locked.split_set:
+            return len(numbers) if stored.value[3] == "test" else 0
+        if whole and split is not None:
+            return split.counts["test"]
+        from cas.splits.exposure import test_rows
+
+        return int(test_rows(self._store, dataset, numbers, locked).sum()) if len(numbers) else 0
+
+    def _log(self, name: str, id: str, counts: dict[str, int]) -> None:
+        if not counts:
+            return
+        try:
+            with self._store.write() as txn:
+                access_log.record(txn, self._action, name, id, self._purpose, counts)
+        except ReadOnlyError as error:
+            raise ReadOnlyError(
+                f"{name} holds test rows, and you cannot write the access log in {self._store.path}", error.hint
+            ) from None

@@ -1,0 +1,44 @@
+"""What `NAME:train`, `NAME:dev` and `NAME:test` stand for."""
+
+import shlex
+
+from cas.errors import AmbiguousNameError, NotFoundError, command
+from cas.identity.piles import Pile
+from cas.identity.text import normalize_text
+from cas.splits import sets
+from cas.store import objects, refs
+from cas.store.refs import Version
+from cas.store.store import Store
+
+
+def find_pile(store: Store, name: str, id: str, version: Version | None, pile: Pile, salt: str | None) -> str:
+    """A new version of a ref that was split is locked into the same set now, in the way that the last was."""
+    with store.read() as txn:
+        versions = [version] if version else refs.naming(txn, id)
+        own = sets.splits_of(txn, id)
+        inherited = [split for known in versions for split in sets.splits_of_ref(txn, known.ref)]
+        candidates = {}
+        for split in reversed(own + inherited if version or not own else own):
+            candidates[sets.load_set(txn, split.split_set).salt] = split
+        if salt is not None and normalize_text(salt) not in candidates:
+            raise NotFoundError(f"{name} was not split under the salt {salt}", command("split", name, "--salt", salt))
+        if not candidates:
+            raise NotFoundError(f"{name} has not been split", command("split", name))
+        if salt is None and len(candidates) > 1:
+            raise AmbiguousNameError(
+                f"{name} was split under several salts: {', '.join(sorted(candidates))}",
+                f"say which, as in --salt {shlex.quote(min(candidates))}",
+            )
+        salt = next(iter(candidates)) if salt is None else normalize_text(salt)
+        split = candidates[salt]
+        if split.dataset == id and objects.exists(txn, split.piles[pile]):
+            return split.piles[pile]
+
+    from cas.splits.split import Request
+    from cas.splits.split import split as lock
+
+    report = lock(store, name, id, version, Request(salt, declared=split.declared))
+    store.reporter.notice(f"locked this version of {name} into the split set {salt}: {report.new:,} new examples")
+    for warning in report.warnings:
+        store.reporter.notice(f"warning: {warning}")
+    return report.piles[pile]

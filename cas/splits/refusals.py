@@ -1,0 +1,141 @@
+"""Why a split was refused: which rows are at fault, and a way out."""
+
+import contextlib
+import os
+import shlex
+from collections import defaultdict
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from cas.datasets.dataset import Dataset, load_dataset
+from cas.datasets.extract import Examples
+from cas.datasets.origins import Places
+from cas.datasets.paths import dotted_name
+from cas.datasets.recognise import is_whole_row
+from cas.datasets.scan import scan
+from cas.errors import ConflictError, NotFoundError, command
+from cas.identity.piles import PILES, Pile
+from cas.splits import sets
+from cas.splits.assign import assign
+from cas.splits.sets import SplitSet
+from cas.store import locking, refs
+from cas.store.locking import LockRefusedError
+from cas.store.refs import Version
+from cas.store.row_reader import load_numbers
+from cas.store.sorting import Entries
+from cas.store.store import Store
+
+_NAMED = 5
+_PARTS = {"example": locking.example_ids, "key": locking.keys_of, "input": locking.inputs_of}
+
+
+class _Row(NamedTuple):
+    place: str
+    group: str | None
+    pile: Pile
+
+
+def _faulty_rows(
+    split_set: SplitSet, what: str, digests: Entries, examples: Examples
+) -> tuple[int, list[tuple[bytes, int, str | None, int]]]:
+    proposals = assign(split_set, examples).proposals
+    parts, piles = _PARTS[what](proposals), locking.piles_of(proposals)
+    rows = np.flatnonzero(np.isin(parts, digests)).tolist()
+    return len(proposals), [(parts[row], row, examples.groups[row], int(piles[row])) for row in rows]
+
+
+def _find(store: Store, dataset: Dataset, split_set: SplitSet, refusal: LockRefusedError) -> dict[bytes, list[_Row]]:
+    """For each digest at fault, one row of every group and pile that it occurs in."""
+    places, start = Places.newest(store, dataset.id), 0
+    found: dict[bytes, dict[object, _Row]] = defaultdict(dict)
+    look = partial(_faulty_rows, split_set, refusal.what, refusal.digests)
+    for _, (count, rows) in scan(store, dataset, load_numbers(store, dataset.contents), look, "finding rows"):
+        for digest, row, group, pile in rows:
+            found[digest].setdefault((group, pile), _Row(str(places.of(start + row)), group, PILES[pile]))
+        start += count
+    return {digest: list(rows.values()) for digest, rows in found.items()}
+
+
+def explain(
+    store: Store, name: str, dataset: Dataset, split_set: SplitSet, declared: Pile | None, refusal: LockRefusedError
+) -> ConflictError:
+    ours = dict(list(_find(store, dataset, split_set, refusal).items())[:_NAMED])
+    earlier: dict[bytes, _Row] = {}
+    with store.read() as txn:
+        splits, fresh = sets.splits_in(txn, split_set.id), sets.fresh_salt(txn)
+    for split in splits:
+        if earlier.keys() >= ours.keys():
+            break
+        with contextlib.suppress(NotFoundError):  # collected since
+            found = _find(store, load_dataset(store, split.dataset), split_set, refusal)
+            earlier = {digest: rows[0] for digest, rows in found.items()} | earlier
+
+    def tell(row: _Row) -> str:
+        group = "no group" if row.group is None else f"group {row.group!r}"
+        return f"{row.place} ({group})" if row.group or refusal.what == "example" else row.place
+
+    cases = [
+        " and ".join(map(tell, rows[:_NAMED])) + (f", locked as {tell(earlier[digest])}" if digest in earlier else "")
+        for digest, rows in ours.items()
+    ]
+    listing = "; ".join(cases) + ("; ..." if refusal.count > len(cases) else "")
+    declare = ["--as", declared] if declared else []
+
+    def again(**changes: str) -> str:
+        return command("split", name, *split_set._replace(**changes).flags(), *declare)  # type: ignore[arg-type]
+
+    if refusal.what == "example":
+        way_out = f"give them their old group, or start a new set: {again(salt=fresh)}"
+        if any(len({row.group for row in rows}) > 1 for rows in ours.values()):
+            way_out = "give each example one group, or none, in the file; then add and split it again"
+        return ConflictError(f"{refusal.count:,} example(s) would have two groups: {listing}", way_out)
+    if refusal.what == "key":
+        return ConflictError(
+            f"{refusal.count:,} key(s) are locked to another pile than {declared} already: {listing}",
+            f"declare the published split in a new set: {again(salt=fresh)}",
+        )
+    grouped = any(row.group for rows in (*ours.values(), earlier.values()) for row in rows)
+    if grouped and split_set.by != "example_id":
+        way_out = "merge those groups first (into the locked one, if there is one), then add and split again"
+    elif declared:
+        way_out = f"use a new set: {again(salt=fresh)}"
+    else:
+        way_out = f"keep each input in one pile: {again(salt=fresh if splits else split_set.salt, by='input')}"
+    return ConflictError(
+        f"{refusal.count:,} input(s) would lie in two piles: {listing}",
+        f"{way_out} (or accept the leak with --allow-shared-inputs)",
+    )
+
+
+def _fields(examples: Examples) -> list[str]:
+    return list({key: None for row in examples.inputs for key in row})
+
+
+def refuse_whole_rows(store: Store, name: str, version: Version | None, dataset: Dataset) -> None:
+    """If the answer is part of the input, correcting it moves the question to another pile."""
+    if not is_whole_row(dataset.mapping):
+        return
+    fields: dict[str, None] = {}
+    with contextlib.closing(scan(store, dataset, load_numbers(store, dataset.contents), _fields, "checking")) as found:
+        for _, names in found:
+            fields |= dict.fromkeys(names)
+            if len(fields) > 1:
+                break
+        else:
+            return
+    texts = [field for field in fields if field.lower() not in ("id", "idx", "group_id") and not field.endswith("_id")]
+    flags = ["--name", version.name if version else "data", "--input", dotted_name(((texts or list(fields))[0],), quote=True)]
+    path = store.path.parent / version.source if version and version.source else None
+    with store.read() as txn:
+        is_newest = version is not None and version == refs.current(txn, version.ref)
+    if is_newest and path and path.is_file() and path.suffix == ".jsonl":
+        again = command("add", os.path.relpath(path), *flags)
+    else:
+        again = f"{command('export', name)} | {command('add', '-', *flags)}"
+    raise ConflictError(
+        f"the input of {name} is the whole row, from {Places.newest(store, dataset.id).of(0)} on, so editing any of "
+        f"its fields ({', '.join(map(shlex.quote, list(fields)[:30]))}) would move a row to another pile",
+        f"say which field is the input, as in: {again}",
+    )

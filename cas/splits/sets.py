@@ -1,0 +1,84 @@
+"""Split sets, and the record of which datasets were split in them."""
+
+from typing import Any, NamedTuple
+
+from cas.identity.piles import Pile, SplitBy
+from cas.store import assignments, objects, refs
+from cas.store.assignments import Assignments
+from cas.store.store import Store
+from cas.store.tables import Table
+from cas.store.transaction import Transaction
+
+
+class SplitSet(NamedTuple):
+    id: str
+    salt: str
+    ratios: tuple[float, ...]
+    by: SplitBy
+
+    def flags(self) -> list[str]:
+        return ["--salt", self.salt, "--ratios", ",".join(map(repr, self.ratios)), "--by", self.by]
+
+
+class Split(NamedTuple):
+    """One dataset, locked into one set."""
+
+    dataset: str
+    split_set: str
+    number: int
+    """Rises with each split in the store."""
+    piles: dict[Pile, str]
+    counts: dict[Pile, int]
+    declared: Pile | None
+    stamp: dict[str, Any]
+
+
+def load_set(txn: Transaction, id: str) -> SplitSet:
+    _, salt, ratios, by = objects.get(txn, id).value
+    return SplitSet(id, salt, tuple(ratios), by)
+
+
+def set_named(txn: Transaction, salt: str) -> SplitSet | None:
+    version = refs.current(txn, refs.SPLITS + salt)
+    return None if version is None else load_set(txn, version.id)
+
+
+def fresh_salt(txn: Transaction) -> str:
+    number = 2
+    while set_named(txn, f"v{number}"):
+        number += 1
+    return f"v{number}"
+
+
+def splits_of(txn: Transaction, dataset: str) -> list[Split]:
+    return [Split(*fields) for _, fields in txn.load_all(Table.SPLITS, bytes.fromhex(dataset))]
+
+
+def find_split(txn: Transaction, dataset: str, split_set: str) -> Split | None:
+    fields = txn.load(Table.SPLITS, bytes.fromhex(dataset + split_set))
+    return None if fields is None else Split(*fields)
+
+
+def splits_in(txn: Transaction, split_set: str) -> list[Split]:
+    """Newest first."""
+    keys = [key for key in txn.keys(Table.SPLITS) if key[32:].hex() == split_set]
+    return sorted((Split(*txn.load(Table.SPLITS, key)) for key in keys), key=lambda split: -split.number)
+
+
+def splits_of_ref(txn: Transaction, ref: str) -> list[Split]:
+    """The splits of all versions of a ref, newest version first."""
+    ids = dict.fromkeys(version.id for version in refs.history(txn, ref))
+    return [split for id in ids for split in splits_of(txn, id)]
+
+
+def save_split(txn: Transaction, split: Split) -> None:
+    txn.save(Table.SPLITS, bytes.fromhex(split.dataset + split.split_set), split)
+    for pile, id in split.piles.items():
+        objects.link(txn, split.dataset, objects.Link(id, pile, upstream=False))
+
+
+def open_sets(store: Store) -> dict[str, Assignments]:
+    """The assignments of every split set, by salt."""
+    with store.read() as txn:
+        ids = assignments.split_sets(txn)
+        return {load_set(txn, id).salt: assignments.open_assignments(store, txn, id) for id in ids}

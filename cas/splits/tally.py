@@ -1,0 +1,45 @@
+"""Counts a split's distinct examples and keys, and their exposure under other salts, as they stream by."""
+
+import numpy as np
+
+from cas.identity.piles import PILES
+from cas.store import locking, sorting
+from cas.store.assignments import INPUT_SHIFT, Assignments
+from cas.store.sorting import Entries
+
+_TRAIN, _DEV, _TEST = range(3)
+
+
+class Tally:
+    def __init__(self, other_sets: dict[str, Assignments]) -> None:
+        self._other_sets = other_sets
+        self._key_heads = bytearray()
+        self.examples = np.zeros(len(PILES), np.int64)
+        self._exposed = {salt: {"train": 0, "dev": 0} for salt in other_sets}
+
+    @property
+    def exposed(self) -> dict[str, dict[str, int]]:
+        return {salt: seen for salt, seen in self._exposed.items() if any(seen.values())}
+
+    def observe(self, proposals: Entries) -> None:
+        piles = locking.piles_of(proposals)
+        self.examples += np.bincount(piles, minlength=len(PILES))
+        self._key_heads += sorting.heads(locking.keys_of(proposals)).data
+        if not self._other_sets:
+            return
+        inputs = locking.inputs_of(proposals)[piles == _TEST]
+        inputs = inputs[sorting.sort_order(inputs)]
+        for salt, other in self._other_sets.items():
+            marks = locking.marks_of(other.marks, inputs) >> INPUT_SHIFT
+            in_train = marks >> _TRAIN & 1
+            self._exposed[salt]["train"] += int(np.count_nonzero(in_train))
+            self._exposed[salt]["dev"] += int(np.count_nonzero(marks >> _DEV & 1 > in_train))
+
+    def keys(self) -> tuple[int, int]:
+        """How many there are, and how many examples the largest has."""
+        heads = np.frombuffer(self._key_heads, np.uint64)
+        heads.sort()
+        if (is_first := sorting.firsts(heads)).all():
+            return len(heads), min(len(heads), 1)
+        sizes = np.diff(np.flatnonzero(is_first), append=len(heads))
+        return len(sizes), int(sizes.max())
