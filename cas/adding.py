@@ -2,7 +2,8 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, BinaryIO, TypedDict
@@ -11,14 +12,16 @@ from cas.datasets.adding import DatasetWriter
 from cas.datasets.mapping import Mapping
 from cas.datasets.recognise import Fields
 from cas.datasets.staged import LateFieldsError, Skipped
-from cas.errors import ConflictError, UsageError, command
-from cas.files.blobs import stage_blob
+from cas.errors import BadInputError, ConflictError, UsageError, command
+from cas.files.trees import stage_path
 from cas.formats import detect
 from cas.formats.input import Input
 from cas.identity.text import UNICODE_VERSION
 from cas.store import objects, refs
 from cas.store.chunk_writer import ChunkWriter
+from cas.store.leases import Lease
 from cas.store.store import Store
+from cas.store.target import Target
 from cas.store.transaction import Transaction
 from cas.store.writer import Writer
 from cas.version import __version__
@@ -83,27 +86,56 @@ def open_source(source: Source) -> Input:
 
 def add(store: Store, groups: Sequence[Sequence[Input]], options: AddOptions) -> list[Added]:
     items = [_plan(store, list(files), options) for files in groups]
+    with _staged(store, items, options) as (txn, staged):
+        for item, (added, event) in zip(items, staged, strict=True):
+            _name(txn, item, added, event, options)
+    return [added for added, _ in staged]
+
+
+def add_held(store: Store, lease: Lease, path: Path, options: AddOptions, output: str | None = None) -> Target:
+    """Store a step's input, or its `output`, under no ref. Only JSON Lines become a dataset, and only if valid."""
+    file = Input(path)
+    file.label = output or file.label
+    if file.folder or path.suffix.lower() not in detect.JSONL_SUFFIXES:
+        options = AddOptions(blob=True)
+    item = _Item([file], [source_path(store, path)], "")
+    try:
+        with _staged(store, [item], options) as (txn, [(added, event)]):
+            lease.hold(txn, [added.id])
+            if output is None:
+                _note(txn, added.id, {"ref": None, "message": None, **event}, again=False)
+    except BadInputError as error:
+        if options:  # it was a blob already, or the user named fields
+            raise
+        store.reporter.notice(f"stored as bytes, not as a dataset: {error.message}")
+        return add_held(store, lease, path, AddOptions(blob=True), output)
+    return Target(added.id, added.kind)
+
+
+@contextmanager
+def _staged(
+    store: Store, items: list[_Item], options: AddOptions
+) -> Iterator[tuple[Transaction, list[tuple[Added, dict[str, Any]]]]]:
+    """Store the items' bytes, and open the transaction that publishes them."""
     while True:
         with Writer(store) as writer:
-            chunks = ChunkWriter(writer)
+            chunks, staged = ChunkWriter(writer), []
             try:
                 with DatasetWriter(writer, chunks) as datasets:
-                    staged = []
                     for item in items:
                         staged.append(_stage(writer, chunks, datasets, item, options))
             except LateFieldsError as error:
-                if any(file.path is None for other in items for file in other.files):
+                if any(not (file.path or file.folder) for other in items for file in other.files):
                     raise
                 item.late_fields = error.fields
                 continue
             with writer.publish() as txn:
-                for item, (added, event) in zip(items, staged, strict=True):
-                    _name(txn, item, added, event, options)
-        if datasets.wrote_rows:
-            from cas.store.index_merge import tidy_index
+                yield txn, staged
+        break
+    if datasets.wrote_rows:
+        from cas.store.index_merge import tidy_index
 
-            tidy_index(store)
-        return [added for added, _ in staged]
+        tidy_index(store)
 
 
 def source_path(store: Store, path: Path) -> str:
@@ -111,22 +143,23 @@ def source_path(store: Store, path: Path) -> str:
     for candidate in (path.parent.resolve() / path.name, Path(os.path.abspath(path)), path.resolve()):
         if ".." not in candidate.parts and candidate.is_relative_to(store.path.parent):
             return str(candidate.relative_to(store.path.parent))
-    return str(path.resolve() if path.name == ".." else path.parent.resolve() / path.name)
+    return str(path.resolve() if path.name in ("", "..") else path.parent.resolve() / path.name)
 
 
 def _plan(store: Store, files: list[Input], options: AddOptions) -> _Item:
-    sources = [file.path and source_path(store, file.path) for file in files]
+    sources = [source_path(store, path) if (path := file.path or file.folder) else None for file in files]
     name = options.get("name")
     if name is None:
         if len(files) > 1:
             raise UsageError("several files in one dataset need a name")
-        name = _default_name(sources[0] or "stdin")
+        name = _default_name(sources[0] or "stdin", files[0].folder)
     return _Item(files, sources, refs.root_ref(name))
 
 
-def _default_name(source: str) -> str:
-    folder, file = os.path.split(source)
-    name = os.path.join("" if os.path.isabs(source) else folder, detect.without_extensions(file))
+def _default_name(source: str, folder: Path | None) -> str:
+    parent, file = os.path.split(source)
+    stem = detect.without_extensions(file) if folder is None else file if file != "." else folder.resolve().name
+    name = os.path.join("" if os.path.isabs(source) else parent, stem)
     return re.sub(r"[:\x00-\x1f\x7f-\x9f\ud800-\udfff]|@\{|^-|(?<=^refs)/", "_", name).strip()
 
 
@@ -143,13 +176,14 @@ def _stage(
     writer: Writer, chunks: ChunkWriter, datasets: DatasetWriter, item: _Item, options: AddOptions
 ) -> tuple[Added, dict[str, Any]]:
     asked, name = _fields(options), refs.short_name(item.ref)
-    if options.get("blob") or not (asked.given or all(map(detect.holds_rows, item.files))):
+    file = item.files[0]
+    if options.get("blob") or file.folder or not (asked.given or all(map(detect.holds_rows, item.files))):
         if asked.given:
-            raise UsageError("a blob has no fields", "leave out either --blob or the field flags")
+            raise UsageError(f"{file.label} is stored as bytes, and has no fields", "leave out the field flags")
         if len(item.files) > 1:
             raise UsageError("only files of rows can share one --name", "put them in a folder, and add that")
-        blob = stage_blob(writer, chunks, item.files[0])
-        return Added(blob.id, blob.kind, name, blob.contents["size"]), {"files": [{"path": item.source}]}
+        stored = stage_path(writer, chunks, file)
+        return Added(stored.id, stored.kind, name, stored.contents["size"]), {"files": [{"path": item.source}]}
 
     sources = list(map(detect.row_source, item.files))
     last = _last_mapping(writer.store, item.ref)
@@ -187,10 +221,14 @@ def _name(txn: Transaction, item: _Item, added: Added, event: dict[str, Any], op
         file = item.files[0]
         raise ConflictError(
             f"the ref {old.name} came from {old.source or 'somewhere else'}, not from {file.label}",
-            f"{command('add', file.path or '-', '--name', old.name)} moves it; or choose another --name",
+            f"{command('add', file.path or file.folder or '-', '--name', old.name)} moves it; or choose another --name",
         )
     message = options.get("message")
     added.changed = refs.advance(txn, item.ref, added.id, added.kind, message=message, source=item.source)
-    event = {"type": "add", "ref": added.ref, "message": message, **event, "cas": __version__}
-    if added.changed or not any(event.items() <= known.items() for known in objects.events(txn, added.id)):
-        objects.add_event(txn, added.id, event)
+    _note(txn, added.id, {"ref": added.ref, "message": message, **event}, again=added.changed)
+
+
+def _note(txn: Transaction, id: str, event: dict[str, Any], again: bool) -> None:
+    event = {"type": "add", **event, "cas": __version__}
+    if again or not any(event.items() <= known.items() for known in objects.events(txn, id)):
+        objects.add_event(txn, id, event)

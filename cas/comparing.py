@@ -1,6 +1,6 @@
 """`diff`: what differs between two objects."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,12 +10,17 @@ from cas.datasets.dataset import load_dataset
 from cas.datasets.diff import RowChanges, compare
 from cas.datasets.origins import Places
 from cas.datasets.records import parse_stored
+from cas.derivations.changes import changed_parts, described_parts
 from cas.errors import UsageError
+from cas.files.trees import tree_files
 from cas.identity.bulk import split_lines
-from cas.names import Target, resolve
+from cas.names import resolve, resolve_data
 from cas.splits.gate import Gate
+from cas.store import objects
 from cas.store.lines import Indexes
 from cas.store.store import Store
+from cas.store.target import Target
+from cas.store.transaction import Transaction
 
 
 @dataclass
@@ -35,6 +40,10 @@ class Difference:
 
 def diff(store: Store, old: str, new: str, *, rows: bool, salt: str | None, purpose: str | None) -> Difference:
     before, after = resolve(store, old, salt), resolve(store, new, salt)
+    if before.kind == after.kind and before.kind in _PARTS:
+        with store.read() as txn:
+            return _compare_parts(before.id, after.id, *(_PARTS[before.kind](txn, side.id) for side in (before, after)))
+    before, after = resolve_data(store, old, salt), resolve_data(store, new, salt)
     if not {before.kind, after.kind} <= {"dataset", "pile"}:
         raise UsageError(f"cannot compare the {before.kind} {old} with the {after.kind} {new}")
     changes = compare(store, load_dataset(store, before.id), load_dataset(store, after.id))
@@ -49,6 +58,29 @@ def diff(store: Store, old: str, new: str, *, rows: bool, salt: str | None, purp
     if rows:
         difference.changes = _changed_rows(Gate(store, "diff", purpose), store, f"{old} {new}", before, after, changes)
     return difference
+
+
+def _derivation_parts(txn: Transaction, id: str) -> dict[str, Any]:
+    outputs = objects.contents(txn, id)["outputs"]
+    return {
+        **described_parts(txn, objects.get(txn, id).value),
+        **{f"output {k}": v for k, v in outputs.items()},
+    }
+
+
+# The kinds that are compared by named parts.
+_PARTS: dict[str, Callable[[Transaction, str], Mapping[str, Any]]] = {
+    "blob": lambda _, id: {"bytes": id},
+    "tree": tree_files,
+    "derivation": _derivation_parts,
+}
+
+
+def _compare_parts(old_id: str, new_id: str, old: Mapping[str, Any], new: Mapping[str, Any]) -> Difference:
+    changes = [{"change": change, "path": part} for part, change in changed_parts(old, new).items()]
+    counts = {kind: sum(change["change"] == kind for change in changes) for kind in ("added", "removed", "changed")}
+    counts["unchanged"] = len(old) - counts["removed"] - counts["changed"]
+    return Difference(old_id, new_id, counts, changes=iter(changes))
 
 
 def _changed_rows(

@@ -2,24 +2,18 @@
 
 import os
 import re
-from typing import NamedTuple
+from collections.abc import Callable
 
 from cas.errors import AmbiguousNameError, NotFoundError, command
 from cas.identity.piles import PILES
 from cas.store import objects, refs
 from cas.store.refs import Version
 from cas.store.store import Store
+from cas.store.target import Target
 from cas.store.transaction import Transaction
 
 MIN_PREFIX = 4
 SHORT_DIGITS = 7
-
-
-class Target(NamedTuple):
-    id: str
-    kind: str
-    version: Version | None = None
-    """The version of a ref through which it was named."""
 
 
 def is_full_id(name: str) -> bool:
@@ -32,7 +26,7 @@ def resolve(store: Store, name: str, salt: str | None = None) -> Target:
         with store.read() as txn:
             if version := find_version(txn, name):
                 return Target(version.id, version.kind, version)
-    whole, colon, part = name.partition(":")
+    whole, colon, part = name.rpartition(":")
     if colon:
         return _part(store, whole, part, salt)
     prefix = name.lower()
@@ -45,15 +39,43 @@ def resolve(store: Store, name: str, salt: str | None = None) -> Target:
     return matches[0]
 
 
+def resolve_data(store: Store, name: str, salt: str | None = None) -> Target:
+    """As `resolve`, but a derivation with one output stands for that output."""
+    target = resolve(store, name, salt)
+    return output_of(store, target, name, None) if target.kind == "derivation" else target
+
+
+def outputs_of(store: Store, derivation: str) -> dict[str, str]:
+    """The ids of the newest build's outputs, by name."""
+    with store.read() as txn:
+        return dict(objects.contents(txn, derivation)["outputs"])
+
+
+def output_of(store: Store, derivation: Target, name: str, output: str | None) -> Target:
+    outputs = outputs_of(store, derivation.id)
+    if output is None and len(outputs) == 1:
+        (output,) = outputs
+    if output is None or output not in outputs:
+        cause = f"has no output {output!r}" if output else f"has {len(outputs)} outputs"
+        raise NotFoundError(f"{name} {cause}", f"name one of: {', '.join(f'{name}:{known}' for known in outputs)}")
+    with store.read() as txn:
+        kind = objects.get(txn, outputs[output]).kind
+    return Target(outputs[output], kind, derivation.version, derivation.id, output)
+
+
 def _part(store: Store, name: str, part: str, salt: str | None) -> Target:
     pile = next((pile for pile in PILES if pile == part), None)
     whole = resolve(store, name)
+    if whole.kind == "derivation":
+        if pile is None or part in outputs_of(store, whole.id):
+            return output_of(store, whole, name, part)
+        whole = output_of(store, whole, name, None)
     if whole.kind != "dataset" or pile is None:
         hint = f"its piles are {', '.join(f'{name}:{pile}' for pile in PILES)}" if whole.kind == "dataset" else None
         raise NotFoundError(f"the {whole.kind} {name} has no part {part!r}", hint)
     from cas.splits.piles import find_pile
 
-    return Target(find_pile(store, name, whole.id, whole.version, pile, salt), "pile")
+    return Target(find_pile(store, name, whole, pile, salt), "pile")
 
 
 def find_version(txn: Transaction, name: str) -> Version | None:
@@ -98,5 +120,31 @@ def _unknown(store: Store, name: str) -> NotFoundError:
     stem = os.path.splitext(name)[0]
     close = [known for known in names if stem in (known, known.rpartition("/")[2])] or get_close_matches(name, names, 1)
     return NotFoundError(
-        f"no ref or object is named {name!r}", f"did you mean {close[0]}? `cas ls` lists the refs" if close else "cas ls"
+        f"no ref or object is named {name!r}",
+        f"did you mean {close[0]}? `cas ls` lists the refs" if close else "cas ls",
     )
+
+
+def keepable(store: Store, target: Target) -> Callable[[Transaction], None]:
+    """A step for the transaction that comes to depend on a target: it makes sure that the target is there.
+
+    An example lies in the rows of datasets, which may go, so it gets a record of its own.
+    """
+    record = None
+    if target.kind == "example":
+        from cas.datasets.lookup import ExampleFinder
+        from cas.records.kinds import parse_record
+
+        found = ExampleFinder(store).find_all([target.id])[0]
+        record = found and parse_record("example", found.example.canonical)
+
+    def keep(txn: Transaction) -> None:
+        if record:
+            objects.put(txn, record)
+        stored = objects.get(txn, target.id)
+        if stored.kind in objects.KINDS_WITH_BYTES:
+            objects.contents(txn, target.id)
+        elif stored.kind == "pile":
+            objects.contents(txn, stored.value[1])
+
+    return keep

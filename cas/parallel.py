@@ -115,6 +115,7 @@ class _Worker:
 
     def __init__(self, module: str) -> None:
         self._mailbox = _memory_file()
+        self._function: object = None  # sent only once, since it may carry much data
         package_parent = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
         fd = self._mailbox.fileno()
         self._process = subprocess.Popen(
@@ -129,7 +130,8 @@ class _Worker:
 
     def call(self, function: Callable[[T], R], item: T) -> R:
         assert self._process.stdin and self._process.stdout
-        _post((function, item), self._mailbox)
+        _post((None if function is self._function else function, item), self._mailbox)
+        self._function = function
         with contextlib.suppress(BrokenPipeError):
             self._process.stdin.write(b".")
         if not self._process.stdout.read(1):
@@ -167,11 +169,13 @@ def serve(module: str, fd: str) -> None:
     """A worker's main loop. It ends when the parent does."""
     gc.disable()  # decoded JSON has no cycles, and scanning it for them costs a third of the time
     importlib.import_module(module)
+    function: Any = None
     with open(int(fd), "r+b", buffering=0) as mailbox, contextlib.suppress(BrokenPipeError):
         while os.read(0, 1):
             try:
-                function, item = _collect(mailbox)
-                reply = (None, function(item))
+                sent, item = _collect(mailbox)
+                function = sent or function
+                reply: tuple[Exception | None, Any] = (None, function(item))
             except Exception as error:
                 reply = (error, None)
             _post(reply, mailbox)

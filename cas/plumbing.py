@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from cas.datasets.lookup import ExampleFinder, Found
 from cas.errors import AmbiguousNameError, BadInputError, ConflictError, NotFoundError
-from cas.names import Target, is_full_id, resolve
+from cas.names import is_full_id, keepable, resolve
 from cas.splits.gate import Gate
 from cas.store import objects, packs, refs
 from cas.store.store import Store
 from cas.store.tables import Table
+from cas.store.target import Target
 
 if TYPE_CHECKING:
     from cas.formats.input import Input
@@ -95,16 +96,17 @@ def _object(store: Store, gate: Gate, target: Target) -> ObjectData:
 
 def hash_object(store: Store | None, file: "Input", kind: str) -> str:
     """With a store, also write the object."""
-    from cas.files import blobs
+    from cas.files import blobs, trees
+    from cas.files.folders import list_files
     from cas.records.kinds import parse_record
     from cas.store.chunk_writer import ChunkWriter
     from cas.store.writer import Writer
 
-    if kind == "blob":
+    if kind == "blob" or (kind == "tree" and file.folder):
         if store is None:
-            return blobs.blob_id(file)
+            return trees.tree_id(list_files(file.folder)) if file.folder else blobs.blob_id(file)
         with Writer(store) as writer:
-            id = blobs.stage_blob(writer, ChunkWriter(writer), file).id
+            id = trees.stage_path(writer, ChunkWriter(writer), file).id
             with writer.publish() as txn:
                 objects.add_event(txn, id, {"type": "write"})
         return id
@@ -121,6 +123,9 @@ def hash_object(store: Store | None, file: "Input", kind: str) -> str:
             if kind in ("dataset", "tensor", "pile", "derivation") and not objects.exists(txn, record.id):
                 raise ConflictError(f"a {kind} is more than its record", "make it with cas add, split or derive")
             objects.add_event(txn, objects.put(txn, record), {"type": "write"})
+            if kind == "tree":
+                sizes = [objects.contents(txn, blob)["size"] for _, blob in record.links()]
+                objects.set_contents(txn, record.id, {"size": sum(sizes), "chunks": [], "files": len(sizes)})
     return record.id
 
 
@@ -128,23 +133,15 @@ def update_ref(store: Store, name: str, new: str | None, old: str | None, messag
     target = None if new is None else resolve(store, new)
     # git spells "must not exist" as an empty string or as zeros.
     expected = None if old is None or not old.strip("0") else old if is_full_id(old) else resolve(store, old).id
-    record = None
-    if target is not None and target.kind == "example":  # a ref must not depend on a dataset that may go
-        from cas.records.kinds import parse_record
-
-        found = ExampleFinder(store).find_all([target.id])[0]
-        record = found and parse_record("example", found.example.canonical)
+    keep = target and keepable(store, target)
     with store.write() as txn:
         existing = refs.lookup(txn, name)
         ref = existing.ref if existing else refs.root_ref(name)
         if old is not None:
             refs.expect(txn, ref, expected)
-        if target is not None:
-            if record:
-                objects.put(txn, record)
-            if target.kind in ("dataset", "blob"):
-                objects.contents(txn, target.id)
-            refs.advance(txn, ref, target.id, objects.get(txn, target.id).kind, message=message)
+        if target and keep:
+            keep(txn)
+            refs.advance(txn, ref, target.id, target.kind, message=message)
         elif existing is None:
             raise NotFoundError(f"there is no ref {name!r}", "cas ls")
         else:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO, Unpack
 
@@ -13,9 +13,14 @@ from cas.reporting import Reporter
 if TYPE_CHECKING:
     from cas.adding import Added, AddOptions, Source
     from cas.comparing import Difference
+    from cas.derivations.derive import Work
+    from cas.derivations.predictions import Prediction
+    from cas.derivations.sources import Pin
+    from cas.derivations.step import Derived, DeriveOptions
     from cas.formats.output import Destination
     from cas.identity.piles import Pile, SplitBy
     from cas.plumbing import Counts, ObjectData
+    from cas.provenance.audit import Audit
     from cas.splits.access_log import Access
     from cas.splits.report import LimitOptions, SplitReport
     from cas.store.refs import Version
@@ -49,6 +54,11 @@ def init(path: StrPath | None = None, *, shared: bool = False, reporter: Reporte
     repository._opened()
     repository._reporter.notice(f"{'created a' if created else 'there is already a'} store in {repository.path}")
     return repository
+
+
+def _check_keywords(given: Iterable[str], allowed: type) -> None:
+    if unknown := set(given) - set(allowed.__annotations__):
+        raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
 
 
 class Repository:
@@ -102,13 +112,13 @@ class Repository:
         **warn_at: Unpack[LimitOptions],
     ) -> SplitReport:
         """Lock a dataset's examples into a split set, for ever. `as_pile` declares a published split."""
-        from cas.names import resolve
+        from cas.names import resolve_data
         from cas.splits.report import Limits
         from cas.splits.split import Request, split
 
-        target = resolve(self._opened(), name)
+        target = resolve_data(self._opened(), name)
         request = Request(salt, ratios, by, as_pile, allow_shared_inputs, dry_run, Limits(**warn_at))
-        return split(self._opened(), name, target.id, target.version, request)
+        return split(self._opened(), name, target, request)
 
     def diff(
         self, old: str, new: str, *, rows: bool = False, salt: str | None = None, purpose: str | None = None
@@ -117,6 +127,90 @@ class Repository:
         from cas.comparing import diff
 
         return diff(self._opened(), old, new, rows=rows, salt=salt, purpose=purpose)
+
+    def derive(self, work: Work, *, kind: str, outputs: Sequence[StrPath], **options: Unpack[DeriveOptions]) -> Derived:
+        """Run a command (a list of words) or a function of a `Workspace`, unless its outputs are stored."""
+        from cas.derivations.derive import derive
+        from cas.derivations.step import DeriveOptions
+
+        _check_keywords(options, DeriveOptions)
+        return derive(self._opened(create=True), work, kind, outputs, options)
+
+    def bump_source(
+        self,
+        source: str,
+        version: str | None = None,
+        *,
+        fingerprint: Mapping[str, Any] | None = None,
+        message: str | None = None,
+    ) -> Pin:
+        """Say that data which lives elsewhere has changed. Steps that declare it will rebuild."""
+        from cas.derivations import sources
+
+        with self._opened(create=True).write() as txn:
+            return sources.bump(txn, source, version, fingerprint or {}, message)
+
+    def sources(self, source: str | None = None) -> list[Pin]:
+        """The current pin of every source; or every pin of one, oldest first."""
+        from cas.derivations import sources
+
+        with self._opened().read() as txn:
+            pins = sources.history(txn, source)
+        return pins if source else list({pin.source: pin for pin in pins}.values())
+
+    def set_engines(self, kind: str, engines: Sequence[str]) -> None:
+        """Name the distributions that enter the id of every derivation of a kind."""
+        from cas.derivations.engines import configure
+
+        with self._opened(create=True).write() as txn:
+            configure(txn, kind, engines)
+
+    def engines(self) -> dict[str, list[str]]:
+        from cas.derivations.engines import configured
+
+        with self._opened().read() as txn:
+            return configured(txn)
+
+    def add_stream(self, name: str, *, schema: Any, generator: Any, message: str | None = None) -> str:
+        """Name data that is never materialised by its schema and by what generates it."""
+        from cas.identity.config import config_json
+        from cas.records.data import StreamRecord
+        from cas.store import objects, refs
+
+        record = StreamRecord.of(row_schema=config_json(schema), generator=config_json(generator))
+        with self._opened(create=True).write() as txn:
+            refs.advance(txn, refs.root_ref(name), objects.put(txn, record), "stream", message=message)
+        return record.id
+
+    def add_prediction(
+        self,
+        model: str,
+        *,
+        inputs: Mapping[str, str],
+        value: Any = None,
+        file: StrPath | None = None,
+        message: str | None = None,
+        salt: str | None = None,
+    ) -> Prediction:
+        """Append what a model said of some inputs: a JSON value, a file of results, or both."""
+        from cas.derivations import predictions
+
+        return predictions.record(self._opened(), model, inputs, value, file, message, salt)
+
+    def predictions(self, model: str | None = None) -> list[Prediction]:
+        """Oldest first."""
+        from cas.derivations import predictions
+        from cas.names import resolve
+
+        target = None if model is None else resolve(self._opened(), model)
+        with self._opened().read() as txn:
+            return predictions.made_by(txn, target and (target.derivation or target.id))
+
+    def audit(self, name: str, *, against: str, salt: str | None = None) -> Audit:
+        """Has anything upstream of `name` seen the inputs of `against`?"""
+        from cas.provenance.audit import audit
+
+        return audit(self._opened(), name, against, salt)
 
     def access_log(self) -> list[Access]:
         """Every read that revealed test rows, oldest first."""
@@ -160,7 +254,9 @@ class Repository:
 
         return cat_file(self._opened(), name, salt, purpose)
 
-    def cat_files(self, batches: Iterable[Sequence[str]], *, salt: str | None = None, purpose: str | None = None) -> Iterator[list[ObjectData | str]]:
+    def cat_files(
+        self, batches: Iterable[Sequence[str]], *, salt: str | None = None, purpose: str | None = None
+    ) -> Iterator[list[ObjectData | str]]:
         """`cat_file` for batches of names; "missing" or "ambiguous" stands for a name that does not resolve."""
         from cas.plumbing import cat_files
 
@@ -188,8 +284,7 @@ class Repository:
     def _add(self, groups: Sequence[Sequence[Any]], options: AddOptions) -> list[Added]:
         from cas import adding
 
-        if unknown := set(options) - set(adding.AddOptions.__annotations__):
-            raise TypeError(f"add() got an unexpected keyword argument {min(unknown)!r}")
+        _check_keywords(options, adding.AddOptions)
         inputs = [list(map(adding.open_source, group)) for group in groups]
         return adding.add(self._opened(create=True), inputs, options)
 

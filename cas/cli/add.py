@@ -6,14 +6,10 @@ import typer
 
 from cas.adding import Added, AddOptions, Source
 from cas.cli import terminal
-from cas.cli.common import Json, Message, repository
+from cas.cli.common import GroupField, InputFields, Json, Message, ReferenceField, TagFields, repository
 from cas.cli.terminal import counted
 from cas.datasets.mapping import Mapping
 from cas.datasets.recognise import is_whole_row
-
-
-def _field(help: str) -> object:
-    return typer.Option(metavar="FIELD", help=help, rich_help_panel="Fields", show_default=False)
 
 
 def run(
@@ -22,10 +18,10 @@ def run(
         str | None, typer.Option(metavar="REF", help="The ref. Several files become one dataset under it.")
     ] = None,
     message: Message = None,
-    input: Annotated[list[str] | None, _field("The input, such as `doc.question`. Repeatable.")] = None,
-    reference: Annotated[str | None, _field("The expected answer.")] = None,
-    group: Annotated[str | None, _field("Rows of one group always share a pile.")] = None,
-    tags: Annotated[list[str] | None, _field("A tag, or a list of tags. Repeatable.")] = None,
+    input: InputFields = None,
+    reference: ReferenceField = None,
+    group: GroupField = None,
+    tags: TagFields = None,
     raw: Annotated[bool, typer.Option("--raw", help="Do not normalise line ends and Unicode.")] = False,
     skip_invalid: Annotated[bool, typer.Option("--skip-invalid", help="List bad rows, and go on.")] = False,
     blob: Annotated[bool, typer.Option("--blob", help="Store the bytes, without reading rows.")] = False,
@@ -63,7 +59,10 @@ def _report(added: Added) -> None:
             terminal.say("no known fields, so the whole row is the input; to choose one, add again with --input")
         elif added.mapping_origin != "flags":
             terminal.say(f"mapping ({added.mapping_origin}): {shlex.join(mapping.flags())}")
-        facts = [counted(added.rows or 0, "row"), f"{counted(added.examples or 0, 'example')} ({added.new:,} new)"]
+        facts = [
+            counted(added.rows or 0, "row"),
+            f"{counted(added.examples or 0, 'example')} ({added.new:,} new)",
+        ]
         facts += [f"{added.normalized:,} normalised"] if added.normalized else []
         facts += [f"{len(added.skipped):,} skipped"] if added.skipped else []
     state = "" if added.changed else ", unchanged"

@@ -1,11 +1,17 @@
 """Arguments that several commands take, and the store that they work on."""
 
-from typing import Annotated
+import json
+import shlex
+from typing import Annotated, Any
 
 import typer
 
 import cas
 from cas.cli import terminal
+from cas.errors import UsageError
+
+# As it was before `main` tuned it for our own process; the user's commands get this one.
+users_environment: dict[str, str] = {}
 
 
 def repository() -> cas.Repository:
@@ -23,12 +29,45 @@ def name_argument(metavar: str = "NAME", help: str = "A ref, REF@{N}, an id or a
     return typer.Argument(metavar=metavar, help=help, autocompletion=complete_ref, show_default=False)
 
 
+def field_option(help: str) -> object:
+    return typer.Option(metavar="FIELD", help=help, rich_help_panel="Fields", show_default=False)
+
+
+def subcommands(help: str) -> typer.Typer:
+    return typer.Typer(help=help, add_completion=False, rich_markup_mode="markdown")
+
+
+def pairs(flag: str, words: list[str] | None) -> dict[str, str]:
+    """The values of a repeatable `--flag KEY=VALUE`."""
+    found: dict[str, str] = {}
+    for word in words or ():
+        key, equals, value = word.partition("=")
+        if not key or not equals:
+            raise UsageError(f"{flag} takes KEY=VALUE, not {word!r}")
+        if key in found:
+            raise UsageError(f"{flag} {key} is given twice")
+        found[key] = value
+    return found
+
+
+def json_value(flag: str, text: str) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        raise UsageError(f"{flag} takes JSON, not {text!r}", f"{flag} {shlex.quote(json.dumps(text))}") from None
+
+
 Name = Annotated[str, name_argument()]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 Message = Annotated[str | None, typer.Option("--message", "-m", metavar="TEXT", help="Say why, for the log.")]
 Salt = Annotated[
-    str | None, typer.Option("--salt", metavar="S", help="The split set that `NAME:train` and the like come from.")
+    str | None,
+    typer.Option("--salt", metavar="S", help="The split set that `NAME:train` and the like come from."),
 ]
 Purpose = Annotated[
     str | None, typer.Option("--purpose", metavar="TEXT", help="Why test rows are read, for the access log.")
 ]
+InputFields = Annotated[list[str] | None, field_option("The input, such as `doc.question`. Repeatable.")]
+ReferenceField = Annotated[str | None, field_option("The expected answer.")]
+GroupField = Annotated[str | None, field_option("Rows of one group always share a pile.")]
+TagFields = Annotated[list[str] | None, field_option("A tag, or a list of tags. Repeatable.")]

@@ -16,7 +16,7 @@ def run(
     purpose: Purpose = None,
     json: Json = False,
 ) -> None:
-    """Count the rows that were added, removed or changed."""
+    """Show the rows, files or tensors that were added, removed or changed."""
     difference = repository().diff(old, new, rows=rows, salt=salt, purpose=purpose)
     if json:
         summary = {"old": difference.old, "new": difference.new, **difference.counts}
@@ -33,6 +33,11 @@ def run(
 
 def _lines(change: dict[str, Any]) -> list[str]:
     kind = change["change"].replace("_", " ")
+    if "path" in change:
+        return [f"{kind} {change['path']}"]
     sides = [(sign, side) for sign, side in (("-", "old"), ("+", "new")) if side in change]
     lines = " ".join(f"{sign}{change[f'{side}_line']}" for sign, side in sides)
-    return [f"@@ {lines} @@ {kind}", *(sign + dumps(change[side], ensure_ascii=False) for sign, side in sides)]
+    return [
+        f"@@ {lines} @@ {kind}",
+        *(sign + dumps(change[side], ensure_ascii=False) for sign, side in sides),
+    ]

@@ -11,7 +11,8 @@ from cas.errors import UsageError
 def run(
     paths: Annotated[list[str] | None, typer.Argument(metavar="[PATH]...", help="The files.")] = None,
     kind: Annotated[
-        str, typer.Option("-t", metavar="KIND", help="For a record, the file holds the JSON that its id hashes.")
+        str,
+        typer.Option("-t", metavar="KIND", help="For a record, the file holds the JSON that its id hashes."),
     ] = "blob",
     write: Annotated[bool, typer.Option("-w", help="Also store the object.")] = False,
     stdin: Annotated[bool, typer.Option("--stdin", help="Read standard input, ahead of any files.")] = False,

@@ -10,12 +10,13 @@ from typing import Annotated, Any, NoReturn
 import typer
 from typer.core import TyperGroup
 
-from cas.cli import terminal
+from cas.cli import common, terminal
 from cas.errors import CasError, UsageError
 from cas.version import __version__
 
 COMMANDS = {
     "Everyday commands": ("init", "add", "ls", "log", "describe", "split", "export", "diff", "access-log"),
+    "Provenance": ("derive", "audit", "source", "engine", "stream", "prediction"),
     "Plumbing": ("hash-object", "cat-file", "rev-parse", "update-ref", "show-ref", "count-objects"),
 }
 _PANELS = {name: panel for panel, names in COMMANDS.items() for name in names}
@@ -29,7 +30,7 @@ class LazyGroup(TyperGroup):
 
     def get_command(self, ctx: Any, cmd_name: str) -> Any:
         if cmd_name not in _PANELS:
-            self.commands = dict.fromkeys(_PANELS)  # type: ignore[arg-type]  # for "did you mean"
+            self.commands = dict.fromkeys(_PANELS)  # type: ignore[assignment]  # for "did you mean"
             return None
         module = importlib.import_module(f"cas.cli.{cmd_name.replace('-', '_')}")
         app = getattr(module, "app", None)
@@ -37,6 +38,7 @@ class LazyGroup(TyperGroup):
             app = typer.Typer(add_completion=False, rich_markup_mode="markdown")
             app.command(cmd_name)(module.run)
         command: Any = typer.main.get_command(app)
+        command.name = cmd_name
         command.rich_help_panel = _PANELS[cmd_name]
         return command
 
@@ -50,9 +52,7 @@ class LazyGroup(TyperGroup):
             raise typer.Exit(128 + signal.SIGPIPE) from None
 
 
-app = typer.Typer(
-    cls=LazyGroup, rich_markup_mode="markdown", context_settings={"help_option_names": ["-h", "--help"]}
-)
+app = typer.Typer(cls=LazyGroup, rich_markup_mode="markdown", context_settings={"help_option_names": ["-h", "--help"]})
 
 
 def _print_version(wanted: bool) -> None:
@@ -95,6 +95,7 @@ def run(arguments: list[str]) -> int:
 
 def main() -> NoReturn:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))  # so that drafts are removed
+    common.users_environment.update(os.environ)
     os.environ["OPENBLAS_NUM_THREADS"] = "1"  # numpy would start a spinning thread per core
     gc.freeze()  # what was imported stays, and need not be scanned again
     gc.set_threshold(100_000)

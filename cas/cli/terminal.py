@@ -145,6 +145,10 @@ def when(time: str) -> str:
     return time[:16].replace("T", " ") + " UTC" if sys.stdout.isatty() else time
 
 
+def assignments(values: dict[str, Any]) -> str:
+    return " ".join(f"{key}={value}" for key, value in values.items())
+
+
 def short(id: str) -> str:
     return id[:12]
 

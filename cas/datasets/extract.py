@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 from itertools import chain, repeat
 from operator import attrgetter, itemgetter
@@ -47,6 +47,11 @@ class Examples:
     present: set[FieldPath] = field(default_factory=set)
     """The paths that led to a value in some row."""
 
+    def remove(self, rows: Collection[int]) -> None:
+        columns: tuple[list[Any], ...] = (self.lines, self.inputs, self.references, self.groups, self.tags)
+        for column in columns if rows else ():
+            column[:] = [value for index, value in enumerate(column) if index not in rows]
+
     def ids(self) -> bytes:
         return bulk.digests(self.canonical)
 
@@ -74,8 +79,7 @@ def extract(text: bytes, mapping: Mapping, watched: frozenset[str] = frozenset()
         kept = range(total) if numbers is None else numbers
         examples.problems = [problem._replace(line=kept[index]) for index, problem in bad.items()]
         examples.dropped = sorted(set(range(total)).difference(kept).union(kept[index] for index in bad))
-        for column in (examples.lines, examples.inputs, examples.references, examples.groups, examples.tags):
-            column[:] = [value for index, value in enumerate(column) if index not in bad] if bad else column
+        examples.remove(bad)
         examples.rewritten = bool(examples.dropped) or sum(map(len, lines)) != len(text)
     _encode(examples, mapping.raw)
     return examples
@@ -102,7 +106,7 @@ class _Decoder:
             self._attributes = {name: f"f{index}" for index, name in enumerate([*wanted, *self._watched])}
             row_type = msgspec.defstruct(
                 "Row",
-                [(a, Any if name in wanted else _UNEXPECTED, None) for name, a in self._attributes.items()],  # type: ignore[misc]
+                [(a, Any if name in wanted else _UNEXPECTED, None) for name, a in self._attributes.items()],
                 rename={attribute: name for name, attribute in self._attributes.items()},
                 gc=False,
             )
@@ -147,9 +151,7 @@ def _step(values: list[Any], step: Any) -> list[Any]:
     return [follow(value, (step,)) for value in values]
 
 
-def _assemble(
-    lines: list[bytes], columns: dict[FieldPath, list[Any]], mapping: Mapping
-) -> tuple[Examples, set[int]]:
+def _assemble(lines: list[bytes], columns: dict[FieldPath, list[Any]], mapping: Mapping) -> tuple[Examples, set[int]]:
     """Sort the columns into their roles, and say which rows are in doubt."""
     doubtful: set[int] = set()
     inputs = [columns[path] for path in mapping.input]

@@ -77,8 +77,8 @@ class Ingest:
         verbatim = len(self._sources) == 1 and self._sources[0].reading == "jsonl"
         head = (self._head.pop(0) for _ in range(len(self._head)))
         with contextlib.closing(workers.map(work, chain(head, self._reader), lambda item: item[1].size)) as results:
-            for (index, block), result in results:
-                self._account(index, result)
+            for (index, block), outcome in results:
+                result = self._account(index, outcome)
                 lines = block.payload if result.lines is None else result.lines
                 verbatim &= result.lines is None
                 digest.update(lines)
@@ -128,7 +128,7 @@ class Ingest:
                 break
         return sample
 
-    def _account(self, index: int, result: Identified | Problem) -> None:
+    def _account(self, index: int, result: Identified | Problem) -> Identified:
         """Follow the lines of a source, and stop at the first reason to."""
         source, origin = self._sources[index], self._origins[index]
         first_line = origin.rows + len(origin.gaps) + 1
@@ -150,6 +150,7 @@ class Ingest:
             self._last_gap[index] = position
         origin.rows += len(result.keys) // KEY_BYTES
         self._present |= result.present
+        return result
 
     def _hint(self, problem: Problem) -> str:
         inputs = self.choice.mapping.input

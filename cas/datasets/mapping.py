@@ -47,7 +47,10 @@ def clean_tags(values: Iterable[Any]) -> list[str]:
 
 @lru_cache(16)
 def _paths_and_fields(
-    input: tuple[FieldPath, ...], reference: FieldPath | None, group: FieldPath | None, tags: tuple[FieldPath, ...]
+    input: tuple[FieldPath, ...],
+    reference: FieldPath | None,
+    group: FieldPath | None,
+    tags: tuple[FieldPath, ...],
 ) -> tuple[list[FieldPath], set[Step] | None]:
     """All paths, and if each is just a top-level field, those fields."""
     paths = [path for path in (*input, reference, group, *tags) if path is not None]

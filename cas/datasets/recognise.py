@@ -54,9 +54,7 @@ class Choice(NamedTuple):
         return _ALWAYS_TAKEN if settled else _ALWAYS_TAKEN.union(_NOT_ALONE, _CHATS)
 
 
-def choose(
-    asked: Fields, last: Mapping | None, fields: Collection[str], sample: Sequence[dict[str, Any]]
-) -> Choice:
+def choose(asked: Fields, last: Mapping | None, fields: Collection[str], sample: Sequence[dict[str, Any]]) -> Choice:
     """`fields` are all that the rows are known to have; `sample` is the first of the rows."""
 
     def spelled(path: FieldPath) -> FieldPath:

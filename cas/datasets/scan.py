@@ -43,7 +43,7 @@ def scan(
         versions = {txn.load(Table.BATCHES, number_key(batch))["unicode"] for batch in dataset.contents["batches"]}
     foreign = sorted(versions - {UNICODE_VERSION})
     total = dataset.contents["size"] * len(numbers) // max(dataset.rows, 1)
-    with Workers(getattr(function, "func", function).__module__) as workers:
+    with Workers(__name__) as workers:
         workers.expect(total)
         blocks = RowReader(store, dataset.contents["batches"]).blocks(numbers)
         work, done = partial(_work, function, dataset.mapping, bool(foreign)), 0

@@ -25,12 +25,16 @@ class StagedFile(NamedTuple):
     contents: Contents
 
 
-def blob_id(file: Input) -> str:
+def blob_id_of(digest: str) -> str:
     from cas.records.files import BlobRecord
 
+    return BlobRecord(digest=digest).id
+
+
+def blob_id(file: Input) -> str:
     digest = file.digest()
     file.check_unchanged()
-    return BlobRecord(digest=digest).id
+    return blob_id_of(digest)
 
 
 def stage_blob(writer: Writer, chunks: ChunkWriter, file: Input) -> StagedFile:

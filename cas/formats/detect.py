@@ -7,13 +7,15 @@ from cas.formats.blocks import Block, RowSource
 from cas.formats.input import Input
 from cas.formats.jsonl import read_jsonl
 
+JSONL_SUFFIXES = (".jsonl", ".ndjson")
+
 
 def without_extensions(name: str) -> str:
     return PurePath(name).stem
 
 
 def holds_rows(file: Input) -> bool:
-    return file.path is None or file.path.suffix.lower() in (".jsonl", ".ndjson")
+    return file.folder is None if file.path is None else file.path.suffix.lower() in JSONL_SUFFIXES
 
 
 def row_source(file: Input) -> RowSource:

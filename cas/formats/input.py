@@ -1,5 +1,6 @@
 """A file or stream that the user hands us."""
 
+import io
 import os
 import stat
 from collections.abc import Iterator
@@ -19,9 +20,11 @@ def _version(status: os.stat_result) -> tuple[int, ...]:
 
 
 class Input:
-    """A regular file can be read again, and has a path and a size. A stream has neither."""
+    """A regular file can be read again, and has a path and a size. A stream or a folder has neither."""
 
-    def __init__(self, source: str | os.PathLike[str] | BinaryIO) -> None:
+    def __init__(self, source: str | os.PathLike[str] | BinaryIO | bytes) -> None:
+        source = io.BytesIO(source) if isinstance(source, bytes) else source
+        self.folder: Path | None = None
         self.path: Path | None = None
         self.size: int | None = None
         self._source = source
@@ -35,6 +38,8 @@ class Input:
                 raise BadInputError(f"cannot read {self.label}: {error.strerror}") from None
             if stat.S_ISREG(status.st_mode):
                 self.path, self.size, self._seen = Path(source), status.st_size, _version(status)
+            elif stat.S_ISDIR(status.st_mode):
+                self.folder = Path(source)
 
     @contextmanager
     def open(self) -> Iterator[BinaryIO]:

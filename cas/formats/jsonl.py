@@ -6,14 +6,15 @@ from collections.abc import Generator
 from typing import Any, BinaryIO
 
 from cas.errors import BadInputError
-from cas.formats.blocks import BLOCK_BYTES, MAX_ROW_BYTES, ROW_TOO_LONG, Block, UnreadableError
+from cas.formats import blocks
+from cas.formats.blocks import MAX_ROW_BYTES, ROW_TOO_LONG, Block, UnreadableError
 
 _JSON_TYPES = {list: "an array", str: "a string", bool: "a boolean", type(None): "null"}
 
 
 def line_blocks(file: BinaryIO) -> Generator[bytes, None, None]:
     """Whole lines, the last of them ended by LF even if the file's is not."""
-    while data := file.read(BLOCK_BYTES):
+    while data := file.read(blocks.BLOCK_BYTES):
         if not data.endswith(b"\n"):
             start = data.rfind(b"\n") + 1
             data += file.readline(MAX_ROW_BYTES + len(codecs.BOM_UTF8) + len(b"\r\n"))

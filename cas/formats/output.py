@@ -1,6 +1,7 @@
 """Writing a user's file so that it is either whole or as it was."""
 
 import os
+import shutil
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,28 +11,44 @@ from typing import BinaryIO
 Destination = str | os.PathLike[str] | BinaryIO
 
 
-def draft_beside(path: Path) -> Path:
+def _draft_beside(path: Path) -> Path:
+    path.parent.mkdir(parents=True, exist_ok=True)
     return path.with_name(f".cas-{os.urandom(6).hex()}.part")
 
 
 @contextmanager
-def writing(to: Destination) -> Iterator[BinaryIO]:
+def writing(to: Destination, *, executable: bool = False, follow: bool = True) -> Iterator[BinaryIO]:
+    """With `follow`, a link, pipe or device is written through, and a file keeps its permissions."""
     if not isinstance(to, (str, os.PathLike)):
         yield to
         return
-    old = os.stat(to) if os.path.exists(to) else None
-    if old is not None and (not stat.S_ISREG(old.st_mode) or os.fspath(to).startswith("/dev/std")):
-        with open(to, "ab") as file:  # a pipe or a device cannot be replaced
+    old = os.stat(to) if follow and os.path.exists(to) else None
+    if old is not None and (not stat.S_ISREG(old.st_mode) or os.fspath(to).startswith(("/dev/std", "/dev/fd/"))):
+        with open(to, "ab") as file:
             yield file
         return
-    path = Path(to).resolve()
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = draft_beside(path)
+    path = Path(to).resolve() if follow else Path(to)
+    draft = _draft_beside(path)
     try:
-        with open(draft, "xb") as file:
+        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o777 if executable else 0o666), "wb") as file:
             if old is not None:
                 os.fchmod(file.fileno(), stat.S_IMODE(old.st_mode))
             yield file
         draft.replace(path)
-    finally:
+    except BaseException as error:
         draft.unlink(missing_ok=True)
+        if isinstance(error, OSError) and error.filename == os.fspath(draft):
+            error.filename = os.fspath(to)
+        raise
+
+
+@contextmanager
+def writing_folder(path: Path) -> Iterator[Path]:
+    draft = _draft_beside(path)
+    draft.mkdir()
+    try:
+        yield draft
+        draft.rename(path)
+    except BaseException:
+        shutil.rmtree(draft, ignore_errors=True)
+        raise

@@ -30,9 +30,7 @@ def pile_limits(ratios: Sequence[float]) -> list[int]:
     last = max(index for index, ratio in enumerate(ratios) if ratio > 0)
     shares = accumulate(ratio / total for ratio in ratios)
     # Scaling by a power of two is exact, so `draw < limit` is the same test as `draw / 16**8 < share`.
-    return [
-        16**8 if index >= last else min(math.ceil(share * 16**8), 16**8) for index, share in enumerate(shares)
-    ]
+    return [16**8 if index >= last else min(math.ceil(share * 16**8), 16**8) for index, share in enumerate(shares)]
 
 
 def pile_of(key: str, salt: str, ratios: Sequence[float]) -> Pile:

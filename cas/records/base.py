@@ -41,6 +41,8 @@ class Record(Model):
     """By default, a record hashes as `["<kind>-v1", <its fields in order>]`."""
 
     object_kind: ClassVar[str]
+    is_container: ClassVar[bool] = False
+    """Whether its links are its parts, and not its history."""
 
     def hashed(self) -> Any:
         return [f"{self.object_kind}-v1", *self.model_dump().values()]

@@ -15,6 +15,7 @@ class BlobRecord(Record):
 
 class TreeRecord(Record):
     object_kind = "tree"
+    is_container = True
     files: dict[StrictStr, tuple[Id, StrictBool]]
 
     @field_validator("files")
@@ -42,6 +43,7 @@ class TensorRecord(Record):
 
 class ModelRecord(Record):
     object_kind = "model"
+    is_container = True
     tensors: list[tuple[StrictStr, Id]]
 
     @field_validator("tensors")

@@ -1,11 +1,9 @@
 """Who read test rows, when and why. Entries can be neither changed nor deleted."""
 
-import os
-import time
 from typing import NamedTuple
 
 from cas.store.stamp import stamp
-from cas.store.tables import Table, number_key
+from cas.store.tables import Table, event_key
 from cas.store.transaction import Transaction
 
 
@@ -23,9 +21,7 @@ class Access(NamedTuple):
 
 
 def record(txn: Transaction, action: str, name: str, id: str, purpose: str | None, test_rows: dict[str, int]) -> None:
-    # The random part keeps keys apart when the logs of two stores are merged.
-    key = number_key(time.time_ns()) + os.urandom(8)
-    txn.save(Table.ACCESS_LOG, key, Access(action, name, id, purpose, test_rows, **stamp()))
+    txn.save(Table.ACCESS_LOG, event_key(), Access(action, name, id, purpose, test_rows, **stamp()))
 
 
 def entries(txn: Transaction) -> list[Access]:

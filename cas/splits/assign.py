@@ -25,7 +25,7 @@ class Assigned(NamedTuple):
 
 
 def _hex(digests: Entries) -> list[bytes]:
-    return np.frombuffer(binascii.hexlify(digests.tobytes()), "S64").tolist()
+    return list(np.frombuffer(binascii.hexlify(digests.tobytes()), "S64").tolist())
 
 
 def input_digests(examples: Examples) -> Entries:

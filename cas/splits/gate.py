@@ -13,6 +13,7 @@ from cas.identity.piles import PILES
 from cas.splits import access_log, sets
 from cas.store import objects, refs
 from cas.store.assignments import Assignments
+from cas.store.objects import Tie
 from cas.store.store import Store
 
 if TYPE_CHECKING:
@@ -58,7 +59,7 @@ class Released:
 
 
 class Gate:
-    """One for each command or API call. `action` is what the log will call it."""
+    """One for each command or API call, which the log calls `action`. It logs each split set at most once."""
 
     def __init__(self, store: Store, action: str, purpose: str | None = None) -> None:
         self._store, self._action = store, action
@@ -75,7 +76,7 @@ class Gate:
 
         for id, _ in wanted:
             self.require_purpose(name, id)
-        locked, counts, released = sets.open_sets(self._store), dict[str, int](), []
+        locked, counts, released = self._unlogged_sets(), dict[str, int](), []
         for id, positions in wanted:
             dataset = load_dataset(self._store, id)
             numbers = load_numbers(self._store, dataset.contents)
@@ -88,13 +89,11 @@ class Gate:
         return released
 
     def example(self, id: str, canonical: bytes) -> None:
-        """Call it before showing a single example. Only the first test example of each set is logged."""
+        """Call it before showing a single example."""
         if self._unlogged is None:
-            self._unlogged = {s: found for s, found in sets.open_sets(self._store).items() if s not in self._logged}
+            self._unlogged = self._unlogged_sets()
         if self._unlogged and (salts := test_salts(self._unlogged, json.loads(canonical)[1])):
             self._log(id, id, dict.fromkeys(salts, 1))
-            self._logged.update(salts)
-            self.refresh()
 
     def refresh(self) -> None:
         """Have `example` see splits that were made since its last call."""
@@ -104,8 +103,8 @@ class Gate:
         with self._store.read() as txn:
             stored = objects.get(txn, id)
             # The dataset that a test pile consists of is the same rows under another id.
-            holders = [link.id for link in objects.backlinks(txn, id) if link.role == "rows"]
-            named = refs.naming(txn, id) or objects.events(txn, id)
+            holders = [link.id for link in objects.backlinks(txn, id, Tie.MADE_FROM) if link.role == "rows"]
+            named = refs.naming(txn, id) or objects.events(txn, id) or objects.links(txn, id, Tie.BUILT_BY)
             piles = [stored] if stored.kind == "pile" else [] if named else [objects.get(txn, h) for h in holders]
         if self._purpose is None and any(pile.kind == "pile" and pile.value[3] == "test" for pile in piles):
             raise PurposeRequiredError(
@@ -132,5 +131,11 @@ class Gate:
                 access_log.record(txn, self._action, name, id, self._purpose, counts)
         except ReadOnlyError as error:
             raise ReadOnlyError(
-                f"{name} holds test rows, and you cannot write the access log in {self._store.path}", error.hint
+                f"{name} holds test rows, and you cannot write the access log in {self._store.path}",
+                error.hint,
             ) from None
+        self._logged.update(counts)
+        self.refresh()
+
+    def _unlogged_sets(self) -> dict[str, Assignments]:
+        return {salt: found for salt, found in sets.open_sets(self._store).items() if salt not in self._logged}

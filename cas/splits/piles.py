@@ -7,17 +7,18 @@ from cas.identity.piles import Pile
 from cas.identity.text import normalize_text
 from cas.splits import sets
 from cas.store import objects, refs
-from cas.store.refs import Version
 from cas.store.store import Store
+from cas.store.target import Target
 
 
-def find_pile(store: Store, name: str, id: str, version: Version | None, pile: Pile, salt: str | None) -> str:
+def find_pile(store: Store, name: str, target: Target, pile: Pile, salt: str | None) -> str:
     """A new version of a ref that was split is locked into the same set now, in the way that the last was."""
+    id, version = target.id, target.version
     with store.read() as txn:
         versions = [version] if version else refs.naming(txn, id)
         own = sets.splits_of(txn, id)
-        inherited = [split for known in versions for split in sets.splits_of_ref(txn, known.ref)]
-        candidates = {}
+        inherited = [split for known in versions for split in sets.splits_of_ref(txn, known.ref, target.output)]
+        candidates: dict[str, sets.Split] = {}
         for split in reversed(own + inherited if version or not own else own):
             candidates[sets.load_set(txn, split.split_set).salt] = split
         if salt is not None and normalize_text(salt) not in candidates:
@@ -37,7 +38,7 @@ def find_pile(store: Store, name: str, id: str, version: Version | None, pile: P
     from cas.splits.split import Request
     from cas.splits.split import split as lock
 
-    report = lock(store, name, id, version, Request(salt, declared=split.declared))
+    report = lock(store, name, target, Request(salt, declared=split.declared))
     store.reporter.notice(f"locked this version of {name} into the split set {salt}: {report.new:,} new examples")
     for warning in report.warnings:
         store.reporter.notice(f"warning: {warning}")

@@ -59,7 +59,12 @@ def _find(store: Store, dataset: Dataset, split_set: SplitSet, refusal: LockRefu
 
 
 def explain(
-    store: Store, name: str, dataset: Dataset, split_set: SplitSet, declared: Pile | None, refusal: LockRefusedError
+    store: Store,
+    name: str,
+    dataset: Dataset,
+    split_set: SplitSet,
+    declared: Pile | None,
+    refusal: LockRefusedError,
 ) -> ConflictError:
     ours = dict(list(_find(store, dataset, split_set, refusal).items())[:_NAMED])
     earlier: dict[bytes, _Row] = {}
@@ -126,7 +131,12 @@ def refuse_whole_rows(store: Store, name: str, version: Version | None, dataset:
         else:
             return
     texts = [field for field in fields if field.lower() not in ("id", "idx", "group_id") and not field.endswith("_id")]
-    flags = ["--name", version.name if version else "data", "--input", dotted_name(((texts or list(fields))[0],), quote=True)]
+    flags = [
+        "--name",
+        version.name if version else "data",
+        "--input",
+        dotted_name(((texts or list(fields))[0],), quote=True),
+    ]
     path = store.path.parent / version.source if version and version.source else None
     with store.read() as txn:
         is_newest = version is not None and version == refs.current(txn, version.ref)

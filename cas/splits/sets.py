@@ -65,16 +65,19 @@ def splits_in(txn: Transaction, split_set: str) -> list[Split]:
     return sorted((Split(*txn.load(Table.SPLITS, key)) for key in keys), key=lambda split: -split.number)
 
 
-def splits_of_ref(txn: Transaction, ref: str) -> list[Split]:
-    """The splits of all versions of a ref, newest version first."""
-    ids = dict.fromkeys(version.id for version in refs.history(txn, ref))
-    return [split for id in ids for split in splits_of(txn, id)]
+def splits_of_ref(txn: Transaction, ref: str, output: str | None) -> list[Split]:
+    """The splits of all versions of a ref, or of one output of each; newest version first."""
+    ids: list[str] = []
+    for version in refs.history(txn, ref):
+        built = version.kind == "derivation" and objects.find_contents(txn, version.id)
+        ids += [built["outputs"].get(output, version.id) if built else version.id]
+    return [split for id in dict.fromkeys(ids) for split in splits_of(txn, id)]
 
 
 def save_split(txn: Transaction, split: Split) -> None:
     txn.save(Table.SPLITS, bytes.fromhex(split.dataset + split.split_set), split)
     for pile, id in split.piles.items():
-        objects.link(txn, split.dataset, objects.Link(id, pile, upstream=False))
+        objects.link(txn, split.dataset, objects.Link(id, pile, objects.Tie.HOLDS))
 
 
 def open_sets(store: Store) -> dict[str, Assignments]:

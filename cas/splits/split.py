@@ -27,11 +27,11 @@ from cas.store.assignments import KEY_BITS, StaleAssignmentsError
 from cas.store.chunk_writer import ChunkWriter
 from cas.store.lines import take_lines
 from cas.store.locking import Locker, LockRefusedError
-from cas.store.refs import Version
 from cas.store.row_reader import Numbers, load_numbers
 from cas.store.row_writer import RowListWriter
 from cas.store.stamp import stamp
 from cas.store.store import Store
+from cas.store.target import Target
 from cas.store.transaction import Transaction
 from cas.store.writer import Writer
 
@@ -48,20 +48,20 @@ class Request(NamedTuple):
     limits: Limits = Limits()
 
 
-def split(store: Store, name: str, id: str, version: Version | None, request: Request) -> SplitReport:
-    """`name` is what the user called the dataset `id`, and `version` the version of a ref that it is."""
+def split(store: Store, name: str, target: Target, request: Request) -> SplitReport:
+    """`name` is what the user called the target."""
     if request.declared not in (None, *PILES):
         raise UsageError(f"there is no pile {request.declared!r}", f"use one of: {', '.join(PILES)}")
-    dataset = load_dataset(store, id)
+    dataset = load_dataset(store, target.id)
     with store.read() as txn:
         _choose_set(txn, name, request)  # a quick refusal comes first
-    refusals.refuse_whole_rows(store, name, version, dataset)
+    refusals.refuse_whole_rows(store, name, None if target.derivation else target.version, dataset)
     while True:
         with store.read() as txn:
             split_set = _choose_set(txn, name, request)
         try:
             with contextlib.nullcontext() if request.dry_run else Writer(store) as writer:
-                return _Splitter(store, writer, dataset, split_set, request).run(version)
+                return _Splitter(store, writer, dataset, split_set, request).run(target)
         except StaleAssignmentsError:
             continue  # what the other process locked may bear on our rows
         except LockRefusedError as refusal:
@@ -107,27 +107,37 @@ class _Splitter:
     def __init__(
         self, store: Store, writer: Writer | None, dataset: Dataset, split_set: SplitSet, request: Request
     ) -> None:
-        self._store, self._writer, self._dataset, self._set, self._request = store, writer, dataset, split_set, request
+        self._store, self._writer, self._dataset, self._set, self._request = (
+            store,
+            writer,
+            dataset,
+            split_set,
+            request,
+        )
         with store.read() if writer is None else store.write() as txn:
             if writer is not None:
                 writer.lease.hold(txn, [dataset.id])
             self._seen = assignments.open_assignments(store, txn, split_set.id)
-            self._tally = Tally({salt: other for salt, other in sets.open_sets(store).items() if salt != split_set.salt})
-        chunks = writer and ChunkWriter(writer)
+            self._tally = Tally(
+                {salt: other for salt, other in sets.open_sets(store).items() if salt != split_set.salt}
+            )
+        chunks = ChunkWriter(writer) if writer else None
         self._locker = Locker(store, self._seen, writer)
         self._piles = {pile: _PileRows(chunks) for pile in PILES}
         self._tags: dict[str, Numbers] = defaultdict(lambda: np.zeros(len(PILES), np.int64))
 
-    def run(self, version: Version | None) -> SplitReport:
+    def run(self, target: Target) -> SplitReport:
         numbers, start = load_numbers(self._store, self._dataset.contents), 0
-        with contextlib.closing(scan(self._store, self._dataset, numbers, partial(assign, self._set), "splitting")) as blocks:
+        with contextlib.closing(
+            scan(self._store, self._dataset, numbers, partial(assign, self._set), "splitting")
+        ) as blocks:
             for lines, assigned in blocks:
                 self._take(lines, numbers[start : start + len(assigned.proposals)], assigned)
                 start += len(assigned.proposals)
         del numbers
         self._locker.finish(self._request.allow_shared_inputs, self._tally.observe)
         records = {pile: self._pile_record(pile) for pile in PILES}
-        report = self._report({pile: record.id for pile, record in records.items()}, version)
+        report = self._report({pile: record.id for pile, record in records.items()}, target)
         if self._writer is not None:
             with self._writer.publish() as txn:
                 self._publish(txn, records, report)
@@ -163,7 +173,7 @@ class _Splitter:
         own = DatasetRecord.of(rows_digest=digest, mapping=mapping.to_json())
         return PileRecord(dataset=own.id, split_set=self._set.id, pile=pile)
 
-    def _report(self, piles: dict[Pile, str], version: Version | None) -> SplitReport:
+    def _report(self, piles: dict[Pile, str], target: Target) -> SplitReport:
         keys, largest_key = self._tally.keys()
         report = SplitReport(
             *self._set,
@@ -176,18 +186,22 @@ class _Splitter:
             new=self._locker.new_examples,
             exposed=self._tally.exposed,
             shared_inputs=self._locker.shared_inputs,
-            edited_inputs=self._edited_inputs(version),
+            edited_inputs=self._edited_inputs(target),
             dry_run=self._writer is None,
         )
         report.warnings = warnings(report, self._request.limits, largest_key, self._request.declared)
         return report
 
-    def _edited_inputs(self, version: Version | None) -> int:
+    def _edited_inputs(self, target: Target) -> int:
         """An edit looks just like one input going and another coming, so this is an upper bound."""
-        if version is None or not self._locker.new_inputs:
+        if target.version is None or not self._locker.new_inputs:
             return 0
         with self._store.read() as txn:
-            earlier = [split for split in sets.splits_of_ref(txn, version.ref) if split.split_set == self._set.id]
+            earlier = [
+                split
+                for split in sets.splits_of_ref(txn, target.version.ref, target.output)
+                if split.split_set == self._set.id
+            ]
         try:
             old = load_dataset(self._store, earlier[0].dataset)
         except (IndexError, NotFoundError):

@@ -58,8 +58,7 @@ def create(folder: Path, *, shared: bool = False) -> bool:
     strangers = [
         name
         for name in os.listdir(folder)
-        if name not in (*_SUBFOLDERS, ".gitignore", "leases", "lost+found")
-        and not name.startswith(("lock", "data."))
+        if name not in (*_SUBFOLDERS, ".gitignore", "leases", "lost+found") and not name.startswith(("lock", "data."))
     ]
     if strangers:
         raise StoreError(f"{folder} holds other files, such as {strangers[0]}", "give the store a new folder")

@@ -4,8 +4,11 @@ import contextlib
 import fcntl
 import os
 import threading
-from collections.abc import Iterable
+import time
+from collections.abc import Iterable, Iterator
 from typing import Any, Self
+
+from xxhash import xxh3_64_intdigest
 
 from cas.errors import CasError, StoreError
 from cas.store.lock import lock_byte, open_for_locking
@@ -14,8 +17,48 @@ from cas.store.store import Store
 from cas.store.tables import Table, key_number, number_key
 from cas.store.transaction import Transaction
 
-_open_leases: set["Lease"] = set()
+_CLAIMS_FROM = 1 << 40  # lease numbers stay far below
+_CLAIM_POLL_SECONDS = 0.02
+
+_open_files: set["LockFile"] = set()
 _mutex = threading.RLock()
+
+
+class LockFile:
+    """A descriptor of our own on the file `leases`. Its locks end when it closes, and no forked child keeps it."""
+
+    def __init__(self, store: Store) -> None:
+        with _mutex:
+            self._fd, _ = open_for_locking(store.path / "leases")
+            _open_files.add(self)
+
+    @property
+    def is_open(self) -> bool:
+        return self in _open_files
+
+    def try_lock(self, offset: int, kind: int = fcntl.F_WRLCK) -> bool:
+        return lock_byte(self._fd, offset, kind)
+
+    def close(self) -> None:
+        with _mutex:
+            if self.is_open:
+                _open_files.remove(self)
+                os.close(self._fd)
+
+
+def claim_offset(name: str) -> int:
+    return _CLAIMS_FROM + (xxh3_64_intdigest(name.encode()) >> 3)
+
+
+@contextlib.contextmanager
+def claim(store: Store, name: str, waiting: str) -> Iterator[None]:
+    """Be the only one doing some work. `waiting` is what to say if someone else is."""
+    with contextlib.closing(LockFile(store)) as file:
+        if not file.try_lock(claim_offset(name)):
+            store.reporter.notice(waiting)
+            while not file.try_lock(claim_offset(name)):
+                time.sleep(_CLAIM_POLL_SECONDS)
+        yield
 
 
 class Lease:
@@ -23,22 +66,25 @@ class Lease:
 
     def __init__(self, store: Store, objects: Iterable[str] = ()) -> None:
         self.store = store
-        self._record: dict[str, Any] = {**stamp(), "pid": os.getpid(), "objects": list(objects), "segments": []}
+        self._record: dict[str, Any] = {
+            **stamp(),
+            "pid": os.getpid(),
+            "objects": list(objects),
+            "segments": [],
+        }
         self._pinned: set[int] = set()
         self._recorded = False
-        with _mutex:
-            self._fd, _ = open_for_locking(store.path / "leases")
-            _open_leases.add(self)
+        self._file = LockFile(store)
         try:
             with store.write() as txn:
                 self.number = txn.next_number(b"leases")
                 # A number is given again if the transaction that took it failed.
-                while not lock_byte(self._fd, self.number, fcntl.F_WRLCK):
+                while not self._file.try_lock(self.number):
                     self.number = txn.next_number(b"leases")
                 txn.save(Table.LEASES, number_key(self.number), self._record)
             self._recorded = True
         except BaseException:
-            self._unlock()
+            self._file.close()
             raise
 
     def __enter__(self) -> Self:
@@ -46,11 +92,11 @@ class Lease:
 
     def __exit__(self, *_: object) -> None:
         try:
-            if self._recorded and self in _open_leases:
+            if self._recorded and self._file.is_open:
                 with contextlib.suppress(CasError, OSError), self.store.write() as txn:  # or else gc will
                     txn.delete(Table.LEASES, number_key(self.number))
         finally:
-            self._unlock()
+            self._file.close()
 
     def hold(self, txn: Transaction, objects: Iterable[str]) -> None:
         self._record["objects"].extend(objects)
@@ -82,12 +128,6 @@ class Lease:
         self.check(txn)
         txn.save(Table.LEASES, number_key(self.number), self._record)
 
-    def _unlock(self) -> None:
-        with _mutex:
-            if self in _open_leases:
-                _open_leases.remove(self)
-                os.close(self._fd)
-
 
 def holding(store: Store, objects: Iterable[str]) -> contextlib.AbstractContextManager[object]:
     """Keep objects while reading them. A reader who cannot write goes without, and may find them gone."""
@@ -100,15 +140,12 @@ def holding(store: Store, objects: Iterable[str]) -> contextlib.AbstractContextM
 def live_leases(store: Store, txn: Transaction) -> dict[int, dict[str, Any]]:
     """The leases whose processes are alive. A writing transaction also ends the others for good."""
     live = {}
-    fd, _ = open_for_locking(store.path / "leases")
-    try:
+    with contextlib.closing(LockFile(store)) as file:
         for key, record in txn.load_all(Table.LEASES):
-            if not lock_byte(fd, key_number(key), fcntl.F_RDLCK):
+            if not file.try_lock(key_number(key), fcntl.F_RDLCK):
                 live[key_number(key)] = record
             elif txn.writable:
                 txn.delete(Table.LEASES, key)
-    finally:
-        os.close(fd)
     return live
 
 
@@ -117,8 +154,8 @@ def pinned_segments(leases: Iterable[dict[str, Any]]) -> set[int]:
 
 
 def _drop_inherited() -> None:
-    for lease in list(_open_leases):
-        lease._unlock()
+    for file in list(_open_files):
+        file.close()
     _mutex.release()
 
 

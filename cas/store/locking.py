@@ -111,12 +111,14 @@ class Locker:
     def _new_examples(self, observe: Callable[[Entries], None]) -> Iterator[Entries]:
         locked = [Sorted.of_run(run) for run in self._seen.examples]
         for entries in sorting.merge(self._proposals.parts):
-            ids, assigned = example_ids(entries), prefixes(entries, EXAMPLE_BYTES)
+            ids = example_ids(entries)
             known, old = sorting.find_last(locked, ids, EXAMPLE_BYTES)
             if not firsts(sorting.heads(entries)).all():
                 self._note("example", ids[~firsts(ids)])
             if known.any():
-                self._note("example", ids[known & (old != assigned)])
+                regrouped = known & (prefixes(old, PILE_AT) != prefixes(entries, PILE_AT))
+                self._note("example", ids[regrouped])
+                self._propose_marks(entries[known & ~regrouped & (piles_of(old) != piles_of(entries))])
             observe(entries)
             if len(fresh := entries[~known] if known.any() else entries):
                 self.new_examples += len(fresh)

@@ -1,6 +1,7 @@
 """Records by id, the links between them, and what is known of each beyond its id."""
 
 import json
+from enum import Enum
 from hashlib import sha256
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -11,6 +12,8 @@ from cas.store.transaction import Transaction
 
 if TYPE_CHECKING:
     from cas.records.base import Record
+
+KINDS_WITH_BYTES = ("dataset", "blob", "tree", "tensor")
 
 Contents = dict[str, Any]
 """Where an object's bytes lie in this store: at least `size` and `chunks`."""
@@ -25,12 +28,22 @@ class Stored(NamedTuple):
         return json.loads(self.canonical)
 
 
-class Link(NamedTuple):
-    """The holder keeps `id` alive. If `upstream`, it was also made from it."""
+class Tie(bytes, Enum):
+    """What a link says of its holder."""
 
+    MADE_FROM = b"^"  # it depends on the target, and keeps it alive
+    HOLDS = b"+"  # it keeps the target alive: a folder's file, a step's output, a dataset's pile
+    BUILT_BY = b"<"  # the same bytes can come from many steps, so this keeps none of them alive
+
+
+class Link(NamedTuple):
     id: str
     role: str
-    upstream: bool
+    tie: Tie
+
+
+UPSTREAM = (Tie.MADE_FROM, Tie.BUILT_BY)
+KEEPING = (Tie.MADE_FROM, Tie.HOLDS)
 
 
 def put(txn: Transaction, record: "Record") -> str:
@@ -38,7 +51,7 @@ def put(txn: Transaction, record: "Record") -> str:
     key = sha256(canonical).digest()
     txn.put(Table.OBJECTS, key, record.object_kind.encode() + b"\0" + canonical)
     for role, target in record.links():
-        link(txn, key.hex(), Link(target, role, upstream=True))
+        link(txn, key.hex(), Link(target, role, Tie.HOLDS if record.is_container else Tie.MADE_FROM))
     return key.hex()
 
 
@@ -70,25 +83,22 @@ def ids_with_prefix(txn: Transaction, prefix: str, limit: int) -> list[str]:
 
 def link(txn: Transaction, holder: str, to: Link) -> None:
     source, target = bytes.fromhex(holder), bytes.fromhex(to.id)
-    value = (b"^" if to.upstream else b"+") + to.role.encode()
-    txn.put(Table.LINKS, source + target, value)
-    txn.put(Table.BACKLINKS, target + source, value)
+    txn.put(Table.LINKS, source + to.tie + target, to.role.encode())
+    txn.put(Table.BACKLINKS, target + to.tie + source, to.role.encode())
 
 
-def links(txn: Transaction, id: str) -> list[Link]:
-    return _links(txn, Table.LINKS, id)
+def links(txn: Transaction, id: str, *ties: Tie) -> list[Link]:
+    return _links(txn, Table.LINKS, id, ties)
 
 
-def backlinks(txn: Transaction, id: str) -> list[Link]:
+def backlinks(txn: Transaction, id: str, *ties: Tie) -> list[Link]:
     """The objects that link to this one."""
-    return _links(txn, Table.BACKLINKS, id)
+    return _links(txn, Table.BACKLINKS, id, ties)
 
 
-def _links(txn: Transaction, table: Table, id: str) -> list[Link]:
-    return [
-        Link(key[32:].hex(), value[1:].decode(), value[:1] == b"^")
-        for key, value in txn.items(table, bytes.fromhex(id))
-    ]
+def _links(txn: Transaction, table: Table, id: str, ties: tuple[Tie, ...]) -> list[Link]:
+    entries = (entry for tie in ties or (b"",) for entry in txn.items(table, bytes.fromhex(id) + tie))
+    return [Link(key[33:].hex(), role.decode(), Tie(key[32:33])) for key, role in entries]
 
 
 def find_contents(txn: Transaction, id: str) -> Contents | None:

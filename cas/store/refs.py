@@ -37,6 +37,10 @@ class Version(NamedTuple):
     def name(self) -> str:
         return short_name(self.ref)
 
+    @property
+    def is_live(self) -> bool:
+        return not self.archived and not self.removed
+
 
 def is_hex(text: str) -> bool:
     return not text.strip("0123456789abcdef")
@@ -97,6 +101,10 @@ def all_names(txn: Transaction) -> list[str]:
 
 def all_current(txn: Transaction, prefix: str = "refs/") -> list[Version]:
     return [Version(*fields) for _, fields in txn.load_all(Table.REFS, _key(prefix))]
+
+
+def all_versions(txn: Transaction) -> list[Version]:
+    return [Version(*fields) for _, fields in txn.load_all(Table.VERSIONS)]
 
 
 def version_at(txn: Transaction, ref: str, number: int) -> Version | None:

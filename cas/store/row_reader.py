@@ -39,7 +39,7 @@ def load_numbers(store: Store, contents: Contents) -> Numbers:
 def collected_rows(pack: Pack) -> Mask:
     if not pack.collected:
         return np.zeros(pack.rows, bool)
-    return np.unpackbits(np.frombuffer(pack.collected, np.uint8), count=pack.rows, bitorder="little") != 0
+    return np.unpackbits(np.frombuffer(pack.collected, np.uint8), count=pack.rows, bitorder="little").view(bool)
 
 
 class RowReader:
@@ -130,7 +130,7 @@ class RowReader:
                 reads += len(_distinct(frames[low:high]))
                 cuts.append(start + high)
                 low = high
-        return cuts, reads / max(np.count_nonzero(used), 1)
+        return cuts, reads / max(int(used.sum()), 1)
 
     def _scattered(self, numbers: Numbers) -> Iterator[bytes]:
         """Read each frame once, deal its rows out to the windows on disk, then put each window in order."""

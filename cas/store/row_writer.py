@@ -1,9 +1,7 @@
 """Storing rows: each once per store and mapping."""
 
-import contextlib
 import json
 from collections import deque
-from collections.abc import Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NamedTuple
 
@@ -11,26 +9,22 @@ import numpy as np
 from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
-from cas.errors import CasError, DamagedError
+from cas.errors import DamagedError
 from cas.identity.text import UNICODE_VERSION
 from cas.parallel import MAX_BYTES_IN_FLIGHT, cores
 from cas.store import packs, row_index, sorting
 from cas.store.chunk_writer import ChunkWriter
-from cas.store.leases import live_leases, pinned_segments
 from cas.store.lines import Indexes, groups, take_lines
 from cas.store.objects import Contents
 from cas.store.packs import BATCH_SHIFT, Pack
 from cas.store.row_index import ENTRY_BYTES, ID_BYTES, KEY_BYTES
 from cas.store.row_lists import NUMBERS_PER_CHUNK
 from cas.store.row_reader import Numbers, collected_rows
-from cas.store.runs import Run
-from cas.store.segments import remove_segment
 from cas.store.sorting import Entries, Mask, Sorted, Sorter, firsts
 from cas.store.store import Store
 from cas.store.tables import Table, number_key
 from cas.store.transaction import Transaction
 from cas.store.writer import Writer
-
 
 
 class StoredRows(NamedTuple):
@@ -185,7 +179,7 @@ class _ReusableRows:
         self._batches: dict[int, tuple[list[Pack], Numbers, NDArray[np.uint8]]] = {}
 
     def check(self, numbers: Numbers) -> Mask:
-        return self._states(numbers) == self._SOUND
+        return np.asarray(self._states(numbers) == self._SOUND)
 
     def note_replaced(self, old: Numbers, new: Numbers) -> None:
         damaged = self._states(old) == self._DAMAGED

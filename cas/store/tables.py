@@ -1,5 +1,7 @@
 """The catalogue's tables. All share one LMDB database; a key begins with its table's letter."""
 
+import os
+import time
 from enum import Enum
 
 
@@ -7,7 +9,7 @@ class Table(bytes, Enum):
     META = b"m"  # name -> format version, counters, settings
     OBJECTS = b"o"  # id -> kind and canonical JSON
     CONTENTS = b"c"  # id -> where its bulk bytes lie in this store
-    LINKS = b"l"  # id, id -> role
+    LINKS = b"l"  # id, tie, id -> role
     BACKLINKS = b"k"  # the same, reversed
     EVENTS = b"e"  # id, number -> who added or built it, when, from what
     REFS = b"r"  # name -> its current version
@@ -17,16 +19,21 @@ class Table(bytes, Enum):
     BATCHES = b"b"  # batch -> the mapping and Unicode version of its rows
     PACKS = b"p"  # first row number -> segment, offset and frames
     BATCH_USERS = b"u"  # batch, dataset id
+    ROWS_DIGESTS = b"d"  # BLAKE3 of the rows, dataset id
     ROW_INDEX = b"x"  # segment -> number of entries
     SEEN_FILES = b"f"  # size, first bytes, options -> what adding that file gave
     LEASES = b"L"  # number -> who holds it, and what it keeps alive
     ASSIGNMENTS = b"A"  # split set, number -> sorted runs
     SPLITS = b"s"  # dataset id, split set -> its piles
+    LOGICAL_IDS = b"g"  # logical id, number -> the derivation that was built
+    SOURCES = b"S"  # name, number -> a pin
+    ENGINES = b"E"  # kind of derivation -> its configured engines
+    PREDICTIONS = b"P"  # model id, time, random -> one prediction
     ACCESS_LOG = b"G"  # time, random -> one read of test rows
 
 
 # No entry in these can be changed or deleted, whoever asks.
-APPEND_ONLY = frozenset({Table.ASSIGNMENTS, Table.ACCESS_LOG})
+APPEND_ONLY = frozenset({Table.ASSIGNMENTS, Table.ACCESS_LOG, Table.SOURCES, Table.PREDICTIONS})
 
 
 def number_key(number: int) -> bytes:
@@ -36,3 +43,8 @@ def number_key(number: int) -> bytes:
 
 def key_number(key: bytes) -> int:
     return int.from_bytes(key, "big")
+
+
+def event_key() -> bytes:
+    """Sorts by time. The random part keeps keys apart when the events of two stores are merged."""
+    return number_key(time.time_ns()) + os.urandom(8)

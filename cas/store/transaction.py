@@ -7,7 +7,6 @@ from typing import Any
 
 import lmdb
 
-
 from cas.errors import ConflictError, DamagedError
 from cas.store.compression import compress, decompress
 from cas.store.tables import APPEND_ONLY, Table
@@ -47,9 +46,7 @@ def _open_value(key: bytes, sealed: bytes) -> bytes:
 class Transaction:
     """`restart` enlarges the map and begins a new LMDB transaction; without it, this one only reads."""
 
-    def __init__(
-        self, txn: "lmdb.Transaction[bytes]", restart: "Callable[[], lmdb.Transaction[bytes]] | None"
-    ) -> None:
+    def __init__(self, txn: "lmdb.Transaction[bytes]", restart: "Callable[[], lmdb.Transaction[bytes]] | None") -> None:
         self._txn = txn
         self._restart = restart
         self._changes: list[tuple[bytes, bytes | None]] = []
@@ -135,7 +132,7 @@ class Transaction:
 
     def _seek(self, cursor: "lmdb.Cursor[bytes]", target: bytes) -> bytes | None:
         """Move to the first key at or after `target`. Sound keys on both sides prove that none was missed."""
-        if (cursor.prev() if cursor.set_range(target) else cursor.last()):
+        if cursor.prev() if cursor.set_range(target) else cursor.last():
             _open_key(cursor.key())
         return _open_key(cursor.key()) if cursor.set_range(target) else None
 

@@ -1,0 +1,90 @@
+import os
+from collections import defaultdict
+from typing import Annotated
+
+import typer
+
+from cas.cli import common, terminal
+from cas.cli.common import (
+    GroupField,
+    InputFields,
+    Json,
+    Message,
+    Purpose,
+    ReferenceField,
+    Salt,
+    TagFields,
+    pairs,
+)
+from cas.derivations.step import Policy
+from cas.errors import UsageError
+
+Words = list[str] | None
+
+
+def _option(name: str, metavar: str, help: str) -> object:
+    return typer.Option(name, metavar=metavar, help=help, show_default=False)
+
+
+def run(
+    command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...", help="Run with no shell.")],
+    outputs: Annotated[list[str], _option("--out", "PATH", "A file or folder that it writes. Repeatable.")],
+    kind: Annotated[str, _option("--kind", "KIND", "Such as cohort, features or model.")] = "step",
+    name: Annotated[str | None, _option("--name", "REF", "The ref; by default the kind.")] = None,
+    inputs: Annotated[Words, _option("--in", "ROLE=NAME", "An object or a path; `{ROLE}` becomes its path.")] = None,
+    settings: Annotated[Words, _option("--set", "KEY=VALUE", "A setting; `{KEY}` becomes its value.")] = None,
+    sources: Annotated[Words, _option("--source", "NAME", "Data that it reads from elsewhere.")] = None,
+    facts: Annotated[Words, _option("--fingerprint", "SOURCE:KEY=VALUE", "Warn if the pin says otherwise.")] = None,
+    engines: Annotated[Words, _option("--engine", "DIST", "A distribution whose version matters.")] = None,
+    code: Annotated[Words, _option("--code", "PATH", "More files that it needs.")] = None,
+    untracked: Annotated[Words, _option("--untracked", "PATH", "A path that it may use, unhashed.")] = None,
+    env: Annotated[Words, _option("--env", "VAR", "Pass a variable, and hash it.")] = None,
+    secrets: Annotated[Words, _option("--secret", "VAR", "Pass a variable, and never store it.")] = None,
+    force: Annotated[bool, typer.Option("--force", help="Build even if the outputs are stored.")] = False,
+    policy: Annotated[Policy, typer.Option(help="`logical` reuses a build with other engine versions.")] = "exact",
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace files that the store lacks.")] = False,
+    input: InputFields = None,
+    reference: ReferenceField = None,
+    group: GroupField = None,
+    tags: TagFields = None,
+    salt: Salt = None,
+    purpose: Purpose = None,
+    message: Message = None,
+    json: Json = False,
+) -> None:
+    """Run a step in a fresh folder, or take its outputs from the store."""
+    fingerprints: dict[str, dict[str, str]] = defaultdict(dict)
+    for fact, value in pairs("--fingerprint", facts).items():
+        source, _, key = fact.rpartition(":")
+        if not source:
+            raise UsageError("--fingerprint takes SOURCE:KEY=VALUE", "--fingerprint events:rows=1200")
+        fingerprints[source][key] = value
+    fields = {"input": input, "reference": reference, "group": group, "tags": tags}
+    derived = common.repository().derive(
+        command,
+        kind=kind,
+        outputs=outputs,
+        name=name,
+        message=message,
+        inputs=pairs("--in", inputs),
+        config=pairs("--set", settings),
+        sources=sources or (),
+        fingerprints=fingerprints,
+        engines=engines or (),
+        code=code or (),
+        untracked=untracked or (),
+        env=env or (),
+        secrets=secrets or (),
+        fields={flag: value for flag, value in fields.items() if value},
+        force=force,
+        policy=policy,
+        salt=salt,
+        purpose=purpose,
+        overwrite=overwrite,
+        environment=common.users_environment or os.environ,
+    )
+    terminal.say(f"{derived.ref}: {'reused' if derived.hit else 'built'} {', '.join(derived.outputs)}")
+    if json:
+        terminal.show_json(derived)
+    else:
+        terminal.show(derived.id)

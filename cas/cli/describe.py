@@ -1,0 +1,27 @@
+from typing import Annotated, Literal
+
+import typer
+
+from cas.cli import terminal
+from cas.cli.common import Json, Name, Salt, repository
+
+
+def run(
+    name: Name,
+    format: Annotated[Literal["text", "json", "mermaid"], typer.Option(help="How to print it.")] = "text",
+    everything: Annotated[bool, typer.Option("--all", help="In text, do not shorten long lists.")] = False,
+    salt: Salt = None,
+    json: Json = False,
+) -> None:
+    """Say what an object is, where it came from, and what was made from it."""
+    description = repository().describe(name, salt=salt)
+    if json or format == "json":
+        terminal.show_json(description)
+    elif format == "mermaid":
+        from cas.provenance.mermaid import mermaid
+
+        terminal.show(*mermaid(description).splitlines())
+    else:
+        from cas.cli.outline import outline
+
+        terminal.show_outline(outline(description, everything))

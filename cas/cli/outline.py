@@ -1,0 +1,153 @@
+"""A description, arranged for reading."""
+
+import json
+import shlex
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from cas.cli import terminal
+from cas.cli.terminal import Outline, counted, short
+from cas.datasets.mapping import Mapping
+from cas.provenance.nodes import caption
+
+_MOST_ITEMS, _MOST_NODES, _MOST_DEPTH, _MOST_CHARACTERS = 12, 40, 8, 200
+
+Facts = dict[str, Any]
+
+
+def _json(value: Any) -> str:
+    text = json.dumps(value, ensure_ascii=False)
+    return text if len(text) <= _MOST_CHARACTERS else text[:_MOST_CHARACTERS] + "..."
+
+
+def _by(event: Facts) -> str:
+    return f"by {event['user']} on {event['host']}, {terminal.when(event['time'])}"
+
+
+def _counts(counts: Facts) -> str:
+    return ", ".join(f"{name} {count:,}" for name, count in counts.items())
+
+
+def _versions(versions: Facts) -> str:
+    return ", ".join(f"{name} {'/'.join(v) if isinstance(v, list) else v}" for name, v in versions.items())
+
+
+def _added(event: Facts) -> str:
+    return f"from {', '.join(event['files']) or 'a stream'} {_by(event)}" + (
+        f": {event['message']}" if event["message"] else ""
+    )
+
+
+def _occurrence(place: Facts) -> str:
+    holder = ", ".join(place["versions"]) or short(place["dataset"])
+    more = f" and {place['rows'] - 1:,} more" if place["rows"] > 1 else ""
+    file = f"{place['file']}, " if place["file"] else ""
+    return f"{holder}: {file}{place['unit']} {place['line']}{more}" + (f", added {_by(place)}" if place["user"] else "")
+
+
+def _build(build: Facts) -> str:
+    runtime = {key: value for key, value in build["runtime"].items() if value and isinstance(value, str)}
+    return f"{_by(build)}, in {build['seconds']} s ({_versions(runtime)})"
+
+
+# One line each, in this order.
+_LINES: dict[str, Callable[[Any], str]] = {
+    "names": ", ".join,
+    "derivation_kind": str,
+    "status": str,
+    "volatile": lambda _: "yes: a source has no pin, so it always rebuilds",
+    "pile": str,
+    "salt": str,
+    "ratios": lambda ratios: ",".join(map(str, ratios)),
+    "by": str,
+    "rows": "{:,}".format,
+    "examples": "{:,}".format,
+    "size": terminal.size,
+    "mapping": lambda mapping: shlex.join(Mapping.from_json(mapping).flags()),
+    "locked": _counts,
+    "input": _json,
+    "reference": _json,
+    "withheld": str,
+    "record": _json,
+    "command": shlex.join,
+    "function": _json,
+    "settings": lambda settings: terminal.assignments(settings),
+    "variables": ", ".join,
+    "untracked": ", ".join,
+    "source_pins": _versions,
+    "engines": _versions,
+    "closure_source_pins": _versions,
+    "closure_engines": _versions,
+    "predictions": "{:,}".format,
+    "fingerprint": str,
+}
+
+# One line for each item.
+_LISTS: dict[str, Callable[[Any], str]] = {
+    "added": _added,
+    "found_in": _occurrence,
+    "piles": lambda pile: f"{pile['pile']} under salt {pile['salt']}",
+    "splits": lambda split: (
+        f"{split['name']}: {_counts(split['counts'])}"
+        + (f", declared as {split['declared']}" if split["declared"] else "")
+        + f" ({_by(split)})"
+    ),
+    "cut_from": caption,
+    "part_of": caption,
+    "files": lambda file: f"{file['path']}{'*' * file['executable']}  {short(file['id'])}",
+    "code": lambda file: f"{file['path']}  {short(file['id'])}",
+    "outputs": lambda output: f"{output['output']}: {output['kind']} {short(output['id'])}",
+    "builds": _build,
+    "test_piles_upstream": lambda pile: (
+        f"{caption(pile)}" + ("" if pile["kind"] == "pile" else ", which has test rows")
+    ),
+}
+
+
+def outline(facts: Facts, everything: bool) -> Outline:
+    def shortened(lines: Iterable[str]) -> list[Outline]:
+        items: list[Outline] = [(line, []) for line in lines]
+        if everything or len(items) <= _MOST_ITEMS:
+            return items
+        return [*items[:_MOST_ITEMS], (f"and {len(items) - _MOST_ITEMS:,} more, which --all lists", [])]
+
+    def title(key: str) -> str:
+        return key.replace("_", " ")
+
+    present = {key: value for key, value in facts.items() if value or (value == 0 and value is not False)}
+    branches: list[Outline] = [(f"{title(k)}: {show(present[k])}", []) for k, show in _LINES.items() if k in present]
+    branches += [(title(k), shortened(map(show, present[k]))) for k, show in _LISTS.items() if k in present]
+    for direction in ("upstream", "downstream"):
+        if len(facts[direction]) > 1:
+            branches.append(_graph(direction, facts[direction], everything))
+    kept = facts["kept_by"]
+    branches.append((f"kept by: {kept['root'] if kept else 'nothing'}", []))
+    return f"{facts['kind']} {facts['id']}", branches
+
+
+def _graph(direction: str, nodes: list[Facts], everything: bool) -> Outline:
+    """The nearest nodes as a tree, each once. All of a large graph would be too deep for one, so it is a list."""
+    by_id = {node["id"]: node for node in nodes}
+    heading = f"{direction}: {counted(len(nodes) - 1, 'object')}"
+    if everything and (len(nodes) > _MOST_NODES or nodes[-1]["distance"] > _MOST_DEPTH):
+        arrow = "<-" if direction == "upstream" else "->"
+        edges = (", ".join(f"{e['role']}={short(e['id'])}" for e in node["edges"]) for node in nodes)
+        return heading, [
+            (f"{caption(n)} {arrow} {e}" if e else caption(n), []) for n, e in zip(nodes, edges, strict=True)
+        ]
+    near = {node["id"] for node in nodes[:_MOST_NODES] if node["distance"] <= _MOST_DEPTH}
+    shown = {nodes[0]["id"]}
+
+    def below(node: Facts) -> Iterator[Outline]:
+        for edge in (edge for edge in node["edges"] if edge["id"] in near):
+            other = by_id[edge["id"]]
+            if other["id"] in shown or other["distance"] <= node["distance"]:
+                yield f"{edge['role']}: {caption(other)} (shown elsewhere)", []
+            else:
+                shown.add(other["id"])
+                yield f"{edge['role']}: {caption(other)}", list(below(other))
+
+    branches = list(below(nodes[0]))
+    if len(near) < len(nodes):
+        branches.append((f"and {len(nodes) - len(near):,} more, which --all lists", []))
+    return heading, branches

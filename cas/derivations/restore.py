@@ -1,0 +1,82 @@
+"""Copying a step's outputs to the user's folder, without costing them a file that exists only there."""
+
+import os
+from collections.abc import Collection, Mapping
+from pathlib import Path
+
+from cas.errors import ConflictError
+from cas.exporting import write_object
+from cas.files.blobs import blob_id_of
+from cas.files.folders import is_executable, list_files
+from cas.files.trees import tree_files, write_files
+from cas.formats.input import Input
+from cas.splits.gate import Gate
+from cas.store import objects
+from cas.store.objects import Tie
+from cas.store.store import Store
+from cas.store.tables import Table
+from cas.store.target import Target
+
+
+def _is_known(store: Store, digest: str) -> bool:
+    with store.read() as txn:
+        as_rows = txn.keys(Table.ROWS_DIGESTS, bytes.fromhex(digest), limit=1)
+        return bool(as_rows) or objects.exists(txn, blob_id_of(digest))
+
+
+def _refuse(path: Path) -> ConflictError:
+    return ConflictError(
+        f"{os.path.relpath(path)} is in the way, and the store does not know it",
+        "move it or `cas add` it; or let it go with --overwrite",
+    )
+
+
+def check_clear(store: Store, folder: Path, outputs: Collection[str]) -> None:
+    """A quick refusal, ahead of a long build."""
+    for path in (folder / name for name in outputs):
+        if path.is_file() and not _is_known(store, Input(path).digest()):
+            raise _refuse(path)
+
+
+def restore(store: Store, gate: Gate, folder: Path, outputs: Mapping[str, str], overwrite: bool) -> None:
+    """Nothing is written unless everything can be."""
+
+    def is_current(path: Path, wanted: str) -> bool:
+        digest = Input(path).digest() if path.is_file() else None
+        if digest != wanted and os.path.lexists(path) and not overwrite and not (digest and _is_known(store, digest)):
+            raise _refuse(path)
+        return digest == wanted
+
+    files, trees, leftovers = [], [], []
+    for name, id in outputs.items():
+        with store.read() as txn:
+            stored = objects.get(txn, id)
+            members = tree_files(txn, id) if stored.kind == "tree" else {}
+            digests = {path: objects.get(txn, blob).value[1] for path, (blob, _) in members.items()}
+        place = folder / name
+        if stored.kind != "tree":
+            if not is_current(place, stored.value[1]):
+                files.append((name, Target(id, stored.kind)))
+            continue
+        stale = {
+            path: member
+            for path, member in members.items()
+            if not is_current(place / path, digests[path]) or is_executable(place / path) != member[1]
+        }
+        trees.append((place, stale))
+        present = list_files(place) if place.is_dir() else {}
+        leftovers += [file for path, file in present.items() if path not in members and _was_output(store, name, file)]
+    for name, target in files:
+        write_object(store, gate, name, target, folder / name, follow=False)
+    for place, stale in trees:
+        write_files(store, stale, place)
+    for file in leftovers:
+        file.unlink()
+
+
+def _was_output(store: Store, name: str, file: Path) -> bool:
+    """Whether an earlier build put this file into the folder called `name`."""
+    blob = blob_id_of(Input(file).digest())
+    with store.read() as txn:
+        trees = objects.backlinks(txn, blob, Tie.HOLDS)
+        return any(made.role == name for tree in trees for made in objects.links(txn, tree.id, Tie.BUILT_BY))

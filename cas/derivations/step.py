@@ -1,0 +1,100 @@
+"""What the user asks of `derive`, and the form in which commands and functions both reach the cache."""
+
+import os
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path, PurePosixPath
+from typing import Any, Literal, NamedTuple, TypedDict
+
+from cas.errors import UsageError
+
+INPUTS_FOLDER = "_inputs"
+PLACEHOLDER = r"[A-Za-z_][\w.-]*"
+
+Policy = Literal["exact", "logical"]
+StrPath = str | os.PathLike[str]
+
+
+class DeriveOptions(TypedDict, total=False):
+    """The flags of `cas derive`."""
+
+    name: str | None
+    message: str | None
+    inputs: Mapping[str, "StrPath | Derived"]
+    config: Mapping[str, Any]
+    sources: Sequence[str]
+    fingerprints: Mapping[str, Mapping[str, Any]]
+    engines: Sequence[str]
+    code: Sequence[StrPath]
+    untracked: Sequence[StrPath]
+    env: Sequence[str]
+    secrets: Sequence[str]
+    fields: Mapping[str, Any]
+    """The `input`, `reference`, `group`, `tags` and `raw` of JSONL outputs."""
+    force: bool
+    policy: Policy
+    salt: str | None
+    purpose: str | None
+    copy_to: StrPath | None
+    """Where the outputs are copied: by default here for a command, and nowhere for a function."""
+    overwrite: bool
+    environment: Mapping[str, str]
+    """What a command's variables are picked from; by default `os.environ`."""
+
+
+@dataclass
+class Derived:
+    """What `derive` did. It can be passed as an input of the next step."""
+
+    id: str
+    logical_id: str
+    ref: str
+    hit: bool
+    outputs: dict[str, str]
+    reasons: list[str] = field(default_factory=list)
+    """Why it was built."""
+    warnings: list[str] = field(default_factory=list)
+    volatile: bool = False
+
+
+class Workspace(NamedTuple):
+    """What a function is handed. The paths are absolute, and lie in a fresh folder."""
+
+    inputs: dict[str, Path]
+    outputs: dict[str, Path]
+    config: dict[str, Any]
+    folder: Path
+
+
+@dataclass
+class Step:
+    config: dict[str, Any]
+    """What it adds to the derivation's config."""
+    code: dict[str, Path | bytes]
+    engines: dict[str, str]
+    run: Callable[[Workspace], None]
+    runtime: dict[str, Any]
+    """Recorded with a build, and never hashed."""
+    secrets: dict[str, str] = field(default_factory=dict)
+
+
+def output_names(outputs: Sequence[StrPath]) -> list[str]:
+    if isinstance(outputs, (str, os.PathLike)):
+        outputs = [outputs]
+    paths = sorted({PurePosixPath(output) for output in outputs})
+    if not paths:
+        raise UsageError("a step needs an output", "--out model.safetensors")
+    for path in paths:
+        if path.is_absolute() or not path.parts or ".." in path.parts or path.parts[0] in (INPUTS_FOLDER, ".cas"):
+            raise UsageError(f"the output {path} must be a relative path inside the step's folder")
+        if ":" in str(path):
+            raise UsageError(f"the output {path} must not have ':' in its name")
+        if any(other in path.parents for other in paths):
+            raise UsageError(f"the output {path} lies inside another output")
+    return sorted(map(str, paths))
+
+
+def check_role(role: str) -> None:
+    if not re.fullmatch(PLACEHOLDER, role):
+        raise UsageError(f"the role {role!r} must be made of letters, digits, '_', '-' and '.'")

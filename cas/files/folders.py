@@ -1,0 +1,41 @@
+"""Listing a user's folder."""
+
+import os
+import stat
+from collections.abc import Callable
+from pathlib import Path
+
+from cas.errors import BadInputError
+from cas.store.folder import FOLDER_NAME, looks_like_store
+
+_NEVER = (FOLDER_NAME, ".git")
+
+
+def list_files(folder: Path, skip: Callable[[Path], bool] | None = None) -> dict[str, Path]:
+    """Every file below a folder, by its relative path. Links to files are read through; stores are left out."""
+    files: dict[str, Path] = {}
+    waiting = [(folder, "")]
+    while waiting:
+        here, prefix = waiting.pop()
+        for entry in os.scandir(here):
+            path = here / entry.name
+            if entry.name in _NEVER or (skip and skip(path)):
+                continue
+            if not entry.name.isascii() and any("\ud800" <= char <= "\udfff" for char in entry.name):
+                raise BadInputError(f"the name of {path} is not UTF-8", "rename it")
+            if entry.is_file():
+                files[prefix + entry.name] = path
+            elif entry.is_dir(follow_symlinks=False):
+                if not looks_like_store(path):
+                    waiting.append((path, f"{prefix}{entry.name}/"))
+            else:
+                link = "a link to a folder" if entry.is_dir() else "a broken link"
+                raise BadInputError(
+                    f"{path} is {link if entry.is_symlink() else 'a pipe, socket or device'}",
+                    "a tree holds only files; move that out of the folder",
+                )
+    return dict(sorted(files.items()))
+
+
+def is_executable(file: Path | bytes) -> bool:
+    return isinstance(file, Path) and bool(file.stat().st_mode & stat.S_IXUSR)

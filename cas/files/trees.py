@@ -1,0 +1,90 @@
+"""Trees: a folder's files, by path."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+from cas.errors import ConflictError
+from cas.files.blobs import StagedFile, blob_id, read_blob, stage_blob
+from cas.files.folders import is_executable, list_files
+from cas.formats.input import Input
+from cas.formats.output import writing, writing_folder
+from cas.store import objects
+from cas.store.chunk_writer import ChunkWriter
+from cas.store.store import Store
+from cas.store.transaction import Transaction
+from cas.store.writer import Writer
+
+TreeFiles = dict[str, tuple[str, bool]]
+"""Each path's blob, and whether it is executable."""
+
+
+def tree_id(files: Mapping[str, Path | bytes]) -> str:
+    from cas.records.files import TreeRecord
+
+    return TreeRecord.of(files={name: (blob_id(Input(file)), is_executable(file)) for name, file in files.items()}).id
+
+
+def stage_tree(writer: Writer, chunks: ChunkWriter, files: Mapping[str, Path | bytes]) -> StagedFile:
+    from cas.records.files import TreeRecord
+
+    entries: TreeFiles = {}
+    size = 0
+    for name, source in files.items():
+        blob = stage_blob(writer, chunks, Input(source))
+        entries[name] = blob.id, is_executable(source)
+        size += blob.contents["size"]
+        writer.store.reporter.progress("adding files", len(entries), len(files))
+    record, contents = TreeRecord.of(files=entries), {"size": size, "chunks": [], "files": len(entries)}
+
+    def publish(txn: Transaction) -> None:
+        objects.set_contents(txn, objects.put(txn, record), contents)
+
+    writer.on_publish(publish)
+    return StagedFile(record.id, "tree", contents)
+
+
+def stage_path(writer: Writer, chunks: ChunkWriter, file: Input) -> StagedFile:
+    """A tree for a folder, and a blob for anything else."""
+    return stage_tree(writer, chunks, list_files(file.folder)) if file.folder else stage_blob(writer, chunks, file)
+
+
+def tree_files(txn: Transaction, id: str) -> TreeFiles:
+    return {path: (blob, executable) for path, (blob, executable) in objects.get(txn, id).value[1].items()}
+
+
+def inside(folder: Path, relative: str) -> Path:
+    """Where a file goes, provided that neither its path nor a link on the way leads out of the folder."""
+    path = folder
+    *folders, name = relative.split("/")
+    if not {"", ".", ".."}.isdisjoint([*folders, name]):
+        raise ConflictError(f"the path {relative!r} leads out of {folder}")
+    for part in folders:
+        path /= part
+        if path.is_symlink() or (path.exists() and not path.is_dir()):
+            raise ConflictError(f"{path} is in the way: it is a link or a file", "move it, or export elsewhere")
+    if (path / name).is_dir() and not (path / name).is_symlink():
+        raise ConflictError(f"{path / name} is in the way: it is a folder", "move it, or export elsewhere")
+    return path / name
+
+
+def write_files(store: Store, files: TreeFiles, folder: Path) -> None:
+    """Each file appears whole. Other files in the folder stay, and a link is replaced, never written through."""
+    places = {path: inside(folder, path) for path in files}
+    folder.mkdir(parents=True, exist_ok=True)
+    for done, (path, (blob, executable)) in enumerate(files.items()):
+        with writing(places[path], executable=executable, follow=False) as file:
+            file.writelines(read_blob(store, blob))
+        store.reporter.progress("writing files", done, len(files))
+
+
+def export_tree(store: Store, id: str, folder: Path) -> None:
+    """A new folder appears whole, or not at all."""
+    with store.read() as txn:
+        objects.contents(txn, id)
+        files = tree_files(txn, id)
+    if os.path.lexists(folder):
+        write_files(store, files, folder)
+    else:
+        with writing_folder(folder) as draft:
+            write_files(store, files, draft)

@@ -1,0 +1,108 @@
+"""What `describe` says of each kind. A kind that is not listed here is shown as its record."""
+
+from collections.abc import Callable
+from typing import Any
+
+from cas.derivations import cache
+from cas.provenance.graph import wholes_of
+from cas.provenance.nodes import names_of, node
+from cas.splits import sets
+from cas.splits.sets import Split
+from cas.store import assignments, objects
+from cas.store.objects import Stored
+from cas.store.store import Store
+from cas.store.target import Target
+from cas.store.transaction import Transaction
+
+Facts = dict[str, Any]
+
+
+def of(store: Store, target: Target) -> Facts:
+    if target.kind == "example":
+        from cas.provenance.example import example_details
+
+        return example_details(store, target.id)
+    with store.read() as txn:
+        stored = objects.get(txn, target.id)
+        return _KINDS.get(target.kind, lambda *_: {"record": stored.value})(txn, target.id, stored)
+
+
+def added(event: Facts) -> Facts:
+    files = [file["path"] for file in event["files"] if file["path"]]
+    return {**{key: value for key, value in event.items() if key != "type"}, "files": files}
+
+
+def _split(split: Split, name: str) -> Facts:
+    facts = split._asdict()
+    del facts["number"]
+    return {"name": name, **facts.pop("stamp"), **facts}
+
+
+def _dataset(txn: Transaction, id: str, stored: Stored) -> Facts:
+    _, rows_digest, mapping = stored.value
+    contents = objects.find_contents(txn, id) or {}
+    salts = {split.split_set: sets.load_set(txn, split.split_set).salt for split in sets.splits_of(txn, id)}
+    return {
+        **{key: contents.get(key) for key in ("rows", "examples", "size")},
+        "rows_digest": rows_digest,
+        "mapping": mapping,
+        "splits": [
+            {**_split(split, f"salt {salts[split.split_set]}"), "salt": salts[split.split_set]}
+            for split in sets.splits_of(txn, id)
+        ],
+    }
+
+
+def _pile(txn: Transaction, id: str, stored: Stored) -> Facts:
+    _, dataset, split_set, pile = stored.value
+    rows = _dataset(txn, dataset, objects.get(txn, dataset))
+    return {
+        **rows,
+        **sets.load_set(txn, split_set)._asdict(),
+        "id": id,
+        "status": "collected" if rows["rows"] is None else "stored",
+        "pile": pile,
+        "dataset": dataset,
+        "split_set": split_set,
+        "cut_from": [node(txn, link.id) for link in wholes_of(txn, id)],
+    }
+
+
+def _split_set(txn: Transaction, id: str, stored: Stored) -> Facts:
+    places = [entry["examples"] for entry in assignments.run_places(txn, id)]
+    splits = [_split(s, next(iter(names_of(txn, s.dataset)), s.dataset[:12])) for s in sets.splits_in(txn, id)]
+    return {**sets.load_set(txn, id)._asdict(), "examples": sum(p[1] for p in places if p), "splits": splits}
+
+
+def _files(stored: Stored) -> list[Facts]:
+    return [
+        {"path": path, "id": blob, "executable": executable} for path, (blob, executable) in stored.value[1].items()
+    ]
+
+
+def _derivation(txn: Transaction, id: str, stored: Stored) -> Facts:
+    built, config = objects.contents(txn, id), stored.value["config"]
+    outputs = [{"output": name, "id": id, "kind": objects.get(txn, id).kind} for name, id in built["outputs"].items()]
+    return {
+        **{key: value for key, value in node(txn, id).items() if key != "name"},
+        "logical_id": built["logical_id"],
+        "status": cache.status(txn, id),
+        "volatile": built["volatile"],
+        **{key: config[key] for key in ("command", "function", "untracked") if key in config},
+        "settings": config.get("set", {}),
+        "variables": sorted(config.get("env", ())),
+        "code": _files(objects.get(txn, config["code"])) if "code" in config else [],
+        "inputs": built["inputs"],
+        "outputs": outputs,
+        "builds": objects.events(txn, id, "build"),
+    }
+
+
+_KINDS: dict[str, Callable[[Transaction, str, Stored], Facts]] = {
+    "dataset": _dataset,
+    "pile": _pile,
+    "split-set": _split_set,
+    "blob": lambda _txn, _id, stored: {"blake3": stored.value[1]},
+    "tree": lambda _txn, _id, stored: {"files": _files(stored)},
+    "derivation": _derivation,
+}

@@ -1,0 +1,91 @@
+import os
+import pty
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from cas.cli.main import COMMANDS
+from tests.support import CAS, example_id, questions, spawn, write_rows
+
+
+@pytest.mark.parametrize("line", ["", "nope", "add", "ls --nope", "cat-file d", "add d.jsonl --name a:b"])
+def test_usage_errors_exit_with_129(cli, line):
+    write_rows("d.jsonl", questions(1))
+    cli(line, status=129)
+
+
+def test_a_fatal_error_is_a_line_and_a_hint(cli):
+    assert cli("add nope.jsonl", status=128).err == "fatal: cannot read nope.jsonl: No such file or directory\n"
+    assert not Path(".cas").exists()
+    added = cli("add", write_rows("data.jsonl", questions(1)))
+    assert len(added.out) == 64
+    assert "created a store" in added.err
+    assert cli("describe data.jsonl", status=128).hint.startswith("did you mean data?")
+
+
+@pytest.mark.parametrize("command", [name for names in COMMANDS.values() for name in names])
+def test_every_command_has_help(cli, command):
+    assert f"cas {command}" in cli(command, "--help").out
+
+
+def test_where_the_store_is(cli, project, monkeypatch):
+    cli("init other")
+    cli("-C other add", write_rows(project / "other" / "d.jsonl", questions(1)))
+    monkeypatch.chdir(project)
+    cli("ls", status=128)
+    monkeypatch.setenv("CAS_DIR", "other/.cas")
+    assert cli("ls").out.startswith("d\t")
+
+
+def test_head_ends_quietly(cli):
+    cli("add", write_rows("d.jsonl", questions(20_000)))
+    done = subprocess.run(f"{' '.join(CAS)} export d | head -1", shell=True, capture_output=True)
+    assert (done.stdout.count(b"\n"), done.stderr) == (1, b"")
+
+
+def on_terminal(*words):
+    ours, theirs = pty.openpty()
+    with subprocess.Popen([*CAS, *words], stdout=theirs, stderr=theirs, env={**os.environ, "COLUMNS": "200"}):
+        os.close(theirs)
+        screen = b""
+        try:
+            while piece := os.read(ours, 1 << 16):
+                screen += piece
+        except OSError:
+            pass
+    os.close(ours)
+    return screen.decode()
+
+
+def test_stored_text_stays_text(cli):
+    nasty = "[bold]x[/bold]\x1b]0;title\x07\x9b\u202e"
+    Path("d.jsonl").write_text('{"input": "[red]\x9b\u202e"}\n')
+    cli("add d.jsonl -m", nasty)
+    for words in (["log", "d"], ["describe", "d"], ["describe", example_id("[red]\x9b\u202e")], ["export", "d"]):
+        screen = on_terminal(*words)
+        assert not any(code in screen for code in ("\x1b]", "\x07", "\x9b", "\u202e"))
+        assert "[bold]x[/bold]" in screen or "[red]" in screen
+    assert "owner" in on_terminal("ls")
+    assert "owner" not in cli("ls").out
+
+
+@pytest.mark.parametrize("line", ["ls", "rev-parse d:dev", "describe d", "describe ID", "cat-file -p ID"])
+def test_quick_commands_import_nothing_heavy(cli, line):
+    cli("add", write_rows("d.jsonl", questions(5)))
+    cli("split d")
+    words = line.replace("ID", example_id(*questions(1)[0].values())).split()
+    done = subprocess.run([sys.executable, "-X", "importtime", *CAS[1:], *words], capture_output=True, check=True)
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.decode().splitlines()}
+    assert "lmdb" in imported
+    assert not imported & {"numpy", "cas.records", "rich", "msgspec"}
+
+
+def test_a_file_in_the_way_of_a_module_is_not_imported(project):
+    (project / "pickle.py").write_text("raise SystemExit('shadowed')")
+    rows = b'{"input": "%s"}\n' % (b"x" * 1_000_000) * 30
+    script = Path(sys.executable).with_name("cas")
+    assert subprocess.run([script, "add", "-"], input=rows).returncode == 0
+    (project / "pickle.py").unlink()
+    assert spawn("export", "stdin").data == rows
