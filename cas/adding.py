@@ -8,11 +8,11 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, BinaryIO, TypedDict
 
-from cas.datasets.adding import DatasetWriter
+from cas.datasets.adding import DatasetWriter, mend_index
 from cas.datasets.mapping import Mapping
 from cas.datasets.recognise import Fields
 from cas.datasets.staged import LateFieldsError, Skipped
-from cas.errors import BadInputError, ConflictError, UsageError, command
+from cas.errors import BadInputError, ConflictError, DamagedError, UsageError, command
 from cas.files.trees import stage_path
 from cas.formats import detect
 from cas.formats.input import Input
@@ -21,6 +21,7 @@ from cas.store import objects, refs
 from cas.store.chunk_writer import ChunkWriter
 from cas.store.leases import Lease
 from cas.store.store import Store
+from cas.store.tables import Table
 from cas.store.target import Target
 from cas.store.transaction import Transaction
 from cas.store.writer import Writer
@@ -117,6 +118,7 @@ def _staged(
     store: Store, items: list[_Item], options: AddOptions
 ) -> Iterator[tuple[Transaction, list[tuple[Added, dict[str, Any]]]]]:
     """Store the items' bytes, and open the transaction that publishes them."""
+    can_read_again = all(file.path or file.folder for item in items for file in item.files)
     while True:
         with Writer(store) as writer:
             chunks, staged = ChunkWriter(writer), []
@@ -125,10 +127,14 @@ def _staged(
                     for item in items:
                         staged.append(_stage(writer, chunks, datasets, item, options))
             except LateFieldsError as error:
-                if any(not (file.path or file.folder) for other in items for file in other.files):
+                if not can_read_again:
                     raise
                 item.late_fields = error.fields
                 continue
+            except DamagedError:
+                if mend_index(store) and can_read_again:
+                    continue
+                raise
             with writer.publish() as txn:
                 yield txn, staged
         break
@@ -211,6 +217,8 @@ def _last_mapping(store: Store, ref: str) -> Mapping | None:
         version = refs.current(txn, ref)
         if version is None or version.kind != "dataset":
             return None
+        if txn.salvage(Table.OBJECTS, bytes.fromhex(version.id)) is None:
+            return None  # this add may be what mends it
         return Mapping.from_json(objects.get(txn, version.id).value[2])
 
 

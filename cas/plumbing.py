@@ -1,7 +1,5 @@
 """The low-level commands, which mirror git's."""
 
-import contextlib
-import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -10,6 +8,7 @@ from cas.errors import AmbiguousNameError, BadInputError, ConflictError, NotFoun
 from cas.names import is_full_id, keepable, resolve
 from cas.splits.gate import Gate
 from cas.store import objects, packs, refs
+from cas.store.disk import file_sizes
 from cas.store.store import Store
 from cas.store.tables import Table
 from cas.store.target import Target
@@ -153,13 +152,12 @@ def count_objects(store: Store) -> Counts:
         tables = [len(txn.keys(table)) for table in (Table.OBJECTS, Table.CHUNKS, Table.REFS)]
         every_pack = [packs.Pack.from_entry(*entry) for entry in txn.items(Table.PACKS)]
     rows = sum(pack.rows - int.from_bytes(pack.collected, "little").bit_count() for pack in every_pack)
-    segments = _sizes(store.path / "segments")
-    return Counts(tables[0], rows, tables[1], tables[2], len(segments), sum(segments + _sizes(store.path)))
-
-
-def _sizes(folder: os.PathLike[str]) -> list[int]:
-    sizes = []
-    for entry in os.scandir(folder):
-        with contextlib.suppress(FileNotFoundError):
-            sizes += [entry.stat().st_size] if entry.is_file() else []
-    return sizes
+    segments = file_sizes(store.path / "segments")
+    return Counts(
+        tables[0],
+        rows,
+        tables[1],
+        tables[2],
+        len(segments),
+        sum(segments.values()) + sum(file_sizes(store.path).values()),
+    )

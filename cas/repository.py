@@ -11,6 +11,8 @@ from cas.errors import NotFoundError, UsageError
 from cas.reporting import Reporter
 
 if TYPE_CHECKING:
+    from datetime import timedelta
+
     from cas.adding import Added, AddOptions, Source
     from cas.comparing import Difference
     from cas.derivations.derive import Work
@@ -19,6 +21,8 @@ if TYPE_CHECKING:
     from cas.derivations.step import Derived, DeriveOptions
     from cas.formats.output import Destination
     from cas.identity.piles import Pile, SplitBy
+    from cas.maintenance.fsck import FsckReport
+    from cas.maintenance.report import GcReport
     from cas.plumbing import Counts, ObjectData
     from cas.provenance.audit import Audit
     from cas.splits.access_log import Access
@@ -50,8 +54,10 @@ def init(path: StrPath | None = None, *, shared: bool = False, reporter: Reporte
 
     named = os.environ.get("CAS_DIR") if path is None else None
     repository = Repository((Path(named) if named else Path(path or ".", folder.FOLDER_NAME)).resolve(), reporter)
-    created = folder.create(repository.path, shared=shared)
-    repository._opened()
+    created = folder.create(repository.path)
+    store = repository._opened()
+    if shared:
+        store.share()
     repository._reporter.notice(f"{'created a' if created else 'there is already a'} store in {repository.path}")
     return repository
 
@@ -219,6 +225,35 @@ class Repository:
         with self._opened().read() as txn:
             return access_log.entries(txn)
 
+    def archive(self, name: str, *, keep_last: int = 0) -> list[Version]:
+        """Let gc take the rebuildable outputs of a ref's versions, or of one. Gives the versions that changed."""
+        from cas.maintenance.release import archive
+
+        return archive(self._opened(), name, keep_last)
+
+    def unarchive(self, name: str) -> list[Version]:
+        from cas.maintenance.release import unarchive
+
+        return unarchive(self._opened(), name)
+
+    def rm(self, name: str) -> list[Version]:
+        """Release a ref or one version, even what cannot be rebuilt. gc takes it after the grace period."""
+        from cas.maintenance.release import remove
+
+        return remove(self._opened(), name)
+
+    def gc(self, *, delete: bool = False, grace: timedelta | str = "14d", purge: bool = False) -> GcReport:
+        """Say what could be freed; with `delete`, free it. It is safe while others read and write."""
+        from cas.maintenance.gc import collect
+
+        return collect(self._opened(), delete, grace, purge)
+
+    def fsck(self, *, connectivity_only: bool = False, repair: bool = False) -> FsckReport:
+        """Verify the store. `repair` first builds again what can be worked out from the rest."""
+        from cas.maintenance.fsck import fsck
+
+        return fsck(self._opened(), connectivity_only, repair)
+
     def ls(self) -> list[Version]:
         """The current version of every ref."""
         from cas.store import refs
@@ -227,7 +262,7 @@ class Repository:
             return refs.all_current(txn)
 
     def log(self, ref: str) -> list[Version]:
-        """A ref's versions, newest first: entry N is `REF@{N}`."""
+        """A ref's versions, newest first."""
         from cas.store import refs
 
         with self._opened().read() as txn:

@@ -2,6 +2,7 @@
 
 import json
 import shlex
+from collections.abc import Sequence
 from typing import Annotated, Any
 
 import typer
@@ -55,6 +56,12 @@ def json_value(flag: str, text: str) -> Any:
         return json.loads(text)
     except (ValueError, RecursionError):
         raise UsageError(f"{flag} takes JSON, not {text!r}", f"{flag} {shlex.quote(json.dumps(text))}") from None
+
+
+def report_versions(verb: str, name: str, versions: Sequence[Any], as_json: bool) -> None:
+    terminal.say(f"{name}: {verb} {terminal.counted(len(versions), 'version')}")
+    if as_json:
+        terminal.show_json(versions)
 
 
 Name = Annotated[str, name_argument()]

@@ -6,7 +6,8 @@ from cas.cli.common import Json, name_argument, repository
 
 def run(ref: Annotated[str, name_argument("REF", "The ref.")], json: Json = False) -> None:
     """List a ref's versions, newest first, with who, when and why."""
-    versions = {f"{version.name}@{{{age}}}": version for age, version in enumerate(repository().log(ref))}
+    history = repository().log(ref)
+    versions = {f"{version.name}@{{{history[0].number - version.number}}}": version for version in history}
     if json:
         terminal.show_json([{"name": name, **version._asdict()} for name, version in versions.items()])
         return

@@ -1,5 +1,6 @@
 """The `cas` command: finds the subcommand, and turns errors into messages and exit codes."""
 
+import errno
 import gc
 import importlib
 import os
@@ -17,6 +18,7 @@ from cas.version import __version__
 COMMANDS = {
     "Everyday commands": ("init", "add", "ls", "log", "describe", "split", "export", "diff", "access-log"),
     "Provenance": ("derive", "audit", "source", "engine", "stream", "prediction"),
+    "Upkeep": ("archive", "unarchive", "rm", "gc", "fsck"),
     "Plumbing": ("hash-object", "cat-file", "rev-parse", "update-ref", "show-ref", "count-objects"),
 }
 _PANELS = {name: panel for panel, names in COMMANDS.items() for name in names}
@@ -88,7 +90,8 @@ def run(arguments: list[str]) -> int:
         return terminal.fail(UsageError(error.format_message(), hint)) if arguments else UsageError.exit_code
     except OSError as error:
         place = f"{os.fsdecode(error.filename)}: " if isinstance(error.filename, (str, bytes)) else ""
-        return terminal.fail(CasError(f"{place}{error.strerror or error}"))
+        advice = "`cas gc` shows what can be freed" if error.errno in (errno.ENOSPC, errno.EDQUOT) else None
+        return terminal.fail(CasError(f"{place}{error.strerror or error}", advice))
     except MemoryError:
         return terminal.fail(CasError("out of memory"))
 

@@ -8,17 +8,33 @@ from cas.datasets.mapping import Mapping
 from cas.datasets.recognise import Fields
 from cas.datasets.seen import SeenFiles
 from cas.datasets.staged import StagedDataset
+from cas.errors import DamagedError
 from cas.formats.blocks import RowSource
 from cas.parallel import Workers
-from cas.store import objects
+from cas.store import objects, row_index
 from cas.store.chunk_writer import ChunkWriter
 from cas.store.objects import Contents
 from cas.store.row_lists import save_row_list
+from cas.store.store import Store
 from cas.store.transaction import Transaction
 from cas.store.writer import Writer
 
 if TYPE_CHECKING:
     from cas.store.row_writer import RowWriter
+
+# Adding an unchanged file checks the row index too, unless that is far larger than the file.
+_CHECKED_INDEX_ENTRIES = 1 << 20
+
+
+def mend_index(store: Store, most_entries: int | None = None) -> bool:
+    """Build the row index again if it is damaged. Says whether it was."""
+    if row_index.is_sound(store, most_entries):
+        return False
+    from cas.datasets.reindex import rebuild_index
+
+    store.reporter.notice("the row index is damaged, and is being built again")
+    rebuild_index(store)
+    return True
 
 
 class DatasetWriter:
@@ -53,8 +69,10 @@ class DatasetWriter:
         late_fields: Sequence[str] = (),
     ) -> tuple[str, StagedDataset]:
         seen = SeenFiles(sources)
-        if recalled := seen.recall(self._writer, asked, last):
-            return recalled
+        with contextlib.suppress(DamagedError):  # adding the file in full then mends it
+            if recalled := seen.recall(self._writer, asked, last):
+                mend_index(self._writer.store, _CHECKED_INDEX_ENTRIES + 2 * recalled[1].contents["rows"])
+                return recalled
         self._workers.expect(sum(source.file.size or 0 for source in sources if source.file))
         # Imported only now, so that adding an unchanged file does not wait for them.
         from cas.datasets.ingest import Ingest
@@ -77,12 +95,12 @@ def stage_dataset(writer: Writer, rows_digest: str, mapping: Mapping, contents: 
     record = DatasetRecord.of(rows_digest=rows_digest, mapping=mapping.to_json())
     id = record.id
     with writer.store.read() as txn:
-        old = objects.find_contents(txn, id)
+        old = objects.salvage_contents(txn, id)
     replace = old is not None and old != contents and not is_whole(writer.store, old)
 
     def publish(txn: Transaction) -> None:
         objects.put(txn, record)
-        if replace or objects.find_contents(txn, id) is None:
+        if replace or objects.salvage_contents(txn, id) is None:
             save_row_list(txn, id, contents)
 
     writer.on_publish(publish)

@@ -22,7 +22,8 @@ from cas.records.derivation import DerivationRecord
 from cas.splits.gate import Gate
 from cas.store import objects, refs
 from cas.store.chunk_writer import ChunkWriter
-from cas.store.leases import Lease, claim
+from cas.store.claims import claim
+from cas.store.leases import Lease
 from cas.store.store import Store
 from cas.store.transaction import Transaction
 from cas.store.writer import Writer

@@ -32,7 +32,9 @@ def find_pile(store: Store, name: str, target: Target, pile: Pile, salt: str | N
             )
         salt = next(iter(candidates)) if salt is None else normalize_text(salt)
         split = candidates[salt]
-        if split.dataset == id and objects.exists(txn, split.piles[pile]):
+        stored = objects.find(txn, split.piles[pile]) if split.dataset == id else None
+        # A collected pile is cut again, if its dataset has come back.
+        if stored and (objects.find_contents(txn, stored.value[1]) or not objects.find_contents(txn, id)):
             return split.piles[pile]
 
     from cas.splits.split import Request

@@ -43,7 +43,8 @@ def encode(data: bytes) -> tuple[int, bytes]:
 
 
 def find_chunk(txn: Transaction, chunk: str) -> Extent | None:
-    value = txn.get(Table.CHUNKS, bytes.fromhex(chunk))
+    """None also if its entry is damaged, so that it will be stored again."""
+    value = txn.salvage(Table.CHUNKS, bytes.fromhex(chunk))
     return None if value is None else Extent.from_bytes(value)
 
 

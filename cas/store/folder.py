@@ -7,10 +7,10 @@ from pathlib import Path
 
 from cas.errors import DamagedError, StoreError
 from cas.store import migrations
-from cas.store.catalogue import open_lmdb
-from cas.store.lock import name_block
-from cas.store.tables import Table
-from cas.store.transaction import Transaction
+from cas.store.catalogue import create_catalogue, new_catalogue_name
+from cas.store.disk import fill_reserve, sync_path
+from cas.store.filesystems import filesystem_of, refuse_writes
+from cas.store.lock import Pointer
 
 FOLDER_NAME = ".cas"
 _SUBFOLDERS = ("segments", "tmp")
@@ -22,7 +22,8 @@ def is_store(folder: Path) -> bool:
         return True
     names = set(os.listdir(folder)) if folder.is_dir() else set()
     catalogues = [name for name in names if name.startswith("data.") and name.endswith(".mdb")]
-    if any(f"lock.{name}" not in names for name in catalogues) and not (folder / "lock").exists():
+    was_used = "segments" in names and os.listdir(folder / "segments")
+    if (was_used or any(f"lock.{name}" not in names for name in catalogues)) and not (folder / "lock").exists():
         raise DamagedError(
             f"{folder / 'lock'} is missing",
             "stop everything that uses the store, then restore the file from a backup",
@@ -38,40 +39,31 @@ def nearest(start: Path) -> Path | None:
     return next((up / FOLDER_NAME for up in (start, *start.parents) if (up / FOLDER_NAME).is_dir()), None)
 
 
-def new_catalogue_name() -> str:
-    return f"data.{os.urandom(8).hex()}.mdb"
-
-
-def sync_path(path: Path) -> None:
-    fd = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(fd)
-    finally:
-        os.close(fd)
-
-
-def create(folder: Path, *, shared: bool = False) -> bool:
+def create(folder: Path) -> bool:
     """Make a store, unless there is one. The store exists from the moment that `lock` does."""
     if is_store(folder):
         return False
+    refuse_writes(folder, filesystem_of(folder))
     folder.mkdir(parents=True, exist_ok=True)
     strangers = [
         name
         for name in os.listdir(folder)
-        if name not in (*_SUBFOLDERS, ".gitignore", "leases", "lost+found") and not name.startswith(("lock", "data."))
+        if name not in (*_SUBFOLDERS, ".gitignore", "leases", "reserve", "lost+found")
+        and not name.startswith(("lock", "data."))
     ]
     if strangers:
         raise StoreError(f"{folder} holds other files, such as {strangers[0]}", "give the store a new folder")
     for name in _SUBFOLDERS:
         (folder / name).mkdir(exist_ok=True)
     (folder / ".gitignore").write_text("*\n")
-    (folder / "leases").touch()
+    for name in ("leases", "reserve"):
+        (folder / name).touch()
 
     name = new_catalogue_name()
     draft = folder / f"lock.{name}"
     try:
-        draft.write_bytes(name_block(name, 0))
-        _create_catalogue(folder / name, shared)
+        draft.write_bytes(Pointer(name).to_bytes())
+        create_catalogue(folder / name, {b"format": migrations.FORMAT_VERSION, b"seed": os.urandom(16).hex()})
         for path in (draft, folder, folder.parent):
             with contextlib.suppress(PermissionError):
                 sync_path(path)
@@ -83,21 +75,18 @@ def create(folder: Path, *, shared: bool = False) -> bool:
             return False
         raise
     draft.unlink()
+    fill_reserve(folder)
     sync_path(folder)
     return True
 
 
-def _create_catalogue(path: Path, shared: bool) -> None:
-    path.touch()  # LMDB would ignore the umask
-    with open_lmdb(path, readonly=False) as env:
-        txn = Transaction(env.begin(write=True), lambda: env.begin(write=True))
-        txn.save(Table.META, b"format", migrations.FORMAT_VERSION)
-        txn.save(Table.META, b"seed", os.urandom(16).hex())
-        txn.commit()
-
-
-def match_permissions(fd: int, folder: Path) -> None:
-    """In a shared store, give a new file the mode of `lock`, whatever this user's umask."""
-    mode = stat.S_IMODE((folder / "lock").stat().st_mode)
-    if mode & stat.S_IWGRP:
-        os.fchmod(fd, mode)
+def share(folder: Path) -> None:
+    """Make all of a store writable by the group of the folder that it lies in, or by its own if it is named."""
+    group = (folder.parent if folder.name == FOLDER_NAME else folder).stat().st_gid
+    for path in (folder, *folder.rglob("*")):
+        status = path.stat()
+        mode = stat.S_IMODE(status.st_mode) | (0o2070 if stat.S_ISDIR(status.st_mode) else 0o060)
+        if status.st_gid != group:
+            os.chown(path, -1, group)
+        if status.st_gid != group or mode != stat.S_IMODE(status.st_mode):
+            path.chmod(mode)

@@ -12,6 +12,7 @@ from cas.store.segments import remove_segment
 from cas.store.sorting import Entries, Sorted
 from cas.store.store import Store
 from cas.store.tables import Table, number_key
+from cas.store.transaction import Transaction
 from cas.store.writer import Writer
 
 RUNS_PER_TIER = 4
@@ -36,17 +37,19 @@ def replace_runs(
     store: Store, old: Collection[int], entries: Callable[[Callable[[], list[Run]]], Iterable[Entries]]
 ) -> None:
     """Swap some runs for one. `entries` gives its sorted slices, and is handed a way to open the old runs."""
-    with Writer(store) as writer:
+    with Writer(store, keeps_reserve=False) as writer:
 
         def open_old() -> list[Run]:
             with store.write() as txn:
-                sizes = _sizes(row_index.run_sizes(txn), old)
+                _refuse_if_merged(txn, old)
+                sizes = row_index.run_sizes(txn)
                 writer.lease.pin(txn, old)
-                return [Run(store, segment, count, row_index.ENTRY_BYTES) for segment, count in sizes.items()]
+                return [Run(store, segment, sizes[segment], row_index.ENTRY_BYTES) for segment in old]
 
         run = sorting.write_run(writer, entries(open_old))
         with writer.publish() as txn:
-            for segment in _sizes(row_index.run_sizes(txn), old):
+            _refuse_if_merged(txn, old)
+            for segment in old:
                 txn.delete(Table.ROW_INDEX, number_key(segment))
             if run is not None:
                 txn.save(Table.ROW_INDEX, number_key(run[0]), run[1])
@@ -55,7 +58,6 @@ def replace_runs(
         remove_segment(store, segment)
 
 
-def _sizes(sizes: dict[int, int], segments: Collection[int]) -> dict[int, int]:
-    if not sizes.keys() >= set(segments):
+def _refuse_if_merged(txn: Transaction, segments: Collection[int]) -> None:
+    if not all(txn.has(Table.ROW_INDEX, number_key(segment)) for segment in segments):
         raise ConflictError("another process has just merged the row index", "run the command again")
-    return {segment: sizes[segment] for segment in segments}

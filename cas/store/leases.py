@@ -3,62 +3,17 @@
 import contextlib
 import fcntl
 import os
-import threading
-import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any, Self
 
-from xxhash import xxh3_64_intdigest
-
 from cas.errors import CasError, StoreError
-from cas.store.lock import lock_byte, open_for_locking
+from cas.store import journal
+from cas.store.claims import LockFile
+from cas.store.disk import is_full
 from cas.store.stamp import stamp
 from cas.store.store import Store
 from cas.store.tables import Table, key_number, number_key
 from cas.store.transaction import Transaction
-
-_CLAIMS_FROM = 1 << 40  # lease numbers stay far below
-_CLAIM_POLL_SECONDS = 0.02
-
-_open_files: set["LockFile"] = set()
-_mutex = threading.RLock()
-
-
-class LockFile:
-    """A descriptor of our own on the file `leases`. Its locks end when it closes, and no forked child keeps it."""
-
-    def __init__(self, store: Store) -> None:
-        with _mutex:
-            self._fd, _ = open_for_locking(store.path / "leases")
-            _open_files.add(self)
-
-    @property
-    def is_open(self) -> bool:
-        return self in _open_files
-
-    def try_lock(self, offset: int, kind: int = fcntl.F_WRLCK) -> bool:
-        return lock_byte(self._fd, offset, kind)
-
-    def close(self) -> None:
-        with _mutex:
-            if self.is_open:
-                _open_files.remove(self)
-                os.close(self._fd)
-
-
-def claim_offset(name: str) -> int:
-    return _CLAIMS_FROM + (xxh3_64_intdigest(name.encode()) >> 3)
-
-
-@contextlib.contextmanager
-def claim(store: Store, name: str, waiting: str) -> Iterator[None]:
-    """Be the only one doing some work. `waiting` is what to say if someone else is."""
-    with contextlib.closing(LockFile(store)) as file:
-        if not file.try_lock(claim_offset(name)):
-            store.reporter.notice(waiting)
-            while not file.try_lock(claim_offset(name)):
-                time.sleep(_CLAIM_POLL_SECONDS)
-        yield
 
 
 class Lease:
@@ -82,6 +37,7 @@ class Lease:
                 while not self._file.try_lock(self.number):
                     self.number = txn.next_number(b"leases")
                 txn.save(Table.LEASES, number_key(self.number), self._record)
+                journal.touch(txn, self._record["objects"])
             self._recorded = True
         except BaseException:
             self._file.close()
@@ -99,7 +55,9 @@ class Lease:
             self._file.close()
 
     def hold(self, txn: Transaction, objects: Iterable[str]) -> None:
-        self._record["objects"].extend(objects)
+        held = list(objects)
+        journal.touch(txn, held)
+        self._record["objects"] += held
         self._save(txn)
 
     def pin(self, txn: Transaction, segments: Iterable[int]) -> None:
@@ -121,6 +79,7 @@ class Lease:
 
     def end(self, txn: Transaction) -> None:
         """Spare a commit by ending the lease in the transaction that publishes its work."""
+        self.check(txn)
         txn.delete(Table.LEASES, number_key(self.number))
         self._recorded = False
 
@@ -133,7 +92,9 @@ def holding(store: Store, objects: Iterable[str]) -> contextlib.AbstractContextM
     """Keep objects while reading them. A reader who cannot write goes without, and may find them gone."""
     try:
         return Lease(store, objects) if store.writable else contextlib.nullcontext()
-    except OSError:  # a full disk must not stop an export
+    except OSError as error:
+        if not is_full(error):  # a full disk must not stop an export
+            raise
         return contextlib.nullcontext()
 
 
@@ -151,12 +112,3 @@ def live_leases(store: Store, txn: Transaction) -> dict[int, dict[str, Any]]:
 
 def pinned_segments(leases: Iterable[dict[str, Any]]) -> set[int]:
     return {segment for lease in leases for segment in lease["segments"]}
-
-
-def _drop_inherited() -> None:
-    for file in list(_open_files):
-        file.close()
-    _mutex.release()
-
-
-os.register_at_fork(before=_mutex.acquire, after_in_parent=_mutex.release, after_in_child=_drop_inherited)

@@ -1,5 +1,6 @@
 """The file `lock`: a fair reader-writer lock, and the name of the current catalogue file."""
 
+import contextlib
 import errno
 import fcntl
 import os
@@ -7,21 +8,24 @@ import struct
 import threading
 import zlib
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from cas.errors import DamagedError, ReadOnlyError, StoreError
+from cas.store.fence import read_uncached
 from cas.store.stamp import stamp
 
 _TURNSTILE, _LOCK = 0, 1
-_NAME_BYTES, _HOLDER_AT, _HOLDER_BYTES = 128, 512, 256
+_POINTER_BYTES, _HOLDER_AT, _HOLDER_BYTES = 128, 512, 256
 NOTICE_AFTER_SECONDS = 2.0
 TIMEOUT_SECONDS = 600.0
 
 
-def lock_byte(fd: int, offset: int, kind: int, *, wait: bool = False) -> bool:
+def lock_byte(fd: int, offset: int, kind: int, *, classic: bool, wait: bool = False) -> bool:
     """Set one byte to F_RDLCK, F_WRLCK or F_UNLCK. False if someone else holds it."""
     try:
-        if hasattr(fcntl, "F_OFD_SETLK"):
+        if not classic and hasattr(fcntl, "F_OFD_SETLK"):
             request = struct.pack("hhqqi4x", kind, os.SEEK_SET, offset, 1, 0)
             fcntl.fcntl(fd, fcntl.F_OFD_SETLKW if wait else fcntl.F_OFD_SETLK, request)
         else:
@@ -46,18 +50,28 @@ def open_for_locking(path: Path) -> tuple[int, bool]:
     return os.open(path, os.O_RDONLY), False
 
 
-def name_block(name: str, transaction: int) -> bytes:
-    text = f"{name} {transaction}".encode()
-    return (b"%s %08x" % (text, zlib.crc32(text))).ljust(_NAME_BYTES - 1) + b"\n"
+class Pointer(NamedTuple):
+    """What the first bytes of `lock` say of the catalogue."""
+
+    name: str
+    transaction: int = 0
+    """One that it has certainly reached."""
+    checksum: int = 0
+    """Of the whole file after that transaction, if it was small."""
+
+    def to_bytes(self) -> bytes:
+        text = " ".join(map(str, self)).encode()
+        return (b"%s %08x" % (text, zlib.crc32(text))).ljust(_POINTER_BYTES - 1) + b"\n"
 
 
 class StoreLock:
     """Not thread-safe: threads would share the descriptor's lock, so the catalogue lets one in at a time."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, classic: bool) -> None:
         self.path = path
+        self._set = partial(lock_byte, classic=classic)
         self._fd: int | None = None
-        self.writable = False
+        self.writable = self._exclusive = False
 
     @property
     def fd(self) -> int:
@@ -75,38 +89,40 @@ class StoreLock:
         kind = fcntl.F_WRLCK if exclusive else fcntl.F_RDLCK
         # A waiting writer holds the turnstile, so a stream of readers cannot starve it.
         for offset in (_TURNSTILE, _LOCK):
-            if not lock_byte(fd, offset, kind):
+            if not self._set(fd, offset, kind):
                 self._wait(offset, kind, notice)
         if exclusive:
+            self._exclusive = True
             self._set_holder("{user} on {host}, process {pid}, since {time}".format(**stamp(), pid=os.getpid()))
         else:
-            lock_byte(fd, _TURNSTILE, fcntl.F_UNLCK)
+            self._set(fd, _TURNSTILE, fcntl.F_UNLCK)
 
-    def release(self, exclusive: bool) -> None:
+    def release(self) -> None:
         if self._fd is None:
             return
         try:
-            if exclusive and self.writable:
+            if self._exclusive:
+                self._exclusive = False
                 self._set_holder("")
         finally:
             for offset in (_LOCK, _TURNSTILE):
-                lock_byte(self._fd, offset, fcntl.F_UNLCK)
+                self._set(self._fd, offset, fcntl.F_UNLCK)
 
     def close(self) -> None:
         if self._fd is not None:
             fd, self._fd = self._fd, None
             os.close(fd)
 
-    def read_name(self) -> tuple[str, int]:
-        """The catalogue's file name, and a transaction number that it has certainly reached."""
-        block = os.pread(self.fd, _NAME_BYTES, 0)
-        words = block.decode(errors="replace").split()
-        if len(words) != 3 or not words[1].isdecimal() or block != name_block(words[0], int(words[1])):
-            raise DamagedError(f"{self.path} is damaged", "restore the file from a backup")
-        return words[0], int(words[1])
+    def read_pointer(self, *, uncached: bool = False) -> Pointer:
+        block = read_uncached(self.fd, _POINTER_BYTES) if uncached else os.pread(self.fd, _POINTER_BYTES, 0)
+        with contextlib.suppress(ValueError):
+            name, transaction, checksum, _ = block.decode().split()
+            if (pointer := Pointer(name, int(transaction), int(checksum))).to_bytes() == block:
+                return pointer
+        raise DamagedError(f"{self.path} is damaged", "restore the file from a backup")
 
-    def write_name(self, name: str, transaction: int) -> None:
-        os.pwrite(self.fd, name_block(name, transaction), 0)
+    def write_pointer(self, pointer: Pointer) -> None:
+        os.pwrite(self.fd, pointer.to_bytes(), 0)
 
     def _set_holder(self, text: str) -> None:
         try:
@@ -125,7 +141,7 @@ class StoreLock:
 
         def block() -> None:
             try:
-                lock_byte(fd, offset, kind, wait=True)
+                self._set(fd, offset, kind, wait=True)
             except OSError as error:
                 failures.append(error)
             if not settled.acquire(blocking=False):
@@ -142,7 +158,7 @@ class StoreLock:
                         "resume or kill that process; its lock goes with it",
                     )
         except BaseException:
-            lock_byte(fd, _TURNSTILE, fcntl.F_UNLCK)
+            self._set(fd, _TURNSTILE, fcntl.F_UNLCK)
             if settled.acquire(blocking=False):
                 self._fd = None  # the helper closes it, and so lets go, as soon as it gets the lock
             raise

@@ -6,6 +6,7 @@ from hashlib import sha256
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from cas.errors import DamagedError, NotFoundError
+from cas.store import journal
 from cas.store.stamp import stamp
 from cas.store.tables import Table, key_number, number_key
 from cas.store.transaction import Transaction
@@ -50,6 +51,7 @@ def put(txn: Transaction, record: "Record") -> str:
     canonical = record.canonical()
     key = sha256(canonical).digest()
     txn.put(Table.OBJECTS, key, record.object_kind.encode() + b"\0" + canonical)
+    journal.touch(txn, [key.hex()])
     for role, target in record.links():
         link(txn, key.hex(), Link(target, role, Tie.HOLDS if record.is_container else Tie.MADE_FROM))
     return key.hex()
@@ -82,6 +84,7 @@ def ids_with_prefix(txn: Transaction, prefix: str, limit: int) -> list[str]:
 
 
 def link(txn: Transaction, holder: str, to: Link) -> None:
+    journal.touch(txn, [holder])
     source, target = bytes.fromhex(holder), bytes.fromhex(to.id)
     txn.put(Table.LINKS, source + to.tie + target, to.role.encode())
     txn.put(Table.BACKLINKS, target + to.tie + source, to.role.encode())
@@ -108,14 +111,23 @@ def find_contents(txn: Transaction, id: str) -> Contents | None:
 
 def contents(txn: Transaction, id: str) -> Contents:
     if (found := find_contents(txn, id)) is None:
+        makers = links(txn, id, Tie.BUILT_BY)
         raise NotFoundError(
-            f"the store knows {id[:12]} but does not hold its bytes",
-            "add it again, or run the `cas derive` that built it",
+            f"the bytes of {id[:12]} were collected",
+            f"run the step that `cas describe {makers[0].id[:12]}` shows, which builds them again"
+            if makers
+            else "add it again",
         )
     return found
 
 
+def salvage_contents(txn: Transaction, id: str) -> Contents | None:
+    value = txn.salvage(Table.CONTENTS, bytes.fromhex(id))
+    return None if value is None else dict(json.loads(value))
+
+
 def set_contents(txn: Transaction, id: str, contents: Contents) -> None:
+    journal.touch(txn, [id])
     txn.save(Table.CONTENTS, bytes.fromhex(id), contents)
 
 

@@ -75,7 +75,9 @@ def find_pack(txn: Transaction, number: int) -> Pack | None:
 
 
 def packs_of(txn: Transaction, batch: int) -> list[Pack]:
-    return [Pack.from_entry(*entry) for entry in txn.items(Table.PACKS, batch.to_bytes(4, "big"))]
+    """A damaged entry is left out: only those who need its rows will miss them."""
+    keys = txn.keys(Table.PACKS, batch.to_bytes(4, "big"))
+    return [Pack.from_entry(key, value) for key in keys if (value := txn.salvage(Table.PACKS, key))]
 
 
 def save_pack(txn: Transaction, pack: Pack) -> None:

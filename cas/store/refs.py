@@ -4,7 +4,7 @@ import unicodedata
 from typing import Any, NamedTuple
 
 from cas.errors import ConflictError, UsageError, command
-from cas.store import objects
+from cas.store import journal, objects
 from cas.store.stamp import stamp
 from cas.store.tables import Table, key_number, number_key
 from cas.store.transaction import Transaction
@@ -112,7 +112,7 @@ def version_at(txn: Transaction, ref: str, number: int) -> Version | None:
 
 
 def history(txn: Transaction, ref: str) -> list[Version]:
-    """Newest first, so that entry N is `REF@{N}`."""
+    """Newest first."""
     return [Version(*fields) for _, fields in reversed(txn.load_all(Table.VERSIONS, _key(ref) + b"\0"))]
 
 
@@ -135,6 +135,7 @@ def _next_number(txn: Transaction, ref: str) -> int:
 
 def save(txn: Transaction, version: Version) -> None:
     key, number = _key(version.ref), number_key(version.number)
+    journal.touch(txn, [version.id])
     txn.save(Table.VERSIONS, key + b"\0" + number, version)
     txn.put(Table.NAMED, bytes.fromhex(version.id) + number + key)
     if version.number == _next_number(txn, version.ref) - 1:
@@ -171,11 +172,26 @@ def expect(txn: Transaction, ref: str, id: str | None) -> None:
 
 
 def remove(txn: Transaction, ref: str) -> None:
-    """Release every version. They stay in the history until gc has waited out the grace period."""
-    _refuse_split_ref(ref)
-    for version in history(txn, ref):
-        if not version.removed:
-            save(txn, version._replace(removed=stamp()["time"]))
+    for version in reversed(history(txn, ref)):
+        remove_version(txn, version)
+
+
+def remove_version(txn: Transaction, version: Version) -> None:
+    """It stays in the history. If it is the current one, the newest that is left becomes current again."""
+    _refuse_split_ref(version.ref)
+    was_current = version == current(txn, version.ref)
+    save(txn, version._replace(removed=version.removed or stamp()["time"]))
+    left = [other for other in history(txn, version.ref) if not other.removed]
+    if was_current and left:
+        save(txn, left[0]._replace(number=version.number + 1))
+        forget(txn, left[0])
+
+
+def forget(txn: Transaction, version: Version) -> None:
+    """Take a version out of the history. The others keep their numbers."""
+    key, number = _key(version.ref), number_key(version.number)
+    txn.delete(Table.VERSIONS, key + b"\0" + number)
+    txn.delete(Table.NAMED, bytes.fromhex(version.id) + number + key)
 
 
 def _refuse_split_ref(ref: str) -> None:

@@ -6,6 +6,7 @@ An entry can outlive its row; the pack says whether the row is still there.
 
 from collections.abc import Iterator
 
+from cas.errors import DamagedError
 from cas.store.runs import Run
 from cas.store.store import Store
 from cas.store.tables import Table, key_number
@@ -38,3 +39,15 @@ def id_starts(runs: list[Run], prefix: str) -> Iterator[bytes]:
         while index < run.count and (start := run.entry(index)[:ID_BYTES]).hex().startswith(prefix):
             yield start
             index = run.position(start + b"\xff" * ENTRY_BYTES)
+
+
+def is_sound(store: Store, most_entries: int | None = None) -> bool:
+    """Whether the index passes its checksums. The pages of runs with more entries are taken on trust."""
+    try:
+        with store.read() as txn:
+            runs = open_runs(store, txn)
+        for run in runs:
+            run.check(range(run.pages) if most_entries is None or run.count <= most_entries else ())
+    except DamagedError:
+        return False
+    return True

@@ -85,8 +85,8 @@ class RowReader:
         wanted_lines = lines_before[np.searchsorted(distinct, frames)] + numbers - self._start[frames]
         return take_lines(b"".join(pieces), wanted_lines)
 
-    def check(self, numbers: Numbers) -> None:
-        """Raise unless every row is there and its frame passes its checksum. Nothing is decompressed."""
+    def check(self, numbers: Numbers, *, read: bool = True) -> None:
+        """Raise unless every row is there and, with `read`, its frame passes its checksum."""
         used = np.zeros(len(self._rows), bool)
         sparse = np.array([bool(pack.collected) for pack in self._packs])
         for start in range(0, len(numbers), _STEP):
@@ -99,7 +99,7 @@ class RowReader:
         frames = np.flatnonzero(used)
         for index, places in groups(self._pack[frames]):
             wanted = (frames[places] - self._first_frame[index]).tolist()
-            packs.checked_frames(self._store, self._packs[index], wanted)
+            packs.checked_frames(self._store, self._packs[index], wanted if read else wanted[-1:])
 
     def _frames(self, numbers: Numbers) -> Indexes:
         frames = np.searchsorted(self._stop, numbers, "right")

@@ -11,7 +11,7 @@ from collections.abc import Iterable
 from xxhash import xxh3_64_digest
 
 from cas.errors import DamagedError
-from cas.store.segments import bad_checksum, open_segment, segment_name
+from cas.store.segments import bad_checksum, open_segment, read_segment, segment_name
 from cas.store.store import Store
 
 PAGE_ENTRIES = 256
@@ -26,6 +26,16 @@ def run_bytes(count: int, width: int) -> int:
     return count * width + -(-count // PAGE_ENTRIES) * _CHECKSUM_BYTES
 
 
+class _Unmapped:
+    """Reads like a map. On NFS, touching the map of a file that another host has deleted would be a SIGBUS."""
+
+    def __init__(self, store: Store, segment: int) -> None:
+        self._store, self._segment = store, segment
+
+    def __getitem__(self, span: slice) -> bytes:
+        return read_segment(self._store, self._segment, span.start, span.stop - span.start)
+
+
 class Run:
     def __init__(self, store: Store, segment: int, count: int, width: int) -> None:
         self.segment, self.count, self.width = segment, count, width
@@ -35,9 +45,10 @@ class Run:
         try:
             if os.fstat(fd).st_size != run_bytes(count, width):
                 raise DamagedError(f"segment {segment_name(segment)} is truncated")
-            self.data = mmap.mmap(fd, 0, prot=mmap.PROT_READ)
+            self.mapped = mmap.mmap(fd, 0, prot=mmap.PROT_READ)
         finally:
             os.close(fd)
+        self.data = _Unmapped(store, segment) if store.catalogue.filesystem.network else self.mapped
 
     def check(self, pages: Iterable[int]) -> None:
         end, size = self.count * self.width, PAGE_ENTRIES * self.width

@@ -1,13 +1,14 @@
 """Segments: files of bulk bytes, written once without a lock, synced, and only then named in the catalogue."""
 
 import contextlib
+import errno
 import os
 import threading
 from collections.abc import Callable
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Protocol, TypeVar
 
 from cas.errors import DamagedError
-from cas.store.folder import match_permissions, sync_path
+from cas.store.disk import copy_permissions, sync_path
 from cas.store.store import Store
 
 if TYPE_CHECKING:
@@ -49,11 +50,29 @@ def read_segment(store: Store, segment: int, offset: int, length: int) -> bytes:
     fd = open_segment(store, segment)
     try:
         data = os.pread(fd, length, offset)
+    except OSError as error:
+        if error.errno != errno.ESTALE:  # deleted by another NFS client
+            raise
+        data = b""
     finally:
         os.close(fd)
     if len(data) != length:
-        raise DamagedError(f"segment {segment_name(segment)} is truncated")
+        raise MissingSegmentError(f"segment {segment_name(segment)} is truncated")
     return data
+
+
+class Place(Protocol):
+    @property
+    def segment(self) -> int: ...
+    @property
+    def offset(self) -> int: ...
+    @property
+    def length(self) -> int: ...
+
+
+def check_present(store: Store, place: Place) -> None:
+    if place.length:
+        read_segment(store, place.segment, place.offset + place.length - 1, 1)
 
 
 def bad_checksum(segment: int) -> DamagedError:
@@ -87,7 +106,7 @@ class SegmentWriter:
         self._mutex = threading.Lock()
         self.segments: list[int] = []
         self._fd: int | None = None
-        self._size = self._unsynced = 0
+        self.written = self._size = self._unsynced = 0
         self._syncer = ThreadPoolExecutor(1)
         self._syncing: Future[None] | None = None
 
@@ -104,6 +123,7 @@ class SegmentWriter:
         while rest:
             rest = rest[os.write(fd, rest) :]
         self._size += len(data)
+        self.written += len(data)
         self._unsynced += len(data)
         if self._unsynced >= _SYNC_EVERY_BYTES and (self._syncing is None or self._syncing.done()):
             self._await_sync()
@@ -129,7 +149,8 @@ class SegmentWriter:
             return self._open()
         self._fd = os.open(segment_path(self._store, segment), os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666)
         self.segments.append(segment)
-        match_permissions(self._fd, self._store.path)
+        if self._store.shared or os.geteuid() == 0:
+            copy_permissions(self._fd, self._store.path / "lock")
         return self._fd
 
     def _await_sync(self) -> None:

@@ -70,15 +70,18 @@ class Sorted:
 
     @staticmethod
     def of_run(run: Run) -> "Sorted":
-        return Sorted(np.frombuffer(run.data, f"S{run.width}", run.count), run)
+        """The run must be pinned, or of a sort that is never deleted."""
+        run.data = run.mapped
+        return Sorted(np.frombuffer(run.mapped, f"S{run.width}", run.count), run)
 
     def __len__(self) -> int:
         return len(self.entries)
 
     def find_last(self, keys: Entries) -> tuple[Mask, Entries]:
         """Which keys begin an entry, and for each key the last such entry, or else an unrelated one."""
-        padding = np.full(len(keys), b"\xff" * (self.entries.itemsize - keys.itemsize + 1))
-        bounds = prefixes(join_fields(keys, padding), self.entries.itemsize)
+        bounds = keys
+        if missing := self.entries.itemsize - keys.itemsize:
+            bounds = join_fields(keys, np.full(len(keys), b"\xff" * missing))
         beyond = np.searchsorted(self.entries, bounds, "right")
         last = np.maximum(beyond - 1, 0)
         if self._run is not None:

@@ -8,9 +8,12 @@ from pathlib import Path
 from typing import IO
 
 from cas.reporting import Reporter
-from cas.store import migrations
+from cas.store import folder, migrations
 from cas.store.catalogue import Catalogue
+from cas.store.tables import Table
 from cas.store.transaction import Transaction
+
+_SCAN_ENTRIES = 5000
 
 
 class Store:
@@ -20,13 +23,14 @@ class Store:
         self.catalogue = Catalogue.at(path)
         with self.catalogue.transaction(False, reporter.notice) as txn:
             current = migrations.is_current(txn)
+            self.shared = bool(txn.load(Table.META, b"shared"))
         if not current:
             with self.catalogue.transaction(True, reporter.notice) as txn:
                 migrations.migrate(txn)
 
     @property
     def writable(self) -> bool:
-        return self.catalogue.lock.writable
+        return self.catalogue.lock.writable and not self.catalogue.filesystem.unsafe
 
     def read(self) -> AbstractContextManager[Transaction]:
         return self.catalogue.transaction(False, self.reporter.notice)
@@ -37,7 +41,26 @@ class Store:
             migrations.is_current(txn)  # a newer release may have migrated the store since we opened it
             yield txn
 
+    def scan(self, table: Table) -> Iterator[tuple[bytes, bytes | None]]:
+        """A whole table, in short transactions. A damaged value comes as None."""
+        after = None
+        while True:
+            with self.read() as txn:
+                entries = [(key, txn.salvage(table, key)) for key in txn.keys(table, after=after, limit=_SCAN_ENTRIES)]
+            if not entries:
+                return
+            yield from entries
+            after = entries[-1][0]
+
+    def share(self) -> None:
+        with self.write() as txn:
+            folder.share(self.path)
+            txn.save(Table.META, b"shared", True)
+        self.shared = True
+
     def scratch_file(self) -> IO[bytes]:
         """A nameless file, if possible on the store's disk: the system's folder is often small or in RAM."""
-        folder = self.path / "tmp"
-        return tempfile.TemporaryFile(dir=folder if os.access(folder, os.W_OK) else None)
+        return tempfile.TemporaryFile(dir=self.scratch_folder())
+
+    def scratch_folder(self) -> Path | None:
+        return self.path / "tmp" if os.access(self.path / "tmp", os.W_OK) else None

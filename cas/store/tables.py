@@ -23,6 +23,7 @@ class Table(bytes, Enum):
     ROW_INDEX = b"x"  # segment -> number of entries
     SEEN_FILES = b"f"  # size, first bytes, options -> what adding that file gave
     LEASES = b"L"  # number -> who holds it, and what it keeps alive
+    TOUCHED = b"t"  # id: written or named since the running gc began
     ASSIGNMENTS = b"A"  # split set, number -> sorted runs
     SPLITS = b"s"  # dataset id, split set -> its piles
     LOGICAL_IDS = b"g"  # logical id, number -> the derivation that was built

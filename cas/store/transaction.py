@@ -49,6 +49,7 @@ class Transaction:
     def __init__(self, txn: "lmdb.Transaction[bytes]", restart: "Callable[[], lmdb.Transaction[bytes]] | None") -> None:
         self._txn = txn
         self._restart = restart
+        self._settings: dict[bytes, Any] = {}
         self._changes: list[tuple[bytes, bytes | None]] = []
 
     @property
@@ -69,6 +70,19 @@ class Transaction:
         """The JSON stored under a key, or None."""
         value = self.get(table, key)
         return None if value is None else json.loads(value)
+
+    def salvage(self, table: Table, key: bytes) -> bytes | None:
+        """As `get`, but a damaged value counts as absent, for a caller that can write it again."""
+        try:
+            return self.get(table, key)
+        except DamagedError:
+            return None
+
+    def setting(self, name: bytes) -> Any:
+        """An entry of the META table as it was when first asked for."""
+        if name not in self._settings:
+            self._settings[name] = self.load(Table.META, name)
+        return self._settings[name]
 
     def keys(
         self, table: Table, prefix: bytes = b"", *, after: bytes | None = None, limit: int | None = None
@@ -115,17 +129,15 @@ class Transaction:
         self.save(Table.META, counter, number)
         return number
 
-    def commit(self) -> int | None:
-        """The number of the LMDB transaction, if anything was written."""
-        if not self._changes:
-            return None
-        while True:
-            number = self._txn.id()
+    def commit(self) -> bool:
+        """False if there was nothing to write."""
+        while self._changes:
             try:
                 self._txn.commit()
-                return number
+                return True
             except lmdb.MapFullError:
                 self._replay()
+        return False
 
     def abort(self) -> None:
         self._txn.abort()

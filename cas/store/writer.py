@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Self
 
+from cas.store.disk import fill_reserve
 from cas.store.leases import Lease
 from cas.store.segments import SegmentWriter, remove_segment
 from cas.store.store import Store
@@ -11,8 +12,9 @@ from cas.store.transaction import Transaction
 
 
 class Writer:
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, *, keeps_reserve: bool = True) -> None:
         self.store = store
+        self._keeps_reserve = keeps_reserve
         self.lease = Lease(store)
         self._files: list[SegmentWriter] = []
         self._steps: list[Callable[[Transaction], None]] = []
@@ -42,6 +44,8 @@ class Writer:
     def publish(self) -> Iterator[Transaction]:
         for file in self._files:
             file.finish()
+        if self._keeps_reserve:
+            fill_reserve(self.store.path, self.data.written)
         with self.store.write() as txn:
             self.lease.check(txn)
             for step in self._steps:

@@ -1,0 +1,38 @@
+from typing import Annotated
+
+import typer
+
+from cas.cli import terminal
+from cas.cli.common import Json, repository
+from cas.cli.terminal import counted, short, size
+
+
+def run(
+    delete: Annotated[bool, typer.Option("--delete", help="Really free the space.")] = False,
+    grace: Annotated[str, typer.Option(metavar="TIME", help="How long removed data is still kept.")] = "14d",
+    purge: Annotated[bool, typer.Option("--purge", help="Also forget removed history, and every dead byte.")] = False,
+    json: Json = False,
+) -> None:
+    """Show what can be freed; with --delete, free it. It is safe while others work."""
+    report = repository().gc(delete=delete, grace=grace, purge=purge)
+    if json:
+        terminal.show_json(report)
+        return
+    for heading, items in (
+        ("rebuildable outputs", report.rebuildable),
+        ("removed, and not rebuildable", report.released),
+    ):
+        if items:
+            terminal.show(f"{heading}: {size(sum(item.bytes for item in items))}")
+            rows = ((item.name, item.kind, short(item.id), item.owner, size(item.bytes)) for item in items)
+            terminal.show_table(("name", "kind", "id", "owner", "frees"), rows)
+    terminal.show(*(f"kept {kept.name or short(kept.id)}: {kept.reason}" for kept in report.kept))
+    extras = {
+        f"leftovers of interrupted commands: {size(report.leftover_bytes)}": report.leftover_bytes,
+        f"history to forget: {counted(report.purged_records, 'record')}": report.purged_records,
+        f"left for a later gc, or for --purge: {size(report.deferred_bytes)}": report.deferred_bytes,
+    }
+    terminal.show(*filter(extras.get, extras))
+    terminal.show(f"{'freed' if delete else 'would free'} {size(report.freed_bytes)}")
+    if not delete:
+        terminal.say("this was a dry run; --delete does it")

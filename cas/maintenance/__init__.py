@@ -1,0 +1,1 @@
+"""Releasing versions, reclaiming their space, and verifying a store."""

@@ -1,0 +1,130 @@
+"""The mark phase: which objects, chunks and rows stay. It can be resumed as others write."""
+
+import json
+from collections.abc import Iterable
+from datetime import datetime
+
+import numpy as np
+
+from cas.errors import DamagedError
+from cas.maintenance.retention import Shelf, is_after
+from cas.provenance import graph, roots
+from cas.store import objects, refs
+from cas.store.lines import groups
+from cas.store.objects import Contents, Link, Tie
+from cas.store.packs import BATCH_SHIFT, Pack, batch_of
+from cas.store.row_reader import Numbers, load_numbers
+from cas.store.sorting import Mask
+from cas.store.store import Store
+from cas.store.tables import Table
+from cas.store.transaction import Transaction
+
+
+class RowSet:
+    """A flag for each row number."""
+
+    def __init__(self) -> None:
+        self._batches: dict[int, Mask] = {}
+
+    def add(self, numbers: Numbers) -> None:
+        for batch, places in groups(numbers >> BATCH_SHIFT):
+            slots = numbers[places] - (batch << BATCH_SHIFT)
+            self._reaching(batch, int(slots.max()) + 1)[slots] = True
+
+    def add_pack(self, pack: Pack, rows: Mask) -> None:
+        self.of_pack(pack)[:] |= rows
+
+    def of_pack(self, pack: Pack) -> Mask:
+        start = pack.first - (batch_of(pack.first) << BATCH_SHIFT)
+        return self._reaching(batch_of(pack.first), start + pack.rows)[start : start + pack.rows]
+
+    def has(self, numbers: Numbers) -> Mask:
+        found = np.zeros(len(numbers), bool)
+        for batch, places in groups(numbers >> BATCH_SHIFT):
+            slots = numbers[places] - (batch << BATCH_SHIFT)
+            found[places] = self._reaching(batch, int(slots.max()) + 1)[slots]
+        return found
+
+    def __len__(self) -> int:
+        return sum(int(np.count_nonzero(flags)) for flags in self._batches.values())
+
+    def _reaching(self, batch: int, size: int) -> Mask:
+        flags = self._batches.get(batch, np.zeros(0, bool))
+        if len(flags) < size:
+            flags = self._batches[batch] = np.append(flags, np.zeros(max(size - len(flags), len(flags)), bool))
+        return flags
+
+
+class Marks:
+    def __init__(self, store: Store, cutoff: datetime, purge: bool) -> None:
+        self._store, self._purge = store, purge
+        self.chunks: set[str] = set()
+        self.rows = RowSet()
+        self.records: dict[str, str | None] = {}
+        """With `purge`: the objects whose records stay."""
+        self._live: dict[str, str | None] = {}
+        self._shelved: dict[str, str | None] = {}
+        with store.read() as txn:
+            self.versions = refs.all_versions(txn)
+            alive = roots.all_roots(store, txn)
+        self._mark(alive, graph.kept, self._live)
+        waiting = [v.id for v in self.versions if not v.is_live and (not v.removed or is_after(v.removed, cutoff))]
+        waiting += self._recently_written(cutoff)
+        self.shelf = Shelf(store, waiting, self._live)
+        self._shelved.update(self._live)
+        self._mark(waiting, self.shelf.edges, self._shelved)
+
+    def keeps(self, id: str) -> bool:
+        return id in self._live or id in self._shelved
+
+    def is_live(self, id: str) -> bool:
+        return id in self._live
+
+    def revive(self, ids: list[str]) -> None:
+        """Keep these and all that they keep now, whatever was known of them."""
+        with self._store.read() as txn:
+            ids = ids + [maker.id for id in ids for maker in objects.links(txn, id, Tie.BUILT_BY)]
+        for id in ids:
+            self._live.pop(id, None)
+            self.records.pop(id, None)
+        self._mark(ids, graph.kept, self._live)
+
+    def _mark(self, starts: list[str], follow: graph.Edges, seen: dict[str, str | None]) -> None:
+        held: dict[str, Contents | None] = {}
+
+        def edges(txn: Transaction, id: str) -> list[Link]:
+            stored, contents = objects.find(txn, id), objects.find_contents(txn, id)
+            held[id] = contents
+            if stored is None:
+                if refs.naming(txn, id) or objects.backlinks(txn, id):
+                    raise DamagedError(f"the record {id[:12]} is missing")
+            elif stored.kind in objects.KINDS_WITH_BYTES and contents is None:
+                if not objects.events(txn, id, "collect"):
+                    raise DamagedError(f"the contents of {id[:12]} are missing")
+                return []  # a collected folder keeps none of its files
+            return follow(txn, id)
+
+        reached = []
+        for visit in graph.walk(self._store, starts, edges, seen):
+            reached.append(visit.id)
+            if contents := held.pop(visit.id):
+                self.chunks.update(contents["chunks"])
+                if "batches" in contents:
+                    self.rows.add(load_numbers(self._store, contents))
+        if self._purge:
+            for _ in graph.walk(self._store, reached, _history, self.records):
+                pass
+
+    def _recently_written(self, cutoff: datetime) -> Iterable[str]:
+        """What was stored under no ref waits out the grace period, as a loose object does in git."""
+        for key, value in self._store.scan(Table.EVENTS):
+            if value is None:
+                raise DamagedError(f"the history of {key[:6].hex()} is damaged")
+            event = json.loads(value)
+            if event["type"] in ("write", "add") and not event.get("ref") and is_after(event["time"], cutoff):
+                yield key[:32].hex()
+
+
+def _history(txn: Transaction, id: str) -> list[Link]:
+    """All that a description of an object needs."""
+    return objects.links(txn, id) + graph.wholes_of(txn, id)

@@ -1,0 +1,113 @@
+"""What gc found: the objects that lose their bytes, with owners, and how much that really frees."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from cas.errors import DamagedError
+from cas.maintenance.marking import Marks, RowSet
+from cas.maintenance.survey import Segment, row_weights
+from cas.provenance import graph
+from cas.provenance.nodes import names_of
+from cas.store import objects, refs
+from cas.store.objects import Contents, Tie
+from cas.store.packs import batch_of
+from cas.store.row_reader import load_numbers
+from cas.store.store import Store
+from cas.store.transaction import Transaction
+
+
+class Item(NamedTuple):
+    id: str
+    kind: str
+    name: str | None
+    owner: str | None
+    bytes: int
+    """On disk, and shared with nothing that stays. Bytes that several items share count for the first."""
+
+
+class Kept(NamedTuple):
+    id: str
+    name: str | None
+    reason: str
+
+
+@dataclass
+class GcReport:
+    deleted: bool
+    """False for a dry run."""
+    rebuildable: list[Item] = field(default_factory=list)
+    released: list[Item] = field(default_factory=list)
+    """What cannot be rebuilt, was removed, and has waited out the grace period."""
+    kept: list[Kept] = field(default_factory=list)
+    """Not live, but not to be taken yet."""
+    leftover_bytes: int = 0
+    purged_records: int = 0
+    freed_bytes: int = 0
+    """Measured after a deletion; estimated in a dry run."""
+    deferred_bytes: int = 0
+    """Dead, but in segments that are in use, are almost all live, or that there was no room to write again."""
+
+
+def list_items(store: Store, marks: Marks, dead: dict[str, Contents], going: list[Segment], report: GcReport) -> None:
+    chunks = {chunk: e.length for s in going for chunk, e in s.chunks.items() if chunk not in marks.chunks}
+    weights = {p.first: (p, row_weights(p) * ~marks.rows.of_pack(p)) for s in going for p in s.packs}
+
+    def take(contents: Contents) -> int:
+        total = sum(chunks.pop(chunk, 0) for chunk in contents["chunks"])
+        if "batches" in contents:
+            rows = RowSet()
+            try:
+                rows.add(load_numbers(store, contents))
+            except DamagedError:  # it is on its way out anyway
+                return total
+            for pack, weight in weights.values():
+                if batch_of(pack.first) in contents["batches"]:
+                    total += int(weight[rows.of_pack(pack)].sum())
+                    weight[rows.of_pack(pack)] = 0
+        return total
+
+    def parts(txn: Transaction, id: str) -> list[objects.Link]:
+        return [link for link in graph.kept(txn, id) if not marks.keeps(link.id)]
+
+    seen: dict[str, str | None] = {}
+    for id in dead:
+        with store.read() as txn:
+            found = _item(txn, marks, id)
+        if found is not None:
+            item, rebuildable = found
+            size = sum(take(dead[visit.id]) for visit in graph.walk(store, [id], parts, seen) if visit.id in dead)
+            (report.rebuildable if rebuildable else report.released).append(item._replace(bytes=size))
+    report.leftover_bytes += sum(take(contents) for id, contents in dead.items() if id not in seen)
+    for items in (report.rebuildable, report.released):
+        items.sort(key=lambda item: -item.bytes)
+
+
+def _item(txn: Transaction, marks: Marks, id: str) -> tuple[Item, bool] | None:
+    """None for what is only part of something else, or was left by a command that failed."""
+    makers = objects.links(txn, id, Tie.BUILT_BY)
+    named = [(version, "") for version in refs.naming(txn, id)]
+    named += [(version, f":{maker.role}") for maker in makers for version in refs.naming(txn, maker.id)]
+    events = [event for event in objects.events(txn, id) if event["type"] != "collect"]
+    if not (named or makers or events):
+        return None
+    name = refs.label(txn, named[-1][0]) + named[-1][1] if named else None
+    owner = named[-1][0].user if named else events[-1]["user"] if events else None
+    return Item(id, objects.get(txn, id).kind, name, owner, 0), id in marks.shelf.dropped
+
+
+def list_kept(store: Store, marks: Marks, report: GcReport) -> None:
+    for id, obstacle in marks.shelf.obstacles.items():
+        if obstacle and marks.keeps(id) and not marks.is_live(id):
+            with store.read() as txn:
+                report.kept.append(Kept(id, next(iter(names_of(txn, id)), None), f"it cannot be rebuilt: {obstacle}"))
+    for version in marks.versions:
+        if not version.is_live and marks.keeps(version.id) and version.kind != "derivation":
+            with store.read() as txn:
+                name = refs.label(txn, version)
+            if marks.is_live(version.id):
+                reason = "something live needs it"
+            elif version.removed:
+                reason = f"it was removed on {version.removed[:10]}, and is in its grace period or needed for a rebuild"
+            else:
+                reason = "it cannot be rebuilt, so only rm releases it"
+            report.kept.append(Kept(version.id, name, reason))
