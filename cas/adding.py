@@ -1,12 +1,13 @@
 """`add`: decides what each source is and which ref it gets, and publishes them all at once."""
 
+import io
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any, BinaryIO, TypedDict
+from typing import Any, BinaryIO, TypedDict, cast
 
 from cas.datasets.adding import DatasetWriter, mend_index
 from cas.datasets.mapping import Mapping
@@ -15,7 +16,9 @@ from cas.datasets.staged import LateFieldsError, Skipped
 from cas.errors import BadInputError, ConflictError, DamagedError, UsageError, command
 from cas.files.trees import stage_path
 from cas.formats import detect
+from cas.formats.blocks import RowSource
 from cas.formats.input import Input
+from cas.formats.options import Format, ReadOptions
 from cas.identity.text import UNICODE_VERSION
 from cas.store import objects, refs
 from cas.store.chunk_writer import ChunkWriter
@@ -27,7 +30,8 @@ from cas.store.transaction import Transaction
 from cas.store.writer import Writer
 from cas.version import __version__
 
-Source = str | os.PathLike[str] | BinaryIO
+Source = str | os.PathLike[str] | BinaryIO | Iterable[Any]
+"""A path, a binary file, an iterable of dicts, a DataFrame, Arrow data or a Hugging Face dataset."""
 
 
 class AddOptions(TypedDict, total=False):
@@ -42,6 +46,13 @@ class AddOptions(TypedDict, total=False):
     raw: bool
     skip_invalid: bool
     blob: bool
+    format: Format | None
+    encoding: str | None
+    rows: str | None
+    columns: Sequence[str] | None
+    delimiter: str | None
+    header_line: int | None
+    no_quotes: bool
 
 
 @dataclass
@@ -71,7 +82,10 @@ class Added:
 class _Item:
     """One object to be: a file, or the shards of a dataset."""
 
-    files: list[Input]
+    file: Input | None
+    """The first, unless the rows are in memory."""
+    rows: list[RowSource]
+    """Empty for a blob or tree."""
     sources: list[str | None]
     ref: str
     late_fields: Sequence[str] = ()
@@ -80,12 +94,22 @@ class _Item:
     def source(self) -> str | None:
         return ", ".join(filter(None, self.sources)) or None
 
+    @property
+    def repeatable(self) -> bool:
+        return all(rows.repeatable for rows in self.rows) if self.rows else self.source is not None
 
-def open_source(source: Source) -> Input:
-    return Input(source)
+
+def open_source(source: Source) -> Input | RowSource:
+    if isinstance(source, io.TextIOBase):
+        raise UsageError("cannot add a text stream", "open the file in binary mode, or pass its path")
+    if isinstance(source, (str, os.PathLike, io.IOBase)) or hasattr(source, "readline"):
+        return Input(cast(BinaryIO, source))
+    from cas.formats.objects import object_source
+
+    return object_source(source)
 
 
-def add(store: Store, groups: Sequence[Sequence[Input]], options: AddOptions) -> list[Added]:
+def add(store: Store, groups: Sequence[Sequence[Input | RowSource]], options: AddOptions) -> list[Added]:
     items = [_plan(store, list(files), options) for files in groups]
     with _staged(store, items, options) as (txn, staged):
         for item, (added, event) in zip(items, staged, strict=True):
@@ -99,7 +123,7 @@ def add_held(store: Store, lease: Lease, path: Path, options: AddOptions, output
     file.label = output or file.label
     if file.folder or path.suffix.lower() not in detect.JSONL_SUFFIXES:
         options = AddOptions(blob=True)
-    item = _Item([file], [source_path(store, path)], "")
+    item = _Item(file, _row_sources([file], options), [source_path(store, path)], "")
     try:
         with _staged(store, [item], options) as (txn, [(added, event)]):
             lease.hold(txn, [added.id])
@@ -118,7 +142,7 @@ def _staged(
     store: Store, items: list[_Item], options: AddOptions
 ) -> Iterator[tuple[Transaction, list[tuple[Added, dict[str, Any]]]]]:
     """Store the items' bytes, and open the transaction that publishes them."""
-    can_read_again = all(file.path or file.folder for item in items for file in item.files)
+    can_read_again = all(item.repeatable for item in items)
     while True:
         with Writer(store) as writer:
             chunks, staged = ChunkWriter(writer), []
@@ -152,14 +176,34 @@ def source_path(store: Store, path: Path) -> str:
     return str(path.resolve() if path.name in ("", "..") else path.parent.resolve() / path.name)
 
 
-def _plan(store: Store, files: list[Input], options: AddOptions) -> _Item:
-    sources = [source_path(store, path) if (path := file.path or file.folder) else None for file in files]
-    name = options.get("name")
+def _plan(store: Store, given: list[Input | RowSource], options: AddOptions) -> _Item:
+    files = [each if isinstance(each, Input) else None for each in given]
+    sources = [source_path(store, path) if file and (path := file.path or file.folder) else None for file in files]
+    name, first = options.get("name"), files[0]
     if name is None:
-        if len(files) > 1:
-            raise UsageError("several files in one dataset need a name")
-        name = _default_name(sources[0] or "stdin", files[0].folder)
-    return _Item(files, sources, refs.root_ref(name))
+        if first is None or len(files) > 1:
+            raise UsageError("rows in memory, and several files as one dataset, need a name")
+        name = _default_name(sources[0] or "stdin", first.folder)
+    return _Item(first, _row_sources(given, options), sources, refs.root_ref(name))
+
+
+def _row_sources(given: Sequence[Input | RowSource], options: AddOptions) -> list[RowSource]:
+    """Empty if it is to be stored as bytes."""
+    reading = ReadOptions(**{key: value for key, value in options.items() if key in ReadOptions._fields})  # type: ignore[arg-type]
+    if reading.header_line is not None and reading.header_line < 1:
+        raise UsageError("--header-line counts from 1")
+    has_fields, found = _fields(options).given, []
+    for each in given:
+        rows = each if isinstance(each, RowSource) else None
+        if isinstance(each, Input) and not options.get("blob"):
+            rows = detect.row_source(each, reading, has_fields)
+        if rows is not None:
+            found.append(rows)
+        elif has_fields or any(reading):
+            raise UsageError(f"{each.label} is stored as bytes, and has no rows", "leave out the flags for rows")
+        elif len(given) > 1:
+            raise UsageError("only files of rows can share one --name", "put them in a folder, and add that")
+    return found
 
 
 def _default_name(source: str, folder: Path | None) -> str:
@@ -182,18 +226,12 @@ def _stage(
     writer: Writer, chunks: ChunkWriter, datasets: DatasetWriter, item: _Item, options: AddOptions
 ) -> tuple[Added, dict[str, Any]]:
     asked, name = _fields(options), refs.short_name(item.ref)
-    file = item.files[0]
-    if options.get("blob") or file.folder or not (asked.given or all(map(detect.holds_rows, item.files))):
-        if asked.given:
-            raise UsageError(f"{file.label} is stored as bytes, and has no fields", "leave out the field flags")
-        if len(item.files) > 1:
-            raise UsageError("only files of rows can share one --name", "put them in a folder, and add that")
-        stored = stage_path(writer, chunks, file)
+    if item.file is not None and not item.rows:
+        stored = stage_path(writer, chunks, item.file)
         return Added(stored.id, stored.kind, name, stored.contents["size"]), {"files": [{"path": item.source}]}
 
-    sources = list(map(detect.row_source, item.files))
     last = _last_mapping(writer.store, item.ref)
-    id, staged = datasets.add(sources, asked, last, options.get("skip_invalid", False), item.late_fields)
+    id, staged = datasets.add(item.rows, asked, last, options.get("skip_invalid", False), item.late_fields)
     added = Added(
         id,
         "dataset",
@@ -225,8 +263,8 @@ def _last_mapping(store: Store, ref: str) -> Mapping | None:
 def _name(txn: Transaction, item: _Item, added: Added, event: dict[str, Any], options: AddOptions) -> None:
     old = refs.current(txn, item.ref)
     moves = old is not None and old.id != added.id
-    if old and moves and options.get("name") is None and (old.source is None or old.source != item.source):
-        file = item.files[0]
+    file = item.file
+    if old and file and moves and options.get("name") is None and (old.source is None or old.source != item.source):
         raise ConflictError(
             f"the ref {old.name} came from {old.source or 'somewhere else'}, not from {file.label}",
             f"{command('add', file.path or file.folder or '-', '--name', old.name)} moves it; or choose another --name",

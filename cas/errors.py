@@ -57,3 +57,7 @@ class ReadOnlyError(StoreError):
 def command(*words: object) -> str:
     """A cas command line that is safe to paste into a shell."""
     return shlex.join(["cas", *map(str, words)])
+
+
+def missing_extra(feature: str, extra: str) -> CasError:
+    return CasError(f"{feature} support is not installed", f"in cas's checkout, run: pip install '.[{extra}]'")

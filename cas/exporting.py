@@ -1,23 +1,56 @@
 """`export`: gives back what was added."""
 
+import contextlib
 import os
+import weakref
 from collections.abc import Iterable, Iterator
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from cas.errors import UsageError, command
 from cas.files.blobs import read_blob
 from cas.files.trees import export_tree, inside
 from cas.formats.output import Destination, writing
-from cas.names import output_of, outputs_of, resolve
+from cas.names import output_of, outputs_of, resolve, resolve_data
 from cas.parallel import Workers
 from cas.splits.gate import Gate, Released
-from cas.store.leases import holding
+from cas.store.leases import Lease, holding
 from cas.store.store import Store
 from cas.store.target import Target
 
+if TYPE_CHECKING:
+    from cas.reading import Rows
 
-def export(store: Store, name: str, to: Destination, *, records: bool, salt: str | None, purpose: str | None) -> None:
+
+def open_rows(store: Store, name: str, records: bool, salt: str | None, purpose: str | None, action: str) -> "Rows":
+    """gc keeps the rows for as long as the result, in this process, exists."""
+    from cas.reading import Rows
+
+    target = resolve_data(store, name, salt)
+    lease = holding(store, [target.id])
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(lease)
+        rows = Rows(target.id, Gate(store, action, purpose).dataset(name, target.id), records)
+        stack.pop_all()
+    if isinstance(lease, Lease):
+        weakref.finalize(rows, lease.abandon)
+    return rows
+
+
+def export(
+    store: Store, name: str, to: Destination, format: str | None, records: bool, salt: str | None, purpose: str | None
+) -> None:
+    if format not in (None, "jsonl", "parquet"):
+        raise UsageError(f"cannot export as {format!r}", "use jsonl or parquet")
+    is_named_parquet = isinstance(to, (str, os.PathLike)) and Path(to).suffix.lower() == ".parquet"
+    if format == "parquet" or (format is None and is_named_parquet and resolve_data(store, name, salt).kind != "blob"):
+        from cas.formats.parquet import write_parquet
+
+        rows = open_rows(store, name, records, salt, purpose, "export")
+        with writing(to) as file:
+            write_parquet(rows.batches, file)
+        return
     target, gate = resolve(store, name, salt), Gate(store, "export", purpose)
     with holding(store, [target.id]):
         if target.kind == "derivation" and len(outputs := outputs_of(store, target.id)) > 1 and not records:

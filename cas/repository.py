@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO, Unpack
+from typing import TYPE_CHECKING, Any, BinaryIO, Literal, Unpack
 
 from cas.errors import NotFoundError, UsageError
 from cas.reporting import Reporter
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from cas.maintenance.report import GcReport
     from cas.plumbing import Counts, ObjectData
     from cas.provenance.audit import Audit
+    from cas.reading import Rows
     from cas.splits.access_log import Access
     from cas.splits.report import LimitOptions, SplitReport
     from cas.store.refs import Version
@@ -82,8 +83,9 @@ class Repository:
         return Repository, (self.path,)
 
     def add(self, source: Source | Sequence[Source], **options: Unpack[AddOptions]) -> Added:
-        """Store a file or stream under a ref. A list of files is one dataset, and needs `name`."""
-        return self._add([source if isinstance(source, (list, tuple)) else [source]], options)[0]
+        """Store a file, folder, stream or rows in memory under a ref. A list of files is one dataset."""
+        is_files = isinstance(source, (list, tuple)) and source and not isinstance(source[0], Mapping)
+        return self._add([list(source) if is_files else [source]], options)[0]  # type: ignore[arg-type]
 
     def add_each(self, sources: Iterable[Source], **options: Unpack[AddOptions]) -> list[Added]:
         """Store each source under its default name: all of them, or none."""
@@ -96,6 +98,7 @@ class Repository:
         name: str,
         to: Destination,
         *,
+        format: Literal["jsonl", "parquet"] | None = None,
         records: bool = False,
         salt: str | None = None,
         purpose: str | None = None,
@@ -103,7 +106,13 @@ class Repository:
         """Write out what was added, to a path or a binary file. `records` gives normalised examples."""
         from cas.exporting import export
 
-        export(self._opened(), name, to, records=records, salt=salt, purpose=purpose)
+        export(self._opened(), name, to, format, records, salt, purpose)
+
+    def dataset(self, name: str, *, records: bool = False, salt: str | None = None, purpose: str | None = None) -> Rows:
+        """A dataset or pile as a sequence of dicts: the rows as they were added, or else normalised `records`."""
+        from cas.exporting import open_rows
+
+        return open_rows(self._opened(), name, records, salt, purpose, "read")
 
     def split(
         self,

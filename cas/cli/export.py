@@ -1,4 +1,4 @@
-from typing import Annotated, BinaryIO, cast
+from typing import Annotated, BinaryIO, Literal, cast
 
 import typer
 
@@ -9,10 +9,13 @@ from cas.cli.common import Name, Purpose, Salt, repository
 def run(
     name: Name,
     output: Annotated[str, typer.Option("--output", "-o", metavar="PATH", help="Where to; `-` is stdout.")] = "-",
+    format: Annotated[
+        Literal["jsonl", "parquet"] | None, typer.Option(help="For rows; Parquet if PATH ends in `.parquet`.")
+    ] = None,
     records: Annotated[bool, typer.Option("--records", help="Normalised records with their ids.")] = False,
     salt: Salt = None,
     purpose: Purpose = None,
 ) -> None:
     """Give back what was added."""
     to = cast(BinaryIO, terminal.Stdout()) if output == "-" else output
-    repository().export(name, to, records=records, salt=salt, purpose=purpose)
+    repository().export(name, to, format=format, records=records, salt=salt, purpose=purpose)

@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import chain, repeat
 from operator import attrgetter, itemgetter
@@ -38,8 +38,10 @@ class Examples:
     canonical: list[bytes] = field(default_factory=list)
     """For each row, the JSON that its example's id hashes."""
     normalized: int = 0
-    dropped: list[int] = field(default_factory=list)
-    """The lines of the block that were blank or bad."""
+    kept: Sequence[int] = ()
+    """The line of the block that each row is."""
+    total: int = 0
+    """All lines, the blank and the bad too."""
     problems: list[Problem] = field(default_factory=list)
     unexpected: set[str] = field(default_factory=set)
     rewritten: bool = False
@@ -75,12 +77,13 @@ def extract(text: bytes, mapping: Mapping, watched: frozenset[str] = frozenset()
     examples.present = {path for path, column in columns.items() if any(v is not None for v in column)}
     doubtful.update(decoder.watch(rows))
     bad = _settle(examples, sorted(doubtful), mapping, watched)
-    if bad or numbers is not None:
-        kept = range(total) if numbers is None else numbers
-        examples.problems = [problem._replace(line=kept[index]) for index, problem in bad.items()]
-        examples.dropped = sorted(set(range(total)).difference(kept).union(kept[index] for index in bad))
+    examples.total, examples.kept = total, range(total) if numbers is None else numbers
+    if bad:
+        examples.problems = [problem._replace(line=examples.kept[index]) for index, problem in bad.items()]
+        examples.kept = [line for index, line in enumerate(examples.kept) if index not in bad]
         examples.remove(bad)
-        examples.rewritten = bool(examples.dropped) or sum(map(len, lines)) != len(text)
+    if bad or numbers is not None:
+        examples.rewritten = len(examples.kept) < total or sum(map(len, lines)) != len(text)
     _encode(examples, mapping.raw)
     return examples
 

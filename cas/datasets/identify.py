@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from xxhash import xxh3_128_digest
 
-from cas.datasets.extract import extract
+from cas.datasets.extract import Examples, extract
 from cas.datasets.mapping import Mapping
 from cas.datasets.paths import FieldPath
 from cas.formats.blocks import MAX_ROW_BYTES, ROW_TOO_LONG, Block, Problem, UnreadableError
@@ -19,7 +19,8 @@ class Identified(NamedTuple):
     """The good rows as JSON Lines; None if the block is just that already."""
     ends: bytes
     keys: bytes
-    dropped: list[int]
+    gaps: list[tuple[int, int]]
+    """For each stretch of lines that began no row: the rows before it, and its length."""
     problems: list[Problem]
     normalized: int
     unexpected: set[str]
@@ -34,6 +35,13 @@ def index_keys(ids: bytes, lines: list[bytes], seed: int) -> bytes:
             np.frombuffer(checksums, np.uint8).reshape(-1, 16)[:, : KEY_BYTES - ID_BYTES],
         ]
     ).tobytes()
+
+
+def _gaps(examples: Examples) -> list[tuple[int, int]]:
+    if len(examples.kept) == examples.total:
+        return []
+    lengths = np.diff([-1, *examples.kept, examples.total]) - 1
+    return list(zip(np.flatnonzero(lengths).tolist(), lengths[lengths > 0].tolist(), strict=True))
 
 
 def identify(mapping: Mapping, watched: frozenset[str], seed: int, item: tuple[int, Block]) -> Identified | Problem:
@@ -53,7 +61,7 @@ def identify(mapping: Mapping, watched: frozenset[str], seed: int, item: tuple[i
         None if text is block.payload else text,
         ends.tobytes(),
         index_keys(examples.ids(), examples.lines, seed),
-        examples.dropped,
+        _gaps(examples),
         sorted(problems + examples.problems, key=lambda problem: problem.line),
         examples.normalized,
         examples.unexpected,

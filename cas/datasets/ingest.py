@@ -27,7 +27,7 @@ from cas.store.row_writer import RowListWriter, RowWriter, row_seed
 from cas.store.store import Store
 
 _SAMPLE_ROWS = 1000
-_SAMPLE_BLOCKS = 8
+_SAMPLE_BYTES = 8 << 20
 
 
 def _raise(error: UnreadableError) -> tuple[bytes, list[Problem]]:
@@ -54,7 +54,7 @@ class Ingest:
         self._choose = partial(choose, asked, last, sample=self._sample)
         self.choice: Choice = self._choose(self._fields)
         self._origins = [Origin(source.unit) for source in sources]
-        self._last_gap = [0] * len(sources)
+        self._last_gap, self._gap_lines = [0] * len(sources), [0] * len(sources)
         self._skipped: list[Skipped] = []
         self._present: set[FieldPath] = set()
 
@@ -123,15 +123,15 @@ class Ingest:
         for item in self._reader:
             self._head.append(item)
             with contextlib.suppress(UnreadableError):
-                sample += _good_rows(bulk.split_lines(item[1].to_lines()[0])[:_SAMPLE_ROWS])
-            if sample or len(self._head) == _SAMPLE_BLOCKS:
+                sample += _good_rows(bulk.split_lines(item[1].to_lines()[0])[: 2 * _SAMPLE_ROWS])
+            if len(sample) >= _SAMPLE_ROWS or sum(block.size for _, block in self._head) >= _SAMPLE_BYTES:
                 break
         return sample
 
     def _account(self, index: int, result: Identified | Problem) -> Identified:
         """Follow the lines of a source, and stop at the first reason to."""
         source, origin = self._sources[index], self._origins[index]
-        first_line = origin.rows + len(origin.gaps) + 1
+        first_line = origin.rows + self._gap_lines[index] + 1
 
         def failure(problem: Problem, hint: str | None) -> BadInputError:
             place = f"{source.label}, {source.unit} {first_line + problem.line}"
@@ -143,11 +143,11 @@ class Ingest:
         for problem in result.problems:
             if not self._skip_invalid:
                 raise failure(problem, self._hint(problem))
-            self._skipped.append(Skipped(source.label, first_line + problem.line, problem.cause))
-        for before, line in enumerate(result.dropped):
-            position = origin.rows + line - before
-            origin.gaps.append(position - self._last_gap[index])
-            self._last_gap[index] = position
+            self._skipped.append(Skipped(source.label, first_line + problem.line, source.unit, problem.cause))
+        for before, length in result.gaps:
+            origin.gaps += (origin.rows + before - self._last_gap[index], length)
+            self._last_gap[index] = origin.rows + before
+            self._gap_lines[index] += length
         origin.rows += len(result.keys) // KEY_BYTES
         self._present |= result.present
         return result
@@ -156,6 +156,8 @@ class Ingest:
         inputs = self.choice.mapping.input
         if problem.cause.startswith("the input field") and not all(map(self._in_sample, inputs)):
             return f"name the input with --input; {self._list_fields()}"
+        if role := next((flag for flag in ("group", "tag") if f" {flag} " in problem.cause), None):
+            return f"mend that row, or take no such field: --{role.replace('tag', 'tags')} ''"
         return "mend that row, or leave out bad rows with --skip-invalid"
 
     def _in_sample(self, path: FieldPath) -> bool:
@@ -182,8 +184,8 @@ class Ingest:
         if not any(origin.rows for origin in self._origins):
             if not self._skipped:
                 raise BadInputError(f"{labels}, line 1: the file is empty: it has no rows")
-            file, line, cause = self._skipped[0]
-            raise BadInputError(f"{labels}: every row is bad; the first is {file}, line {line}: {cause}")
+            file, line, unit, cause = self._skipped[0]
+            raise BadInputError(f"{labels}: every row is bad; the first is {file}, {unit} {line}: {cause}")
         for role, path in self.choice.mapping.roles():
             if role != "input" and path not in self._present and not self._in_sample(path):
                 raise BadInputError(

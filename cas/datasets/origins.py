@@ -24,7 +24,8 @@ class Places:
     def __init__(self, event: dict[str, Any] | None) -> None:
         self._files = event["files"] if event else [{"path": None, "unit": "row", "rows": 0, "gaps": []}]
         self._starts = list(accumulate((file["rows"] for file in self._files[:-1]), initial=0))
-        self._gaps = [list(accumulate(file["gaps"])) for file in self._files]
+        self._gaps_at = [list(accumulate(file["gaps"][::2])) for file in self._files]
+        self._skipped = [list(accumulate(file["gaps"][1::2], initial=0)) for file in self._files]
 
     @staticmethod
     def newest(store: Store, dataset: str) -> "Places":
@@ -35,4 +36,6 @@ class Places:
     def of(self, row: int) -> Place:
         index = bisect_right(self._starts, row) - 1
         file, row = self._files[index], row - self._starts[index]
-        return Place(file["path"], row + 1 + bisect_right(self._gaps[index], row), file["unit"])
+        return Place(
+            file["path"], row + 1 + self._skipped[index][bisect_right(self._gaps_at[index], row)], file["unit"]
+        )

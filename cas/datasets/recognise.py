@@ -80,8 +80,10 @@ def choose(asked: Fields, last: Mapping | None, fields: Collection[str], sample:
             return None if default is None else spelled(default)
         return parsed(text) if text else None
 
-    inputs = tuple(map(parsed, asked.input)) or base.input
-    if len(inputs) == 1:  # the names of several inputs enter the ids, so those keep their usual spelling
+    inputs = (
+        tuple((text,) if spelling(text, fields) in fields else parse_path(text) for text in asked.input) or base.input
+    )
+    if len(inputs) == 1:  # the names of several inputs enter the ids, so those stay as they were asked for
         inputs = (spelled(inputs[0]),)
     if len(set(map(dotted_name, inputs))) < len(inputs):
         raise UsageError("the same --input is given twice")

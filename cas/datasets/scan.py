@@ -24,7 +24,7 @@ R = TypeVar("R")
 
 def examples_of(lines: bytes, mapping: Mapping) -> Examples:
     examples = extract(lines, mapping)
-    if examples.dropped:
+    if len(examples.kept) < examples.total:
         cause = examples.problems[0].cause if examples.problems else "it is blank"
         raise DamagedError(f"a stored row cannot be read: {cause}")
     return examples

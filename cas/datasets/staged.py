@@ -19,6 +19,7 @@ class LateFieldsError(BadInputError):
 class Skipped(NamedTuple):
     file: str
     line: int
+    unit: str
     cause: str
 
 
@@ -29,7 +30,7 @@ class Origin:
     unit: str
     rows: int = 0
     gaps: list[int] = field(default_factory=list)
-    """For each line that began no row, how many rows lie between it and the gap before."""
+    """Two numbers for each stretch of lines that began no row: the rows since the last one, and its length."""
 
 
 @dataclass

@@ -1,6 +1,6 @@
 """What every reader gives the one ingest path: blocks that can be turned into JSON Lines independently."""
 
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Sequence
 from typing import Any, NamedTuple
 
 from cas.formats.input import Input
@@ -23,8 +23,10 @@ class Block(NamedTuple):
     convert: Callable[[Any], tuple[bytes, list[Problem]]] | None = None
     """Runs in a worker. It gives a line, empty if need be, for each line or row of the source."""
 
+    problems: Sequence[Problem] = ()
+
     def to_lines(self) -> tuple[bytes, list[Problem]]:
-        return (self.payload, []) if self.convert is None else self.convert(self.payload)
+        return (self.payload, list(self.problems)) if self.convert is None else self.convert(self.payload)
 
 
 class UnreadableError(Exception):
@@ -43,3 +45,5 @@ class RowSource(NamedTuple):
     """What the numbers in messages and provenance count: "line" or "row"."""
     reading: str = "jsonl"
     """The format and every option that affects the rows."""
+    repeatable: bool = True
+    """Whether `blocks` may be called again."""

@@ -9,6 +9,8 @@ from cas.errors import BadInputError
 from cas.formats import blocks
 from cas.formats.blocks import MAX_ROW_BYTES, ROW_TOO_LONG, Block, UnreadableError
 
+ENCODING_HINT = "if the file is not UTF-8, name its encoding, as in --encoding cp1252 or --encoding utf-16"
+_DOCUMENT_HINT = "if the file is one JSON document, pass --format json"
 _JSON_TYPES = {list: "an array", str: "a string", bool: "a boolean", type(None): "null"}
 
 
@@ -25,7 +27,10 @@ def line_blocks(file: BinaryIO) -> Generator[bytes, None, None]:
 
 
 def read_jsonl(file: BinaryIO) -> Generator[Block, None, None]:
-    return (Block(data, len(data)) for data in line_blocks(file))
+    for data in line_blocks(file):
+        if data.find(b"\n") == len(data) - 1 and b"}\r{" in data:  # the line ends of old Macs
+            data = data.replace(b"\r", b"\n")
+        yield Block(data, len(data))
 
 
 def tidy(line: bytes) -> bytes:
@@ -39,16 +44,16 @@ def parse_row(line: bytes) -> dict[str, Any]:
     try:
         row = json.loads(line.decode())
     except UnicodeDecodeError as error:
-        raise BadInputError(
-            f"invalid UTF-8: byte 0x{line[error.start]:02x} at position {error.start + 1}",
-            "if the file has another encoding, name it, as in --encoding cp1252 or --encoding utf-16",
-        ) from None
+        cause = f"invalid UTF-8: byte 0x{line[error.start]:02x} at position {error.start + 1}"
+        raise BadInputError(cause, ENCODING_HINT) from None
     except json.JSONDecodeError as error:
-        raise BadInputError(f"broken JSON: {error.msg.removesuffix(' at')} at column {error.pos + 1}") from None
+        hint = ENCODING_HINT if b"\0" in line else _DOCUMENT_HINT if line in (b"[", b"{") else None
+        raise BadInputError(f"broken JSON: {error.msg.removesuffix(' at')} at column {error.pos + 1}", hint) from None
     except RecursionError:
         raise BadInputError("values are nested too deeply") from None
     except ValueError:
         raise BadInputError("an integer has more digits than Python converts") from None
     if not isinstance(row, dict):
-        raise BadInputError(f"the row is {_JSON_TYPES.get(type(row), 'a number')}, not an object")
+        hint = _DOCUMENT_HINT if line.lstrip(b"[ ").startswith(b"{") else None
+        raise BadInputError(f"the row is {_JSON_TYPES.get(type(row), 'a number')}, not an object", hint)
     return row

@@ -54,6 +54,10 @@ class Lease:
         finally:
             self._file.close()
 
+    def abandon(self) -> None:
+        """End it as a kill would. Unlike leaving its `with`, this is safe in the middle of a transaction."""
+        self._file.close()
+
     def hold(self, txn: Transaction, objects: Iterable[str]) -> None:
         held = list(objects)
         journal.touch(txn, held)

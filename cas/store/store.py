@@ -5,7 +5,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 from cas.reporting import Reporter
 from cas.store import folder, migrations
@@ -27,6 +27,9 @@ class Store:
         if not current:
             with self.catalogue.transaction(True, reporter.notice) as txn:
                 migrations.migrate(txn)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Store, (self.path, Reporter())
 
     @property
     def writable(self) -> bool:

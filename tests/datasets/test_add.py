@@ -111,9 +111,9 @@ def test_a_misspelled_flag_is_refused(cli):
 
 
 def test_a_group_that_first_occurs_late_is_taken(cli, small_blocks):
-    write_rows("d.jsonl", [*questions(1500), {"question": "q", "answer": "a", "group_id": "g"}])
+    write_rows("d.jsonl", [*questions(2500), {"question": "q", "answer": "a", "group_id": "g"}])
     added = cli("add d.jsonl --json").json
-    assert (added["mapping"]["group"], added["new"]) == (["group_id"], 1501)
+    assert (added["mapping"]["group"], added["new"]) == (["group_id"], 2501)
     refused = spawn("add", "-", stdin=Path("d.jsonl").read_bytes(), status=128)
     assert "--group group_id" in refused.hint
 

@@ -81,7 +81,7 @@ def test_any_block_reads_as_the_reference_reads_it(lines, mapping):
         (line, example.canonical, example.group_id, example.tags) for line, example in expected
     ]
     assert found.normalized == sum(example.normalized for _, example in expected)
-    assert len(found.dropped) == len(lines) - len(expected)
+    assert (found.total, len(found.kept)) == (len(lines), len(expected))
 
 
 def test_chats_and_foreign_text_stay_on_the_fast_path(monkeypatch):
