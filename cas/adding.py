@@ -14,9 +14,10 @@ from cas.datasets.mapping import Mapping
 from cas.datasets.recognise import Fields
 from cas.datasets.staged import LateFieldsError, Skipped
 from cas.errors import BadInputError, ConflictError, DamagedError, UsageError, command
-from cas.files.trees import stage_path
+from cas.files.staging import FileWriter
 from cas.formats import detect
 from cas.formats.blocks import RowSource
+from cas.formats.checkpoints import is_index
 from cas.formats.input import Input
 from cas.formats.options import Format, ReadOptions
 from cas.identity.text import UNICODE_VERSION
@@ -65,6 +66,8 @@ class Added:
     size: int
     changed: bool = True
     """False if the ref named this object already."""
+    model: str | None = None
+    """The fingerprint of a checkpoint's weights."""
     rows: int | None = None
     examples: int | None = None
     """Distinct ones."""
@@ -117,13 +120,25 @@ def add(store: Store, groups: Sequence[Sequence[Input | RowSource]], options: Ad
     return [added for added, _ in staged]
 
 
+def add_model(store: Store, weights: Any, name: str, message: str | None) -> Added:
+    from cas.formats.arrays import tensors_of
+
+    ref, tensors = refs.root_ref(name), tensors_of(weights)
+    with Writer(store) as writer:
+        id, kind, contents = FileWriter(writer, ChunkWriter(writer)).model(tensors)
+        added = Added(id, kind, refs.short_name(ref), contents["size"], model=id)
+        with writer.publish() as txn:
+            _name(txn, _Item(None, [], [], ref), added, {"files": []}, AddOptions(name=name, message=message))
+    return added
+
+
 def add_held(store: Store, lease: Lease, path: Path, options: AddOptions, output: str | None = None) -> Target:
-    """Store a step's input, or its `output`, under no ref. Only JSON Lines become a dataset, and only if valid."""
+    """Store a step's input, or its `output`, under no ref. Of row formats, only JSON Lines become a dataset."""
     file = Input(path)
     file.label = output or file.label
-    if file.folder or path.suffix.lower() not in detect.JSONL_SUFFIXES:
-        options = AddOptions(blob=True)
-    item = _Item(file, _row_sources([file], options), [source_path(store, path)], "")
+    is_rows = not file.folder and path.suffix.lower() in detect.JSONL_SUFFIXES
+    options = options if is_rows or options.get("blob") else AddOptions()
+    item = _Item(file, _row_sources([file], options) if is_rows else [], [source_path(store, path)], "")
     try:
         with _staged(store, [item], options) as (txn, [(added, event)]):
             lease.hold(txn, [added.id])
@@ -132,7 +147,7 @@ def add_held(store: Store, lease: Lease, path: Path, options: AddOptions, output
     except BadInputError as error:
         if options:  # it was a blob already, or the user named fields
             raise
-        store.reporter.notice(f"stored as bytes, not as a dataset: {error.message}")
+        store.reporter.notice(f"stored as bytes alone: {error.message}")
         return add_held(store, lease, path, AddOptions(blob=True), output)
     return Target(added.id, added.kind)
 
@@ -195,7 +210,7 @@ def _row_sources(given: Sequence[Input | RowSource], options: AddOptions) -> lis
     has_fields, found = _fields(options).given, []
     for each in given:
         rows = each if isinstance(each, RowSource) else None
-        if isinstance(each, Input) and not options.get("blob"):
+        if isinstance(each, Input) and not options.get("blob") and not is_index(each.label):
             rows = detect.row_source(each, reading, has_fields)
         if rows is not None:
             found.append(rows)
@@ -208,7 +223,13 @@ def _row_sources(given: Sequence[Input | RowSource], options: AddOptions) -> lis
 
 def _default_name(source: str, folder: Path | None) -> str:
     parent, file = os.path.split(source)
-    stem = detect.without_extensions(file) if folder is None else file if file != "." else folder.resolve().name
+    stem = (
+        detect.without_extensions(file.removesuffix(".index.json"))
+        if folder is None
+        else file
+        if file != "."
+        else folder.resolve().name
+    )
     name = os.path.join("" if os.path.isabs(source) else parent, stem)
     return re.sub(r"[:\x00-\x1f\x7f-\x9f\ud800-\udfff]|@\{|^-|(?<=^refs)/", "_", name).strip()
 
@@ -227,8 +248,10 @@ def _stage(
 ) -> tuple[Added, dict[str, Any]]:
     asked, name = _fields(options), refs.short_name(item.ref)
     if item.file is not None and not item.rows:
-        stored = stage_path(writer, chunks, item.file)
-        return Added(stored.id, stored.kind, name, stored.contents["size"]), {"files": [{"path": item.source}]}
+        stored = FileWriter(writer, chunks, find_tensors=not options.get("blob")).path(item.file)
+        return Added(stored.id, stored.kind, name, stored.contents["size"], model=stored.contents.get("model")), {
+            "files": [{"path": item.source}]
+        }
 
     last = _last_mapping(writer.store, item.ref)
     id, staged = datasets.add(item.rows, asked, last, options.get("skip_invalid", False), item.late_fields)
@@ -270,7 +293,7 @@ def _name(txn: Transaction, item: _Item, added: Added, event: dict[str, Any], op
             f"{command('add', file.path or file.folder or '-', '--name', old.name)} moves it; or choose another --name",
         )
     message = options.get("message")
-    added.changed = refs.advance(txn, item.ref, added.id, added.kind, message=message, source=item.source)
+    added.changed = refs.advance(txn, item.ref, added.id, added.kind, added.size, message=message, source=item.source)
     _note(txn, added.id, {"ref": added.ref, "message": message, **event}, again=added.changed)
 
 

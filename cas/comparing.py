@@ -1,6 +1,6 @@
 """`diff`: what differs between two objects."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,6 +12,7 @@ from cas.datasets.origins import Places
 from cas.datasets.records import parse_stored
 from cas.derivations.changes import changed_parts, described_parts
 from cas.errors import UsageError
+from cas.files.models import model_of, model_tensors
 from cas.files.trees import tree_files
 from cas.identity.bulk import split_lines
 from cas.names import resolve, resolve_data
@@ -40,10 +41,11 @@ class Difference:
 
 def diff(store: Store, old: str, new: str, *, rows: bool, salt: str | None, purpose: str | None) -> Difference:
     before, after = resolve(store, old, salt), resolve(store, new, salt)
-    if before.kind == after.kind and before.kind in _PARTS:
-        with store.read() as txn:
-            return _compare_parts(before.id, after.id, *(_PARTS[before.kind](txn, side.id) for side in (before, after)))
-    before, after = resolve_data(store, old, salt), resolve_data(store, new, salt)
+    if before.kind != after.kind:
+        before, after = resolve_data(store, old, salt), resolve_data(store, new, salt)
+    with store.read() as txn:
+        if by_parts := _compare_parts(before, after, [_parts(txn, before), _parts(txn, after)]):
+            return by_parts
     if not {before.kind, after.kind} <= {"dataset", "pile"}:
         raise UsageError(f"cannot compare the {before.kind} {old} with the {after.kind} {new}")
     changes = compare(store, load_dataset(store, before.id), load_dataset(store, after.id))
@@ -60,27 +62,32 @@ def diff(store: Store, old: str, new: str, *, rows: bool, salt: str | None, purp
     return difference
 
 
-def _derivation_parts(txn: Transaction, id: str) -> dict[str, Any]:
-    outputs = objects.contents(txn, id)["outputs"]
-    return {
-        **described_parts(txn, objects.get(txn, id).value),
-        **{f"output {k}": v for k, v in outputs.items()},
-    }
+def _parts(txn: Transaction, target: Target) -> dict[str, Mapping[str, Any]]:
+    """The named parts by which an object is compared, by their sort. A dataset has none."""
+    id, parts = target.id, dict[str, Mapping[str, Any]]()
+    if target.kind == "derivation":
+        outputs = {f"output {name}": output for name, output in objects.contents(txn, id)["outputs"].items()}
+        parts["part"] = described_parts(txn, objects.get(txn, id).value) | outputs
+    elif target.kind == "tree":
+        parts["path"] = tree_files(txn, id)
+    elif target.kind in ("blob", "tensor"):
+        parts["bytes"] = {"bytes": id}
+    if target.kind in ("blob", "tree", "model") and model_of(txn, id):
+        parts["tensor"] = model_tensors(txn, id)
+    return parts
 
 
-# The kinds that are compared by named parts.
-_PARTS: dict[str, Callable[[Transaction, str], Mapping[str, Any]]] = {
-    "blob": lambda _, id: {"bytes": id},
-    "tree": tree_files,
-    "derivation": _derivation_parts,
-}
-
-
-def _compare_parts(old_id: str, new_id: str, old: Mapping[str, Any], new: Mapping[str, Any]) -> Difference:
-    changes = [{"change": change, "path": part} for part, change in changed_parts(old, new).items()]
+def _compare_parts(before: Target, after: Target, parts: list[dict[str, Mapping[str, Any]]]) -> Difference | None:
+    old, new = parts
+    sorts = sorted(old.keys() & new.keys() - ({"bytes"} if all("tensor" in side for side in parts) else set()))
+    changes = [
+        {"change": change, "sort": sort, "name": name}
+        for sort in sorts
+        for name, change in changed_parts(old[sort], new[sort]).items()
+    ]
     counts = {kind: sum(change["change"] == kind for change in changes) for kind in ("added", "removed", "changed")}
-    counts["unchanged"] = len(old) - counts["removed"] - counts["changed"]
-    return Difference(old_id, new_id, counts, changes=iter(changes))
+    counts["unchanged"] = sum(len(old[sort]) for sort in sorts) - counts["removed"] - counts["changed"]
+    return Difference(before.id, after.id, counts, changes=iter(changes)) if sorts else None
 
 
 def _changed_rows(

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from cas.errors import UsageError, command
 from cas.files.blobs import read_blob
+from cas.files.models import as_safetensors
 from cas.files.trees import export_tree, inside
 from cas.formats.output import Destination, writing
 from cas.names import output_of, outputs_of, resolve, resolve_data
@@ -78,8 +79,10 @@ def write_object(
     if target.kind in ("dataset", "pile"):
         rows = gate.dataset(name, target.id)
         pieces = _records(rows) if records else rows.blocks()
-    elif target.kind == "blob" and not records:
+    elif target.kind in ("blob", "tensor") and not records:
         pieces = read_blob(store, target.id)
+    elif target.kind == "model" and not records:
+        pieces = as_safetensors(store, target.id)
     elif target.kind == "tree" and not records:
         export_tree(store, target.id, _folder(to, name))
         return

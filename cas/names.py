@@ -146,5 +146,8 @@ def keepable(store: Store, target: Target) -> Callable[[Transaction], None]:
             objects.contents(txn, target.id)
         elif stored.kind == "pile":
             objects.contents(txn, stored.value[1])
+        elif stored.kind == "model":
+            for _, tensor in stored.value[1]:
+                objects.contents(txn, tensor)
 
     return keep

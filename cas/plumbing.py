@@ -95,20 +95,25 @@ def _object(store: Store, gate: Gate, target: Target) -> ObjectData:
 
 def hash_object(store: Store | None, file: "Input", kind: str) -> str:
     """With a store, also write the object."""
-    from cas.files import blobs, trees
+    from cas.files import blobs, fingerprint, trees
     from cas.files.folders import list_files
+    from cas.files.staging import FileWriter
+    from cas.formats.checkpoints import is_checkpoint, is_index
     from cas.records.kinds import parse_record
     from cas.store.chunk_writer import ChunkWriter
     from cas.store.writer import Writer
 
-    if kind == "blob" or (kind == "tree" and file.folder):
+    is_pickle = file.label.endswith((".pt", ".pth", ".bin", ".ckpt"))
+    is_weights = kind == "model" and (file.folder or is_pickle or is_checkpoint(file.label) or is_index(file.label))
+    if is_weights or kind == "blob" or (kind == "tree" and file.folder):
+        model = fingerprint.model_record(fingerprint.file_tensor_ids(file)).id if is_weights else None
         if store is None:
-            return trees.tree_id(list_files(file.folder)) if file.folder else blobs.blob_id(file)
+            return model or (trees.tree_id(list_files(file.folder)) if file.folder else blobs.blob_id(file))
         with Writer(store) as writer:
-            id = trees.stage_path(writer, ChunkWriter(writer), file).id
+            id = FileWriter(writer, ChunkWriter(writer), find_tensors=bool(model)).path(file).id
             with writer.publish() as txn:
                 objects.add_event(txn, id, {"type": "write"})
-        return id
+        return model or id
 
     with file.open() as stream:
         text = stream.read(MAX_RECORD_BYTES + 1)

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from cas.derivations.predictions import Prediction
     from cas.derivations.sources import Pin
     from cas.derivations.step import Derived, DeriveOptions
+    from cas.files.models import Tensor
     from cas.formats.output import Destination
     from cas.identity.piles import Pile, SplitBy
     from cas.maintenance.fsck import FsckReport
@@ -63,6 +64,13 @@ def init(path: StrPath | None = None, *, shared: bool = False, reporter: Reporte
     return repository
 
 
+def fingerprint(weights: Any) -> str:
+    """The id of a model: a checkpoint's path or folder, a dict of arrays, or a torch module. It needs no store."""
+    from cas.files.fingerprint import fingerprint
+
+    return fingerprint(weights)
+
+
 def _check_keywords(given: Iterable[str], allowed: type) -> None:
     if unknown := set(given) - set(allowed.__annotations__):
         raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
@@ -92,6 +100,19 @@ class Repository:
         if options.get("name") is not None:
             raise UsageError("each source gets a name of its own", "use add() to make one dataset of them")
         return self._add([[source] for source in sources], options)
+
+    def add_model(self, weights: Any, *, name: str, message: str | None = None) -> Added:
+        """Store a dict of arrays or a torch module. `export` writes it as safetensors."""
+        from cas.adding import add_model
+
+        return add_model(self._opened(create=True), weights, name, message)
+
+    def tensor(self, model: str, name: str | None = None) -> Tensor:
+        """One tensor of a model or checkpoint, read without touching the others."""
+        from cas.files.models import read_tensor
+        from cas.names import resolve_data
+
+        return read_tensor(self._opened(), resolve_data(self._opened(), model).id, name)
 
     def export(
         self,

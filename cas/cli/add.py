@@ -86,5 +86,6 @@ def _report(added: Added) -> None:
         ]
         facts += [f"{added.normalized:,} normalised"] if added.normalized else []
         facts += [f"{len(added.skipped):,} skipped"] if added.skipped else []
+    facts += [f"model {added.model}"] if added.model else []
     state = "" if added.changed else ", unchanged"
     terminal.say(f"{added.ref}: {', '.join(facts)}, {terminal.size(added.size)}{state}")

@@ -33,8 +33,8 @@ def run(
 
 def _lines(change: dict[str, Any]) -> list[str]:
     kind = change["change"].replace("_", " ")
-    if "path" in change:
-        return [f"{kind} {change['path']}"]
+    if "name" in change:
+        return [f"{kind} {'tensor ' * (change['sort'] == 'tensor')}{change['name']}"]
     sides = [(sign, side) for sign, side in (("-", "old"), ("+", "new")) if side in change]
     lines = " ".join(f"{sign}{change[f'{side}_line']}" for sign, side in sides)
     return [

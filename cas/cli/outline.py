@@ -80,6 +80,9 @@ _LINES: dict[str, Callable[[Any], str]] = {
     "closure_engines": _versions,
     "predictions": "{:,}".format,
     "fingerprint": str,
+    "parameters": "{:,}".format,
+    "dtype": str,
+    "shape": str,
 }
 
 # One line for each item.
@@ -95,6 +98,8 @@ _LISTS: dict[str, Callable[[Any], str]] = {
     "cut_from": caption,
     "part_of": caption,
     "files": lambda file: f"{file['path']}{'*' * file['executable']}  {short(file['id'])}",
+    "tensors": lambda tensor: f"{tensor['name']}  {tensor['dtype']} {tensor['shape']}  {short(tensor['id'])}",
+    "shared_with": lambda model: f"{caption(model)}: {counted(model['tensors'], 'tensor')}",
     "code": lambda file: f"{file['path']}  {short(file['id'])}",
     "outputs": lambda output: f"{output['output']}: {output['kind']} {short(output['id'])}",
     "builds": _build,

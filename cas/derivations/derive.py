@@ -17,7 +17,8 @@ from cas.derivations.step import INPUTS_FOLDER, Derived, DeriveOptions, Step, St
 from cas.errors import CasError, ConflictError, DamagedError, UsageError
 from cas.exporting import write_object
 from cas.files.folders import list_files
-from cas.files.trees import export_tree, stage_tree, tree_id
+from cas.files.staging import FileWriter
+from cas.files.trees import export_tree, tree_id
 from cas.records.derivation import DerivationRecord
 from cas.splits.gate import Gate
 from cas.store import objects, refs
@@ -180,7 +181,7 @@ class _Derivation:
             return
         refuse_secrets(self._step.secrets, self._step.code, "the code")
         with Writer(self._store) as writer:
-            if stage_tree(writer, ChunkWriter(writer), self._step.code).id != self._code:
+            if FileWriter(writer, ChunkWriter(writer), find_tensors=False).tree(self._step.code).id != self._code:
                 raise CasError("the step's code changed while it was being read", "run the command again")
             with writer.publish() as txn:
                 self._lease.hold(txn, [self._code])
@@ -207,7 +208,7 @@ class _Derivation:
         return Workspace(inputs, outputs, dict(self._options.get("config", {})), folder)
 
     def _write_input(self, input: StepInput, path: Path) -> None:
-        if input.target.kind in ("dataset", "pile", "blob", "tree"):
+        if input.target.kind in ("dataset", "pile", "blob", "tree", "model"):
             write_object(self._store, self._gate, input.name, input.target, path)
         else:
             with self._store.read() as txn:

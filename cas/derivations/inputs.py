@@ -15,7 +15,7 @@ from cas.store.objects import Tie
 from cas.store.store import Store
 from cas.store.target import Target
 
-_FILELESS = ("split-set", "example")
+_FILELESS = ("split-set", "example", "tensor")
 
 
 class StepInput(NamedTuple):
@@ -81,4 +81,4 @@ def _suffix(kind: str, file_name: StrPath | None) -> str:
     if kind == "blob":
         suffixes = PurePath(file_name or "").suffixes
         return "".join(suffixes[-2:] if suffixes[-1:] in ([".gz"], [".zst"]) else suffixes[-1:])
-    return {"dataset": ".jsonl", "pile": ".jsonl", "tree": ""}.get(kind, ".json")
+    return {"dataset": ".jsonl", "pile": ".jsonl", "tree": "", "model": ".safetensors"}.get(kind, ".json")

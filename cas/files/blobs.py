@@ -1,28 +1,42 @@
-"""Blobs: any file, as a list of chunks."""
+"""Blobs: any file, as a list of chunks. A checkpoint is cut where its tensors begin, and so shares their chunks."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import chain, islice
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from blake3 import blake3
 
 from cas.errors import DamagedError
 from cas.formats.input import Input
+from cas.formats.weights import DTYPES, PIECE_BYTES, TensorData
 from cas.parallel import on_threads
 from cas.store import objects
 from cas.store.chunk_writer import ChunkWriter
-from cas.store.chunks import CHUNK_BYTES, read_chunk
+from cas.store.chunks import read_chunk
 from cas.store.objects import Contents
 from cas.store.store import Store
 from cas.store.transaction import Transaction
 from cas.store.writer import Writer
+
+if TYPE_CHECKING:
+    from cas.records.base import Record
+
+Piece = tuple[bytes | memoryview, int]
+"""Some bytes, and the width of the floats that they are, or 0."""
 
 
 class StagedFile(NamedTuple):
     id: str
     kind: str
     contents: Contents
+
+
+class Span(NamedTuple):
+    """The part of a blob that is one tensor."""
+
+    digest: str
+    chunks: list[str]
 
 
 def blob_id_of(digest: str) -> str:
@@ -37,36 +51,59 @@ def blob_id(file: Input) -> str:
     return blob_id_of(digest)
 
 
-def stage_blob(writer: Writer, chunks: ChunkWriter, file: Input) -> StagedFile:
-    from cas.records.files import BlobRecord
+def put_pieces(chunks: ChunkWriter, pieces: Iterator[Piece]) -> list[str]:
+    def put(piece: Piece) -> str:
+        return chunks.put(*piece)
 
-    digest, size = blake3(), 0
+    head = list(islice(pieces, 2))
+    return list(map(put, head) if len(head) < 2 else on_threads(put, chain(head, pieces)))
 
-    def pieces() -> Iterator[bytes]:
-        nonlocal size
-        with file.open() as stream:
-            while piece := stream.read(CHUNK_BYTES):
-                digest.update(piece)  # the very buffer that is stored
-                size += len(piece)
-                if size > CHUNK_BYTES:
-                    writer.store.reporter.progress("adding", size, file.size)
-                yield piece
 
-    rest = pieces()
-    head = list(islice(rest, 2))
-    ids = list(map(chunks.put, head) if len(head) < 2 else on_threads(chunks.put, chain(head, rest), len))
-    file.check_unchanged()
-    record, contents = BlobRecord(digest=digest.hexdigest()), {"size": size, "chunks": ids}
-
+def stage_record(writer: Writer, record: "Record", contents: Contents) -> StagedFile:
     def publish(txn: Transaction) -> None:
         objects.set_contents(txn, objects.put(txn, record), contents)
 
     writer.on_publish(publish)
-    return StagedFile(record.id, "blob", contents)
+    return StagedFile(record.id, record.object_kind, contents)
+
+
+def stage_blob(
+    writer: Writer, chunks: ChunkWriter, file: Input, tensors: Sequence[TensorData] = ()
+) -> tuple[StagedFile, list[Span]]:
+    """`tensors` are those that lie in the file as they are, in its order."""
+    from cas.records.files import BlobRecord
+
+    digest, size, count = blake3(), 0, 0
+    spans: list[tuple[str, slice]] = []
+
+    def pieces() -> Iterator[Piece]:
+        def up_to(end: int | None) -> Iterator[bytes]:
+            nonlocal size, count
+            while piece := stream.read(PIECE_BYTES if end is None else min(PIECE_BYTES, end - size)):
+                digest.update(piece)  # the very buffer that is stored
+                size, count = size + len(piece), count + 1
+                if size > PIECE_BYTES:
+                    writer.store.reporter.progress("adding", size, file.size)
+                yield piece
+
+        with file.open() as stream:
+            for tensor in tensors:
+                yield from ((piece, 0) for piece in up_to(tensor.offset))
+                own, first = blake3(), count
+                for piece in up_to(size + tensor.size):
+                    own.update(piece)
+                    yield piece, DTYPES[tensor.dtype].float_bytes
+                spans.append((own.hexdigest(), slice(first, count)))
+            yield from ((piece, 0) for piece in up_to(None))
+
+    ids = put_pieces(chunks, pieces())
+    file.check_unchanged()
+    blob = stage_record(writer, BlobRecord(digest=digest.hexdigest()), {"size": size, "chunks": ids})
+    return blob, [Span(own, ids[places]) for own, places in spans]
 
 
 def read_blob(store: Store, id: str) -> Iterator[bytes]:
-    """Each piece has passed its checksum; the whole is checked against the id at the end."""
+    """A blob's or a tensor's bytes. Each piece has passed its checksum; the whole is checked at the end."""
     with store.read() as txn:
         expected, chunks = objects.get(txn, id).value[-1], objects.contents(txn, id)["chunks"]
     read, digest = partial(read_chunk, store), blake3()

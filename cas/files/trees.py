@@ -5,15 +5,13 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from cas.errors import ConflictError
-from cas.files.blobs import StagedFile, blob_id, read_blob, stage_blob
-from cas.files.folders import is_executable, list_files
+from cas.files.blobs import blob_id, read_blob
+from cas.files.folders import is_executable
 from cas.formats.input import Input
 from cas.formats.output import writing, writing_folder
 from cas.store import objects
-from cas.store.chunk_writer import ChunkWriter
 from cas.store.store import Store
 from cas.store.transaction import Transaction
-from cas.store.writer import Writer
 
 TreeFiles = dict[str, tuple[str, bool]]
 """Each path's blob, and whether it is executable."""
@@ -23,30 +21,6 @@ def tree_id(files: Mapping[str, Path | bytes]) -> str:
     from cas.records.files import TreeRecord
 
     return TreeRecord.of(files={name: (blob_id(Input(file)), is_executable(file)) for name, file in files.items()}).id
-
-
-def stage_tree(writer: Writer, chunks: ChunkWriter, files: Mapping[str, Path | bytes]) -> StagedFile:
-    from cas.records.files import TreeRecord
-
-    entries: TreeFiles = {}
-    size = 0
-    for name, source in files.items():
-        blob = stage_blob(writer, chunks, Input(source))
-        entries[name] = blob.id, is_executable(source)
-        size += blob.contents["size"]
-        writer.store.reporter.progress("adding files", len(entries), len(files))
-    record, contents = TreeRecord.of(files=entries), {"size": size, "chunks": [], "files": len(entries)}
-
-    def publish(txn: Transaction) -> None:
-        objects.set_contents(txn, objects.put(txn, record), contents)
-
-    writer.on_publish(publish)
-    return StagedFile(record.id, "tree", contents)
-
-
-def stage_path(writer: Writer, chunks: ChunkWriter, file: Input) -> StagedFile:
-    """A tree for a folder, and a blob for anything else."""
-    return stage_tree(writer, chunks, list_files(file.folder)) if file.folder else stage_blob(writer, chunks, file)
 
 
 def tree_files(txn: Transaction, id: str) -> TreeFiles:

@@ -13,7 +13,7 @@ from cas.splits import sets
 from cas.store import assignments, locking, objects, refs, row_index, sorting
 from cas.store.assignments import KEY_BITS
 from cas.store.chunks import locate
-from cas.store.objects import Contents, Stored, Tie
+from cas.store.objects import Contents, Stored
 from cas.store.refs import Version
 from cas.store.row_reader import RowReader, load_numbers
 from cas.store.segments import check_present, following_moves
@@ -53,12 +53,13 @@ def _check_links(txn: Transaction, id: str, stored: Stored, contents: Contents |
             x.id for x in links
         }:
             raise DamagedError(f"its link to {min(unlinked)[:12]} is missing")
+    files = {blob for blob, _ in stored.value[1].values()} if stored.kind == "tree" else ()
     for link in links:
         if not objects.exists(txn, link.id):
             raise DamagedError(f"it links to {link.id[:12]}, which is missing")
         if not txn.has(Table.BACKLINKS, bytes.fromhex(link.id) + link.tie + bytes.fromhex(id)):
             raise DamagedError(f"the link back from {link.id[:12]} is missing")
-        if stored.kind == "tree" and contents and link.tie is Tie.HOLDS and not objects.find_contents(txn, link.id):
+        if stored.kind == "tree" and contents and link.id in files and not objects.find_contents(txn, link.id):
             raise DamagedError(f"its file {link.role} is missing")
 
 

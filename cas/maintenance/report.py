@@ -70,13 +70,14 @@ def list_items(store: Store, marks: Marks, dead: dict[str, Contents], going: lis
         return [link for link in graph.kept(txn, id) if not marks.keeps(link.id)]
 
     seen: dict[str, str | None] = {}
-    for id in dead:
+    for id in dict.fromkeys([*dead, *(v.id for v in marks.versions if v.kind == "model" and not marks.keeps(v.id))]):
         with store.read() as txn:
             found = _item(txn, marks, id)
         if found is not None:
             item, rebuildable = found
             size = sum(take(dead[visit.id]) for visit in graph.walk(store, [id], parts, seen) if visit.id in dead)
-            (report.rebuildable if rebuildable else report.released).append(item._replace(bytes=size))
+            if size or id in dead:
+                (report.rebuildable if rebuildable else report.released).append(item._replace(bytes=size))
     report.leftover_bytes += sum(take(contents) for id, contents in dead.items() if id not in seen)
     for items in (report.rebuildable, report.released):
         items.sort(key=lambda item: -item.bytes)

@@ -130,7 +130,7 @@ class _Auditor:
     def _inspect(self, id: str, is_subject: bool) -> None:
         with self._store.read() as txn:
             stored, is_derived = objects.get(txn, id), bool(objects.links(txn, id, Tie.BUILT_BY))
-            adds = objects.events(txn, id, "add")
+            adds, has_checkpoint = objects.events(txn, id, "add"), bool(objects.checkpoints_of(txn, id))
         if stored.kind in ("dataset", "pile"):
             self._search_rows(id, id)
         elif stored.kind == "derivation":
@@ -139,6 +139,9 @@ class _Auditor:
             name = next((file["path"] for event in adds for file in event["files"] if file["path"]), "")
             for path, blob in self._files(id, name).items():
                 self._search_file(id, blob, path, PurePath(path).suffix.lower() in _PLAIN_SUFFIXES)
+        elif stored.kind == "model":
+            if adds or not has_checkpoint:
+                self._gap(id, "no recorded step made these weights")
         elif stored.kind not in ("blob", "tree"):
             self._gap(id, f"a {stored.kind} has no rows to compare")
 

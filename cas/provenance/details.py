@@ -1,5 +1,7 @@
 """What `describe` says of each kind. A kind that is not listed here is shown as its record."""
 
+import math
+from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
@@ -9,7 +11,7 @@ from cas.provenance.nodes import names_of, node
 from cas.splits import sets
 from cas.splits.sets import Split
 from cas.store import assignments, objects
-from cas.store.objects import Stored
+from cas.store.objects import Stored, Tie
 from cas.store.store import Store
 from cas.store.target import Target
 from cas.store.transaction import Transaction
@@ -80,6 +82,21 @@ def _files(stored: Stored) -> list[Facts]:
     ]
 
 
+def _weights(txn: Transaction, id: str) -> Facts:
+    from cas.files.models import model_of, model_tensors
+
+    if (model := model_of(txn, id)) is None:
+        return {}
+    tensors, shared = [], Counter[str]()
+    for name, tensor in model_tensors(txn, model).items():
+        _, dtype, shape, _ = objects.get(txn, tensor).value
+        tensors.append({"name": name, "id": tensor, "dtype": dtype, "shape": shape})
+        shared.update(link.id for link in objects.backlinks(txn, tensor, Tie.HOLDS) if link.id != model)
+    others = [{**node(txn, other), "tensors": count} for other, count in shared.most_common()]
+    parameters = sum(math.prod(tensor["shape"]) for tensor in tensors)
+    return {"fingerprint": model, "parameters": parameters, "tensors": tensors, "shared_with": others}
+
+
 def _derivation(txn: Transaction, id: str, stored: Stored) -> Facts:
     built, config = objects.contents(txn, id), stored.value["config"]
     outputs = [{"output": name, "id": id, "kind": objects.get(txn, id).kind} for name, id in built["outputs"].items()]
@@ -102,7 +119,9 @@ _KINDS: dict[str, Callable[[Transaction, str, Stored], Facts]] = {
     "dataset": _dataset,
     "pile": _pile,
     "split-set": _split_set,
-    "blob": lambda _txn, _id, stored: {"blake3": stored.value[1]},
-    "tree": lambda _txn, _id, stored: {"files": _files(stored)},
+    "blob": lambda txn, id, stored: {"blake3": stored.value[1], **_weights(txn, id)},
+    "tree": lambda txn, id, stored: {"files": _files(stored), **_weights(txn, id)},
+    "model": lambda txn, id, _: _weights(txn, id),
+    "tensor": lambda _txn, _id, stored: dict(zip(("dtype", "shape", "blake3"), stored.value[1:], strict=True)),
     "derivation": _derivation,
 }

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from cas.identity.piles import PILES
 from cas.store import objects
-from cas.store.objects import KEEPING, UPSTREAM, Link, Tie
+from cas.store.objects import KEEPING, UPSTREAM, Link, Tie, checkpoints_of
 from cas.store.store import Store
 from cas.store.transaction import Transaction
 
@@ -58,6 +58,8 @@ def upstream(txn: Transaction, id: str) -> list[Link]:
     """A pile comes from the datasets that it was cut from; the dataset of its own rows is only its body."""
     if (stored := objects.find(txn, id)) is not None and stored.kind == "pile":
         return [link._replace(role="cut from") for link in wholes_of(txn, id)]
+    if stored is not None and stored.kind == "model":
+        return [link._replace(role="weights of") for link in checkpoints_of(txn, id)]
     links = objects.links(txn, id, *UPSTREAM)
     return [link._replace(role="built by") if link.tie is Tie.BUILT_BY else link for link in links]
 

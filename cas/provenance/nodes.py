@@ -15,6 +15,8 @@ def names_of(txn: Transaction, id: str) -> list[str]:
     own = [version for version in refs.naming(txn, id) if not version.removed]
     names = [refs.label(txn, version) for version in reversed(own)]
     names += [f"{name}:{part.role}" for part in parts for name in names_of(txn, part.id)]
+    if stored and stored.kind == "model":
+        names += [name for link in objects.checkpoints_of(txn, id) for name in names_of(txn, link.id)]
     return sorted(names, key=lambda name: "@{" in name)
 
 

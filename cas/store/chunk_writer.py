@@ -22,14 +22,15 @@ class ChunkWriter:
         self._damaged: dict[str, Extent] = {}
         writer.on_publish(self._publish)
 
-    def put(self, data: bytes) -> str:
+    def put(self, data: bytes | memoryview, float_bytes: int = 0) -> str:
+        """`float_bytes` is the width of the floats that the data consists of, if it does."""
         chunk = chunk_id(data)
         with self._mutex:
             if chunk in self._seen:
                 return chunk
             self._seen.add(chunk)
         if not self._is_stored(chunk):
-            codec, stored = encode(data)
+            codec, stored = encode(data, float_bytes)
             segment, offset = self._writer.data.append(stored)
             self._written[chunk] = Extent(segment, offset, len(stored), xxh3_64_intdigest(stored), codec)
         return chunk

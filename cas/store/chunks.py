@@ -13,7 +13,7 @@ from cas.store.store import Store
 from cas.store.tables import Table
 from cas.store.transaction import Transaction
 
-CHUNK_BYTES = 1 << 20
+# The codecs 2, 4 and 8 are the byte planes of floats of that width.
 _PLAIN, _ZSTD = 0, 1
 _EXTENT = struct.Struct("<QQIQB")
 
@@ -37,9 +37,14 @@ def chunk_id(data: bytes | memoryview) -> str:
     return blake3(data).hexdigest()
 
 
-def encode(data: bytes) -> tuple[int, bytes]:
-    packed = compress(data)
-    return (_ZSTD, packed) if len(packed) < len(data) else (_PLAIN, data)
+def encode(data: bytes | memoryview, float_bytes: int) -> tuple[int, bytes]:
+    if float_bytes and len(data) % float_bytes == 0:
+        from cas.store.planes import encode_floats
+
+        codec, packed = float_bytes, encode_floats(data, float_bytes)
+    else:
+        codec, packed = _ZSTD, compress(data)
+    return (codec, packed) if len(packed) < len(data) else (_PLAIN, bytes(data))
 
 
 def find_chunk(txn: Transaction, chunk: str) -> Extent | None:
@@ -67,6 +72,10 @@ def read_extent(store: Store, extent: Extent) -> bytes:
 def read_chunk(store: Store, chunk: str) -> bytes:
     def read(extent: Extent) -> bytes:
         stored = read_extent(store, extent)
+        if extent.codec > _ZSTD:
+            from cas.store.planes import decode_floats
+
+            return decode_floats(stored, extent.codec)
         return stored if extent.codec == _PLAIN else decompress(stored)
 
     return following_moves(locate(store, chunk), read, lambda: locate(store, chunk))

@@ -11,6 +11,9 @@ class _Contexts(threading.local):
         # Level 1 but for longer matches: on prose, a tenth faster for a hundredth of the size.
         fast = zstandard.ZstdCompressionParameters.from_level(1, min_match=7, hash_log=13)
         self.text_compressor = zstandard.ZstdCompressor(compression_params=fast)
+        # Huffman coding, with as little looking for matches as zstd allows.
+        lazy = zstandard.ZstdCompressionParameters.from_level(1, min_match=7, hash_log=6, window_log=17)
+        self.noise_compressor = zstandard.ZstdCompressor(compression_params=lazy)
         self.decompressor = zstandard.ZstdDecompressor()
 
 
@@ -23,6 +26,10 @@ def compress(data: bytes | memoryview) -> bytes:
 
 def compress_text(data: bytes | memoryview) -> bytes:
     return _contexts.text_compressor.compress(data)
+
+
+def compress_noise(data: bytes | memoryview) -> bytes:
+    return _contexts.noise_compressor.compress(data)
 
 
 def decompress(frame: bytes | memoryview) -> bytes:

@@ -14,6 +14,8 @@ from cas.store.transaction import Transaction
 if TYPE_CHECKING:
     from cas.records.base import Record
 
+# Of the link from a checkpoint to its model. No path in a tree can look like this.
+MODEL_ROLE = "/model"
 KINDS_WITH_BYTES = ("dataset", "blob", "tree", "tensor")
 
 Contents = dict[str, Any]
@@ -97,6 +99,10 @@ def links(txn: Transaction, id: str, *ties: Tie) -> list[Link]:
 def backlinks(txn: Transaction, id: str, *ties: Tie) -> list[Link]:
     """The objects that link to this one."""
     return _links(txn, Table.BACKLINKS, id, ties)
+
+
+def checkpoints_of(txn: Transaction, model: str) -> list[Link]:
+    return [link for link in backlinks(txn, model, Tie.HOLDS) if link.role == MODEL_ROLE]
 
 
 def _links(txn: Transaction, table: Table, id: str, ties: tuple[Tie, ...]) -> list[Link]:

@@ -145,7 +145,7 @@ def save(txn: Transaction, version: Version) -> None:
             txn.save(Table.REFS, key, version)
 
 
-def advance(txn: Transaction, ref: str, id: str, kind: str, **details: Any) -> bool:
+def advance(txn: Transaction, ref: str, id: str, kind: str, size: int | None = None, **details: Any) -> bool:
     """Point a ref at an object. False if it points there already."""
     old = current(txn, ref)
     if old is not None and old.id == id:
@@ -156,7 +156,7 @@ def advance(txn: Transaction, ref: str, id: str, kind: str, **details: Any) -> b
         _refuse_split_ref(ref)
     held = objects.find_contents(txn, id) or {}
     number = _next_number(txn, ref)
-    save(txn, Version(ref, number, id, kind, held.get("size"), held.get("rows"), **stamp(), **details))
+    save(txn, Version(ref, number, id, kind, held.get("size", size), held.get("rows"), **stamp(), **details))
     return True
 
 

@@ -17,7 +17,7 @@ class Writer:
         self._keeps_reserve = keeps_reserve
         self.lease = Lease(store)
         self._files: list[SegmentWriter] = []
-        self._steps: list[Callable[[Transaction], None]] = []
+        self._steps: list[Callable[[Transaction], object]] = []
         self._may_be_published = False
         self.data = self.new_file()
 
@@ -37,7 +37,7 @@ class Writer:
         self._files.append(SegmentWriter(self.store, self.lease.number))
         return self._files[-1]
 
-    def on_publish(self, step: Callable[[Transaction], None]) -> None:
+    def on_publish(self, step: Callable[[Transaction], object]) -> None:
         self._steps.append(step)
 
     @contextmanager

@@ -84,3 +84,12 @@ def write_shuffled(source, path, seed=3):
     random.Random(seed).shuffle(rows)
     with open(path, "wb") as file:
         file.writelines(rows)
+
+
+def write_multiplied(source, path, times):
+    """Several copies, each with questions of its own."""
+    with open(path, "wb") as file:
+        for copy in range(times):
+            with open(source, "rb") as rows:
+                while block := rows.read(1 << 22) + rows.readline():
+                    file.write(block.replace(b'"question": "', b'"question": "%d' % (copy + 1)))
