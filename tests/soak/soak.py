@@ -13,6 +13,7 @@ import hashlib
 import io
 import os
 import random
+import re
 import shutil
 import signal
 import sys
@@ -110,7 +111,9 @@ def start(role, options, ledger):
                 role(cas.open(options.store), ledger, rng)
             except Exception as error:
                 expected = options.partitions and isinstance(error, (OSError, StoreError))
-                ledger.note("refused" if expected else "FAILED", traceback.format_exc(limit=-4))
+                where = traceback.extract_tb(error.__traceback__)[-1]
+                cause = f"{role.__name__}, {where.name}:{where.lineno}: {type(error).__name__} {error}"
+                ledger.note("refused" if expected else "FAILED", re.sub("[0-9a-f]{12,}", "X", cause))
                 time.sleep(0.2)
     finally:
         os._exit(1)
@@ -164,10 +167,10 @@ def verify(options, ledger):
         ledger.note("DAMAGED", error.message)
     entries = ledger.entries()
     print(dict(collections.Counter(words[0] for words in entries)))
-    faults = [words for words in entries if words[0].isupper()]
-    for words in faults[:5]:
-        print(*words)
-    return bool(faults)
+    odd = collections.Counter(" ".join(words) for words in entries if words[0].isupper() or words[0] == "refused")
+    for cause, count in odd.most_common(8):
+        print(count, cause[:200])
+    return any(words[0].isupper() for words in entries)
 
 
 def main():

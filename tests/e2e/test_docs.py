@@ -1,0 +1,62 @@
+"""The examples in the docs run, and do what the docs say."""
+
+import os
+import re
+import runpy
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from cas.cli.main import COMMANDS
+from cas.derivations.engines import Distribution
+from tests.support import PROJECT
+
+PAGES = sorted((PROJECT / "docs").glob("*.md"))
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+
+
+@pytest.mark.parametrize(
+    "page", [p for p in PAGES if p.stem != "pipeline" and blocks(p, "(?:sh|python)")], ids=lambda page: page.stem
+)
+def test_examples_run(page):
+    shutil.copytree(PROJECT / "examples", ".", dirs_exist_ok=True)
+    environment = {**os.environ, "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    for language, program in (("sh", ["sh", "-ec"]), ("python", [sys.executable, "-c"])):
+        for block in blocks(page, language):
+            subprocess.run([*program, block], env=environment, check=True)
+
+
+def test_every_command_is_documented():
+    text = "".join(page.read_text() for page in PAGES)
+    assert [name for names in COMMANDS.values() for name in names if not re.search(rf"(cas |`){name}\b", text)] == []
+
+
+def test_the_pipeline_rebuilds_exactly_each_cone(store, capsys, monkeypatch):
+    Path("pipeline.py").write_text(*blocks(PROJECT / "docs" / "pipeline.md", "python"))
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["pipeline.py", *arguments])
+        runpy.run_path("pipeline.py", run_name="__main__")
+        lines = capsys.readouterr().out.splitlines()
+        return [line.split()[0] for line in lines if line.split()[1] == "built"], sum("DRIFT" in x for x in lines)
+
+    below = ["train_matrix", "test_matrix", "model"]
+    store.bump_source("outcomes")
+    assert run("exact", "age", "visits") == (["cohort", "labels", "features", *below], 0)
+    assert run("exact", "age", "visits") == ([], 0)
+    assert run("exact", "age") == (["features", *below], 0)
+    store.bump_source("outcomes")
+    assert run("exact", "age") == (["labels", *below], 0)
+
+    installed = Distribution.version.fget
+    upgraded = property(lambda found: "99.0" if found.name == "scikit-learn" else installed(found))
+    monkeypatch.setattr(Distribution, "version", upgraded)
+    assert run("logical", "age") == ([], 2)
+    assert run("exact", "age") == (below, 0)
+    assert store.describe("model")["closure_engines"] == {"scikit-learn": ["99.0"]}
