@@ -38,9 +38,13 @@ def _is_undecodable(text: str) -> bool:
     return not text.isascii() and re.search("[\udc80-\udcff]", text) is not None
 
 
-def _sample(lines: Sequence[str], delimiter: str, quoting: Quoting) -> list[tuple[int, Cells]]:
+def _sample(
+    lines: Sequence[str], delimiter: str, quoting: Quoting, skips_spaces: bool = False
+) -> list[tuple[int, Cells]]:
     """The first rows that are not empty, each with the number of lines before it."""
-    reader, rows, before = csv.reader(lines, delimiter=delimiter, quoting=quoting), [], 0
+    reader = csv.reader(lines, delimiter=delimiter, quoting=quoting, skipinitialspace=skips_spaces)
+    rows: list[tuple[int, Cells]] = []
+    before = 0
     for cells in reader:
         rows += [] if _is_empty(cells) else [(before, cells)]
         before = reader.line_num
@@ -68,7 +72,7 @@ class _Table:
     """What the first lines say of a file."""
 
     def __init__(self, head: list[str], usual: str, options: ReadOptions) -> None:
-        if "\0" in "".join(head[:2]) or _is_undecodable("".join(head[:1])):
+        if "\0" in "".join(head[:1]) or _is_undecodable("".join(head[:1])):
             raise UnreadableError("invalid UTF-8", ENCODING_HINT)
         self.quoting: Quoting = csv.QUOTE_NONE if options.no_quotes else csv.QUOTE_MINIMAL
         declared = re.fullmatch(r"\"?sep=(.)\"?\s*", "".join(head[:1]), re.DOTALL)  # Excel's own note
@@ -76,10 +80,25 @@ class _Table:
         """Lines before the first row of data."""
         head = head[self.skipped :]
         given = {"tab": "\t", "\\t": "\t"}.get(options.delimiter or "", options.delimiter) or (declared and declared[1])
+        self.skips_spaces = bool(given and given[1:] == " ")
+        given = given and (given[0] if self.skips_spaces else given)
         if given and (len(given) != 1 or given in '"\r\n'):
             raise UsageError(f"a delimiter is one character, not {given!r}", "--delimiter ';' or --delimiter tab")
         self.delimiter = given or _choose_delimiter(head, usual, self.quoting)
         sample = _sample(head, self.delimiter, self.quoting)
+        after_delimiters = [cell for _, cells in sample for cell in cells[1:]]
+        if (
+            not given
+            and len(sample) > 1
+            and after_delimiters
+            and all(cell.startswith(" ") for cell in after_delimiters)
+        ):
+            raise UnreadableError(
+                "a space follows every delimiter, and may or may not be part of the values",
+                f"--delimiter '{self.delimiter} ' drops those spaces, and --delimiter '{self.delimiter}' keeps them",
+            )
+        if self.skips_spaces:
+            sample = _sample(head, self.delimiter, self.quoting, skips_spaces=True)
         self.header: Cells | None = None
         self.names = [name.strip() for name in options.columns or ()]
         if sample and (options.header_line or not options.columns):
@@ -175,7 +194,11 @@ def read_delimited(file: BinaryIO, usual: str, options: ReadOptions) -> Generato
     table = _Table(head, usual, options)
     yield Block(b"\n" * table.skipped, table.skipped)
     reader = csv.reader(
-        chain(head[table.skipped :], lines), delimiter=table.delimiter, quoting=table.quoting, strict=True
+        chain(head[table.skipped :], lines),
+        delimiter=table.delimiter,
+        quoting=table.quoting,
+        skipinitialspace=table.skips_spaces,
+        strict=True,
     )
     count, done = 64, 0
     while True:

@@ -67,6 +67,7 @@ def test_the_same_examples_however_they_are_saved(cli, name):
 
 
 REFUSED = {
+    "spaced.csv": ("a, b\nx, y\n", "a space follows", "--delimiter ', '"),
     "title.csv": ("My data\n\n" + table(), "line 1: this line names 1", "--header-line 3"),
     "padded.csv": ("My data,\r\n" + table(), "looks like a title", "--header-line 2"),
     "latin.csv": (table().encode("cp1252"), "line 2: invalid UTF-8", "--encoding"),
@@ -101,6 +102,11 @@ def test_doubt_gets_a_message_that_names_cause_and_flag(cli, name):
     assert cause in refused.err
     assert flag in refused.hint
     assert cli("ls").out == ""
+
+
+def test_a_space_after_each_delimiter(cli):
+    cli("add --delimiter ', '", save("d.csv", 'a, b\nx, "y, z"\n'))
+    assert cli("export d").rows == [{"a": "x", "b": "y, z"}]
 
 
 def test_places_are_the_files_own(cli):
