@@ -79,10 +79,14 @@ class Added:
     mapping: dict[str, Any] | None = None
     mapping_origin: str | None = None
     skipped: list[Skipped] = field(default_factory=list)
+    traces: int | None = None
+    """For a run: those in this file, which is stored as `dataset`."""
+    dataset: str | None = None
+    unmatched: list[Skipped] = field(default_factory=list)
 
 
 @dataclass
-class _Item:
+class Item:
     """One object to be: a file, or the shards of a dataset."""
 
     file: Input | None
@@ -92,6 +96,9 @@ class _Item:
     sources: list[str | None]
     ref: str
     late_fields: Sequence[str] = ()
+    traces: dict[str, str | None] | None = None
+    fallback: Mapping | None = None
+    """The mapping to use if the ref has none."""
 
     @property
     def source(self) -> str | None:
@@ -113,8 +120,8 @@ def open_source(source: Source) -> Input | RowSource:
 
 
 def add(store: Store, groups: Sequence[Sequence[Input | RowSource]], options: AddOptions) -> list[Added]:
-    items = [_plan(store, list(files), options) for files in groups]
-    with _staged(store, items, options) as (txn, staged):
+    items = [plan(store, list(files), options) for files in groups]
+    with staging(store, items, options) as (txn, staged):
         for item, (added, event) in zip(items, staged, strict=True):
             _name(txn, item, added, event, options)
     return [added for added, _ in staged]
@@ -128,7 +135,7 @@ def add_model(store: Store, weights: Any, name: str, message: str | None) -> Add
         id, kind, contents = FileWriter(writer, ChunkWriter(writer)).model(tensors)
         added = Added(id, kind, refs.short_name(ref), contents["size"], model=id)
         with writer.publish() as txn:
-            _name(txn, _Item(None, [], [], ref), added, {"files": []}, AddOptions(name=name, message=message))
+            _name(txn, Item(None, [], [], ref), added, {"files": []}, AddOptions(name=name, message=message))
     return added
 
 
@@ -138,12 +145,12 @@ def add_held(store: Store, lease: Lease, path: Path, options: AddOptions, output
     file.label = output or file.label
     is_rows = not file.folder and path.suffix.lower() in detect.JSONL_SUFFIXES
     options = options if is_rows or options.get("blob") else AddOptions()
-    item = _Item(file, _row_sources([file], options) if is_rows else [], [source_path(store, path)], "")
+    item = Item(file, row_sources([file], options) if is_rows else [], [source_path(store, path)], "")
     try:
-        with _staged(store, [item], options) as (txn, [(added, event)]):
+        with staging(store, [item], options) as (txn, [(added, event)]):
             lease.hold(txn, [added.id])
             if output is None:
-                _note(txn, added.id, {"ref": None, "message": None, **event}, again=False)
+                note_add(txn, added.id, {"ref": None, "message": None, **event}, again=False)
     except BadInputError as error:
         if options:  # it was a blob already, or the user named fields
             raise
@@ -153,8 +160,8 @@ def add_held(store: Store, lease: Lease, path: Path, options: AddOptions, output
 
 
 @contextmanager
-def _staged(
-    store: Store, items: list[_Item], options: AddOptions
+def staging(
+    store: Store, items: list[Item], options: AddOptions
 ) -> Iterator[tuple[Transaction, list[tuple[Added, dict[str, Any]]]]]:
     """Store the items' bytes, and open the transaction that publishes them."""
     can_read_again = all(item.repeatable for item in items)
@@ -191,7 +198,7 @@ def source_path(store: Store, path: Path) -> str:
     return str(path.resolve() if path.name in ("", "..") else path.parent.resolve() / path.name)
 
 
-def _plan(store: Store, given: list[Input | RowSource], options: AddOptions) -> _Item:
+def plan(store: Store, given: list[Input | RowSource], options: AddOptions, must_be_rows: bool = False) -> Item:
     files = [each if isinstance(each, Input) else None for each in given]
     sources = [source_path(store, path) if file and (path := file.path or file.folder) else None for file in files]
     name, first = options.get("name"), files[0]
@@ -199,15 +206,15 @@ def _plan(store: Store, given: list[Input | RowSource], options: AddOptions) -> 
         if first is None or len(files) > 1:
             raise UsageError("rows in memory, and several files as one dataset, need a name")
         name = _default_name(sources[0] or "stdin", first.folder)
-    return _Item(first, _row_sources(given, options), sources, refs.root_ref(name))
+    return Item(first, row_sources(given, options, must_be_rows), sources, refs.root_ref(name))
 
 
-def _row_sources(given: Sequence[Input | RowSource], options: AddOptions) -> list[RowSource]:
+def row_sources(given: Sequence[Input | RowSource], options: AddOptions, must_be_rows: bool = False) -> list[RowSource]:
     """Empty if it is to be stored as bytes."""
     reading = ReadOptions(**{key: value for key, value in options.items() if key in ReadOptions._fields})  # type: ignore[arg-type]
     if reading.header_line is not None and reading.header_line < 1:
         raise UsageError("--header-line counts from 1")
-    has_fields, found = _fields(options).given, []
+    has_fields, found = must_be_rows or _fields(options).given, []
     for each in given:
         rows = each if isinstance(each, RowSource) else None
         if isinstance(each, Input) and not options.get("blob") and not is_index(each.label):
@@ -244,16 +251,16 @@ def _fields(options: AddOptions) -> Fields:
 
 
 def _stage(
-    writer: Writer, chunks: ChunkWriter, datasets: DatasetWriter, item: _Item, options: AddOptions
+    writer: Writer, chunks: ChunkWriter, datasets: DatasetWriter, item: Item, options: AddOptions
 ) -> tuple[Added, dict[str, Any]]:
-    asked, name = _fields(options), refs.short_name(item.ref)
+    asked, name = _fields(options)._replace(traces=item.traces), refs.short_name(item.ref)
     if item.file is not None and not item.rows:
         stored = FileWriter(writer, chunks, find_tensors=not options.get("blob")).path(item.file)
         return Added(stored.id, stored.kind, name, stored.contents["size"], model=stored.contents.get("model")), {
             "files": [{"path": item.source}]
         }
 
-    last = _last_mapping(writer.store, item.ref)
+    last = _last_mapping(writer.store, item.ref) or item.fallback
     id, staged = datasets.add(item.rows, asked, last, options.get("skip_invalid", False), item.late_fields)
     added = Added(
         id,
@@ -268,6 +275,8 @@ def _stage(
         mapping=staged.choice.mapping.to_json(),
         mapping_origin=staged.choice.origin,
         skipped=staged.skipped,
+        traces=staged.contents.get("traces"),
+        unmatched=staged.unmatched,
     )
     files = [{"path": path, **asdict(origin)} for path, origin in zip(item.sources, staged.origins, strict=True)]
     return added, {"files": files, "unicode": UNICODE_VERSION}
@@ -283,7 +292,7 @@ def _last_mapping(store: Store, ref: str) -> Mapping | None:
         return Mapping.from_json(objects.get(txn, version.id).value[2])
 
 
-def _name(txn: Transaction, item: _Item, added: Added, event: dict[str, Any], options: AddOptions) -> None:
+def _name(txn: Transaction, item: Item, added: Added, event: dict[str, Any], options: AddOptions) -> None:
     old = refs.current(txn, item.ref)
     moves = old is not None and old.id != added.id
     file = item.file
@@ -294,10 +303,10 @@ def _name(txn: Transaction, item: _Item, added: Added, event: dict[str, Any], op
         )
     message = options.get("message")
     added.changed = refs.advance(txn, item.ref, added.id, added.kind, added.size, message=message, source=item.source)
-    _note(txn, added.id, {"ref": added.ref, "message": message, **event}, again=added.changed)
+    note_add(txn, added.id, {"ref": added.ref, "message": message, **event}, again=added.changed)
 
 
-def _note(txn: Transaction, id: str, event: dict[str, Any], again: bool) -> None:
+def note_add(txn: Transaction, id: str, event: dict[str, Any], again: bool) -> None:
     event = {"type": "add", **event, "cas": __version__}
     if again or not any(event.items() <= known.items() for known in objects.events(txn, id)):
         objects.add_event(txn, id, event)

@@ -1,7 +1,7 @@
 """`diff`: what differs between two objects."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -41,6 +41,13 @@ class Difference:
 
 def diff(store: Store, old: str, new: str, *, rows: bool, salt: str | None, purpose: str | None) -> Difference:
     before, after = resolve(store, old, salt), resolve(store, new, salt)
+    if before.kind == after.kind == "run":
+        from cas.evaluation.compare import changed_traces
+
+        outputs: list[dict[str, Mapping[str, Any]]] = [{"trace": side} for side in changed_traces(store, old, new)]
+        summary = _compare_parts(before, after, outputs)
+        assert summary is not None
+        return summary if rows else replace(summary, changes=iter(()))
     if before.kind != after.kind:
         before, after = resolve_data(store, old, salt), resolve_data(store, new, salt)
     with store.read() as txn:

@@ -39,13 +39,17 @@ def open_rows(store: Store, name: str, records: bool, salt: str | None, purpose:
     return rows
 
 
-def export(
-    store: Store, name: str, to: Destination, format: str | None, records: bool, salt: str | None, purpose: str | None
-) -> None:
+def choose_format(format: str | None, to: Destination, kind: str) -> str:
     if format not in (None, "jsonl", "parquet"):
         raise UsageError(f"cannot export as {format!r}", "use jsonl or parquet")
     is_named_parquet = isinstance(to, (str, os.PathLike)) and Path(to).suffix.lower() == ".parquet"
-    if format == "parquet" or (format is None and is_named_parquet and resolve_data(store, name, salt).kind != "blob"):
+    return format or ("parquet" if is_named_parquet and kind in ("dataset", "pile", "run") else "jsonl")
+
+
+def export(
+    store: Store, name: str, to: Destination, format: str, records: bool, salt: str | None, purpose: str | None
+) -> None:
+    if format == "parquet":
         from cas.formats.parquet import write_parquet
 
         rows = open_rows(store, name, records, salt, purpose, "export")

@@ -3,12 +3,14 @@
 import os
 import re
 from collections.abc import Callable
+from itertools import islice
 
 from cas.errors import AmbiguousNameError, NotFoundError, command
 from cas.identity.piles import PILES
 from cas.store import objects, refs
 from cas.store.refs import Version
 from cas.store.store import Store
+from cas.store.tables import Table
 from cas.store.target import Target
 from cas.store.transaction import Transaction
 
@@ -40,9 +42,17 @@ def resolve(store: Store, name: str, salt: str | None = None) -> Target:
 
 
 def resolve_data(store: Store, name: str, salt: str | None = None) -> Target:
-    """As `resolve`, but a derivation with one output stands for that output."""
+    """As `resolve`, but a derivation with one output stands for that, and a run of one file for its rows."""
     target = resolve(store, name, salt)
+    if target.kind == "run" and len(files := files_of(store, target.id)) == 1:
+        return Target(files[0], "dataset")
     return output_of(store, target, name, None) if target.kind == "derivation" else target
+
+
+def files_of(store: Store, run: str) -> list[str]:
+    """The datasets that were imported into a run, oldest first."""
+    with store.read() as txn:
+        return list(dict.fromkeys(event["dataset"] for event in objects.events(txn, run, "import")))
 
 
 def outputs_of(store: Store, derivation: str) -> dict[str, str]:
@@ -105,10 +115,15 @@ def short_id(store: Store, id: str, digits: int = SHORT_DIGITS) -> str:
 def _with_prefix(store: Store, prefix: str, limit: int) -> list[Target]:
     with store.read() as txn:
         found = {id: objects.get(txn, id).kind for id in objects.ids_with_prefix(txn, prefix, limit)}
+        has_traces = bool(txn.keys(Table.TRACE_FILES, limit=1))
     if not (found and len(prefix) == 64):
         from cas.datasets.lookup import ExampleFinder
 
         found.update((match.id, "example") for match in ExampleFinder(store).with_prefix(prefix, limit))
+        if has_traces:
+            from cas.datasets.trace_table import traces_with_prefix
+
+            found.update((trace.id, "trace") for trace in islice(traces_with_prefix(store, prefix), 20 * limit))
     return [Target(*entry) for entry in found.items()][:limit]
 
 

@@ -1,10 +1,11 @@
 """The low-level commands, which mirror git's."""
 
+import contextlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
-from cas.datasets.lookup import ExampleFinder, Found
-from cas.errors import AmbiguousNameError, BadInputError, ConflictError, NotFoundError
+from cas.datasets.lookup import ExampleFinder
+from cas.errors import AmbiguousNameError, BadInputError, ConflictError, DamagedError, NotFoundError
 from cas.names import is_full_id, keepable, resolve
 from cas.splits.gate import Gate
 from cas.store import objects, packs, refs
@@ -16,6 +17,7 @@ from cas.store.target import Target
 if TYPE_CHECKING:
     from cas.formats.input import Input
 
+_MANY_IDS = 1000
 MAX_RECORD_BYTES = 256 << 20
 
 
@@ -60,23 +62,51 @@ def cat_files(
     for names in batches:
         ids = list(dict.fromkeys(filter(is_full_id, names)))
         gate.refresh()
-        examples = {found.id: _example(gate, found) for found in ExampleFinder(store).find_all(ids) if found}
-        yield [examples.get(name) or by_name(name) for name in names]
+        examples = _canonical_examples(store, ids)
+        yield [_example(gate, name, examples[name]) if name in examples else by_name(name) for name in names]
 
 
-def _example(gate: Gate, found: Found) -> ObjectData:
-    canonical = found.example.canonical
+def _canonical_examples(store: Store, ids: list[str]) -> dict[str, bytes]:
+    if len(ids) >= _MANY_IDS:
+        from cas.datasets.bulk_lookup import canonical_examples
 
+        with contextlib.suppress(DamagedError):
+            return canonical_examples(store, ids)
+    return {found.id: found.example.canonical for found in ExampleFinder(store).find_all(ids) if found}
+
+
+def _example(gate: Gate, id: str, canonical: bytes) -> ObjectData:
     def pieces() -> list[bytes]:
-        gate.example(found.id, canonical)
+        gate.example(id, canonical)
         return [canonical]
 
-    return ObjectData(found.id, "example", len(canonical), pieces)
+    return ObjectData(id, "example", len(canonical), pieces)
+
+
+def _traced(store: Store, gate: Gate, target: Target) -> ObjectData | None:
+    """A trace, or a label on one, is as much test data as its example."""
+    from cas.evaluation.lookup import find_trace
+    from cas.evaluation.runs import trace_record
+    from cas.identity.canonical import canonical_json
+
+    with store.read() as txn:
+        label = objects.get(txn, target.id) if target.kind == "label" else None
+    if (found := find_trace(store, label.value[1] if label else target.id)) is None:
+        return None
+    canonical = label.canonical if label else canonical_json(trace_record(found[1]))
+
+    def pieces() -> list[bytes]:
+        gate.example(target.id, canonical_json([None, found[1]["input"]]))
+        return [canonical]
+
+    return ObjectData(target.id, target.kind, len(canonical), pieces)
 
 
 def _object(store: Store, gate: Gate, target: Target) -> ObjectData:
     if target.kind == "example" and (found := ExampleFinder(store).find_all([target.id])[0]):
-        return _example(gate, found)
+        return _example(gate, found.id, found.example.canonical)
+    if target.kind in ("trace", "label") and (traced := _traced(store, gate, target)):
+        return traced
     with store.read() as txn:
         canonical = objects.get(txn, target.id).canonical
         size = objects.contents(txn, target.id)["size"] if target.kind == "blob" else len(canonical)

@@ -19,6 +19,12 @@ if TYPE_CHECKING:
     from cas.derivations.predictions import Prediction
     from cas.derivations.sources import Pin
     from cas.derivations.step import Derived, DeriveOptions
+    from cas.evaluation.callers import Ask
+    from cas.evaluation.compare import Comparison
+    from cas.evaluation.definitions import Definition
+    from cas.evaluation.importing import AddRunOptions
+    from cas.evaluation.judging import Judged, JudgeOptions
+    from cas.evaluation.labels import Labelled
     from cas.files.models import Tensor
     from cas.formats.output import Destination
     from cas.identity.piles import Pile, SplitBy
@@ -76,6 +82,12 @@ def _check_keywords(given: Iterable[str], allowed: type) -> None:
         raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
 
 
+def _listed(source: Any) -> list[Any]:
+    """A list of files as it is; anything else, a list of rows included, as one source."""
+    is_files = isinstance(source, (list, tuple)) and source and not isinstance(source[0], Mapping)
+    return list(source) if is_files else [source]
+
+
 class Repository:
     """A store. It may be used from several threads, after a fork, and after pickling."""
 
@@ -92,8 +104,7 @@ class Repository:
 
     def add(self, source: Source | Sequence[Source], **options: Unpack[AddOptions]) -> Added:
         """Store a file, folder, stream or rows in memory under a ref. A list of files is one dataset."""
-        is_files = isinstance(source, (list, tuple)) and source and not isinstance(source[0], Mapping)
-        return self._add([list(source) if is_files else [source]], options)[0]  # type: ignore[arg-type]
+        return self._add([_listed(source)], options)[0]
 
     def add_each(self, sources: Iterable[Source], **options: Unpack[AddOptions]) -> list[Added]:
         """Store each source under its default name: all of them, or none."""
@@ -125,9 +136,20 @@ class Repository:
         purpose: str | None = None,
     ) -> None:
         """Write out what was added, to a path or a binary file. `records` gives normalised examples."""
-        from cas.exporting import export
+        from cas.exporting import choose_format, export
+        from cas.names import outputs_of, resolve, resolve_data
 
-        export(self._opened(), name, to, format, records, salt, purpose)
+        store = self._opened()
+        target = resolve(store, name, salt)
+        if target.kind == "derivation" and len(outputs_of(store, target.id)) == 1:
+            target = resolve_data(store, name)
+        chosen = choose_format(format, to, target.kind)
+        if target.kind == "run":
+            from cas.evaluation.exporting import export_run
+
+            export_run(store, name, to, chosen, records, purpose)
+        else:
+            export(store, name, to, chosen, records, salt, purpose)
 
     def dataset(self, name: str, *, records: bool = False, salt: str | None = None, purpose: str | None = None) -> Rows:
         """A dataset or pile as a sequence of dicts: the rows as they were added, or else normalised `records`."""
@@ -247,6 +269,72 @@ class Repository:
         from cas.provenance.audit import audit
 
         return audit(self._opened(), name, against, salt)
+
+    def add_run(
+        self, source: Source | Sequence[Source], *, run: str, output: str, **options: Unpack[AddRunOptions]
+    ) -> Added:
+        """Store rows of model outputs as traces of the run of that name."""
+        from cas.adding import open_source
+        from cas.evaluation.importing import AddRunOptions, import_run
+
+        _check_keywords(options, AddRunOptions)
+        given = list(map(open_source, _listed(source)))
+        return import_run(self._opened(create=True), given, run, output, options)
+
+    def judge(
+        self,
+        run: str,
+        work: Sequence[str] | Ask,
+        *,
+        criterion: Definition,
+        judge: Definition,
+        **options: Unpack[JudgeOptions],
+    ) -> Judged:
+        """Ask a command, or a plain or async function, about each trace that has no verdict yet."""
+        from cas.evaluation.judging import JudgeOptions, Judging
+
+        _check_keywords(options, JudgeOptions)
+        return Judging(self._opened(), run, criterion, judge, options).ask(work)
+
+    def import_scores(
+        self,
+        run: str,
+        field: str,
+        *,
+        pass_at: float | None = None,
+        criterion: Definition | None = None,
+        **options: Unpack[JudgeOptions],
+    ) -> Judged:
+        """Turn the scores that a run's rows already have into verdicts."""
+        from cas.evaluation.judging import import_scores
+
+        return import_scores(self._opened(), run, field, pass_at, criterion, options)
+
+    def label(
+        self, run: str, source: Source, *, criterion: Definition | None = None, annotator: str | None = None
+    ) -> Labelled:
+        """Import annotations, from a file or from dicts with `trace_id` and `outcome`."""
+        from cas.adding import open_source, row_sources
+        from cas.evaluation.labels import import_labels
+
+        (rows,) = row_sources([open_source(source)], {}, must_be_rows=True)
+        return import_labels(self._opened(), run, rows, criterion, annotator)
+
+    def pairs(
+        self, run: str, *, purpose: str | None, pile: Pile | None = None, salt: str | None = None
+    ) -> list[dict[str, Any]]:
+        """Each trace that has labels or verdicts, with all of them."""
+        from cas.evaluation.labels import paired
+
+        return paired(self._opened(), run, pile, salt, purpose)
+
+    def compare(
+        self, a: str, b: str, *, pile: Pile | None = None, salt: str | None = None, purpose: str | None = None
+    ) -> list[Comparison]:
+        """Two runs' verdicts, paired by example: a row for each criterion, judge and tag."""
+        from cas.evaluation.compare import compare
+
+        return compare(self._opened(), a, b, pile, salt, purpose)
 
     def access_log(self) -> list[Access]:
         """Every read that revealed test rows, oldest first."""

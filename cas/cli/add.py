@@ -1,20 +1,35 @@
 import shlex
 import sys
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from cas.adding import Added, AddOptions, Source
 from cas.cli import terminal
-from cas.cli.common import GroupField, InputFields, Json, Message, ReferenceField, TagFields, repository
+from cas.cli.common import (
+    GroupField,
+    InputFields,
+    Json,
+    Message,
+    ReferenceField,
+    Salt,
+    TagFields,
+    json_value,
+    repository,
+)
 from cas.cli.terminal import counted
 from cas.datasets.mapping import Mapping
 from cas.datasets.recognise import is_whole_row
+from cas.errors import UsageError
 from cas.formats.options import Format
 
 
 def _reading(metavar: str | None, help: str) -> object:
     return typer.Option(metavar=metavar, help=help, rich_help_panel="Reading", show_default=False)
+
+
+def _traces(flag: str, metavar: str, help: str) -> object:
+    return typer.Option(flag, metavar=metavar, help=help, rich_help_panel="Runs", show_default=False)
 
 
 def run(
@@ -39,6 +54,15 @@ def run(
     no_quotes: Annotated[
         bool, typer.Option("--no-quotes", help="CSV: quotes are ordinary characters.", rich_help_panel="Reading")
     ] = False,
+    run_name: Annotated[str | None, _traces("--run", "NAME", "Store the rows as traces of this run.")] = None,
+    output: Annotated[str | None, _traces("--output", "FIELD", "The model's output, or a list of repeats.")] = None,
+    contexts: Annotated[str | None, _traces("--contexts", "FIELD", "What was retrieved for it.")] = None,
+    repeat: Annotated[str | None, _traces("--repeat", "FIELD", "The repeat index.")] = None,
+    model: Annotated[str | None, _traces("--model", "VERSION", "What was run; by default NAME.")] = None,
+    time: Annotated[str | None, _traces("--time", "TIME", "When, in ISO 8601; by default now.")] = None,
+    config: Annotated[str | None, _traces("--config", "JSON", "The run's settings.")] = None,
+    against: Annotated[str | None, _traces("--against", "NAME", "Join rows to its examples, by input.")] = None,
+    salt: Salt = None,
     json: Json = False,
 ) -> None:
     """Store files, and print their ids. Either all are stored, or none."""
@@ -62,7 +86,21 @@ def run(
         no_quotes=no_quotes,
     )
     store = repository()
-    for added in store.add_each(sources, **options) if name is None else [store.add(sources, **options)]:
+    if run_name is not None and output is not None and name is None:
+        settings = None if config is None else json_value("--config", config)
+        of_run: dict[str, Any] = {
+            "contexts": contexts,
+            "repeat": repeat,
+            "model": model,
+            "time": time,
+            "config": settings,
+        }
+        results = [store.add_run(sources, run=run_name, output=output, against=against, salt=salt, **of_run, **options)]
+    elif any((run_name, output, contexts, repeat, model, time, config, against)):
+        raise UsageError("traces need both --run and --output, and take no --name")
+    else:
+        results = store.add_each(sources, **options) if name is None else [store.add(sources, **options)]
+    for added in results:
         _report(added)
         if json:
             terminal.show_json(added)
@@ -73,6 +111,8 @@ def run(
 def _report(added: Added) -> None:
     for file, line, unit, cause in added.skipped:
         terminal.say(f"skipped {file}, {unit} {line}: {cause}")
+    for file, line, unit, cause in added.unmatched:
+        terminal.warn(f"no trace for {file}, {unit} {line}: {cause}")
     facts = [added.kind]
     if added.mapping is not None:
         mapping = Mapping.from_json(added.mapping)
@@ -84,6 +124,8 @@ def _report(added: Added) -> None:
             counted(added.rows or 0, "row"),
             f"{counted(added.examples or 0, 'example')} ({added.new:,} new)",
         ]
+        if added.traces is not None:
+            facts[1] = counted(added.traces, "trace")
         facts += [f"{added.normalized:,} normalised"] if added.normalized else []
         facts += [f"{len(added.skipped):,} skipped"] if added.skipped else []
     facts += [f"model {added.model}"] if added.model else []

@@ -11,7 +11,7 @@ from cas.cli.common import Purpose, Salt, name_argument, repository
 from cas.errors import NotFoundError, UsageError
 
 _BATCH_BYTES = 32 << 20
-_MOST_NAMES = 1 << 15
+_MOST_NAMES = 1 << 16
 
 
 def run(

@@ -10,6 +10,7 @@ import typer
 import cas
 from cas.cli import terminal
 from cas.errors import UsageError
+from cas.identity.piles import Pile
 
 # As it was before `main` tuned it for our own process; the user's commands get this one.
 users_environment: dict[str, str] = {}
@@ -78,3 +79,6 @@ InputFields = Annotated[list[str] | None, field_option("The input, such as `doc.
 ReferenceField = Annotated[str | None, field_option("The expected answer.")]
 GroupField = Annotated[str | None, field_option("Rows of one group always share a pile.")]
 TagFields = Annotated[list[str] | None, field_option("A tag, or a list of tags. Repeatable.")]
+RunName = Annotated[str, name_argument("RUN", "A run, as named by `add --run`.")]
+OnePile = Annotated[Pile | None, typer.Option("--pile", help="Only the traces whose examples are in this pile.")]
+Criterion = Annotated[str | None, typer.Option("--criterion", metavar="FILE", help="Its name, question and version.")]

@@ -18,6 +18,7 @@ from cas.version import __version__
 COMMANDS = {
     "Everyday commands": ("init", "add", "ls", "log", "describe", "split", "export", "diff", "access-log"),
     "Provenance": ("derive", "audit", "source", "engine", "stream", "prediction"),
+    "Evaluation": ("judge", "label", "pairs", "compare"),
     "Upkeep": ("archive", "unarchive", "rm", "gc", "fsck"),
     "Plumbing": ("hash-object", "cat-file", "rev-parse", "update-ref", "show-ref", "count-objects"),
 }

@@ -8,6 +8,7 @@ from typing import Any
 from cas.cli import terminal
 from cas.cli.terminal import Outline, counted, short
 from cas.datasets.mapping import Mapping
+from cas.datasets.origins import Place
 from cas.provenance.nodes import caption
 
 _MOST_ITEMS, _MOST_NODES, _MOST_DEPTH, _MOST_CHARACTERS = 12, 40, 8, 200
@@ -45,6 +46,11 @@ def _occurrence(place: Facts) -> str:
     return f"{holder}: {file}{place['unit']} {place['line']}{more}" + (f", added {_by(place)}" if place["user"] else "")
 
 
+def _remark(remark: Facts, by: str) -> str:
+    note = f": {remark['note']}" if remark["note"] else ""
+    return f"{remark['outcome'] or 'withheld'} on criterion {short(remark['criterion'])}, by {by}{note}"
+
+
 def _build(build: Facts) -> str:
     runtime = {key: value for key, value in build["runtime"].items() if value and isinstance(value, str)}
     return f"{_by(build)}, in {build['seconds']} s ({_versions(runtime)})"
@@ -67,6 +73,16 @@ _LINES: dict[str, Callable[[Any], str]] = {
     "locked": _counts,
     "input": _json,
     "reference": _json,
+    "output": _json,
+    "contexts": _json,
+    "model": str,
+    "time": str,
+    "label_count": str,
+    "trace": str,
+    "example": str,
+    "run": caption,
+    "repeat_index": str,
+    "place": lambda place: str(Place(**place)),
     "withheld": str,
     "record": _json,
     "command": shlex.join,
@@ -96,6 +112,10 @@ _LISTS: dict[str, Callable[[Any], str]] = {
         + f" ({_by(split)})"
     ),
     "cut_from": caption,
+    "imports": lambda file: f"{caption(file)}: {counted(file['traces'], 'trace')}",
+    "judged_with": caption,
+    "labels": lambda label: _remark(label, label["annotator"]),
+    "verdicts": lambda verdict: _remark(verdict, f"judge {short(verdict['judge'])}"),
     "part_of": caption,
     "files": lambda file: f"{file['path']}{'*' * file['executable']}  {short(file['id'])}",
     "tensors": lambda tensor: f"{tensor['name']}  {tensor['dtype']} {tensor['shape']}  {short(tensor['id'])}",

@@ -98,7 +98,7 @@ def show_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
         from rich.table import Column, Table
         from rich.text import Text
 
-        table = Table(*(Column(title, overflow="fold") for title in header), box=None, pad_edge=False)
+        table = Table(*(Column(Text(safe(title)), overflow="fold") for title in header), box=None, pad_edge=False)
         for row in cells:
             table.add_row(*map(Text, row))
         Console().print(table)

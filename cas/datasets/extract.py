@@ -10,13 +10,13 @@ from typing import Annotated, Any
 
 import msgspec
 
-from cas.datasets.mapping import EXAMPLE_TAG, Mapping, clean_tags
+from cas.datasets.mapping import EXAMPLE_TAG, TRACE_ROLES, Mapping, clean_tags
 from cas.datasets.paths import FieldPath, dotted_name, follow
 from cas.errors import BadInputError
 from cas.formats.blocks import Problem
 from cas.formats.jsonl import parse_row, tidy
 from cas.identity import bulk
-from cas.identity.canonical import MAX_DEPTH
+from cas.identity.canonical import MAX_DEPTH, canonical_json
 from cas.identity.text import clean_group, normalize_value
 
 _DECODE_ERRORS = (ValueError, RecursionError, msgspec.MsgspecError)
@@ -35,6 +35,8 @@ class Examples:
     groups: list[str | None]
     tags: list[Any]
     """For each row, what each tag path leads to; `clean_tags` accepts it."""
+    traces: tuple[list[Any], ...] = ()
+    """For a run: each row's output, contexts and repeat index, as `Mapping.trace_fields` gives them."""
     canonical: list[bytes] = field(default_factory=list)
     """For each row, the JSON that its example's id hashes."""
     normalized: int = 0
@@ -48,14 +50,23 @@ class Examples:
     """Whether `lines` differ from the block."""
     present: set[FieldPath] = field(default_factory=set)
     """The paths that led to a value in some row."""
+    _ids: bytes = b""
 
     def remove(self, rows: Collection[int]) -> None:
-        columns: tuple[list[Any], ...] = (self.lines, self.inputs, self.references, self.groups, self.tags)
+        columns: tuple[list[Any], ...] = (
+            self.lines,
+            self.inputs,
+            self.references,
+            self.groups,
+            self.tags,
+            *self.traces,
+        )
         for column in columns if rows else ():
             column[:] = [value for index, value in enumerate(column) if index not in rows]
 
     def ids(self) -> bytes:
-        return bulk.digests(self.canonical)
+        self._ids = self._ids or bulk.digests(self.canonical)
+        return self._ids
 
 
 def extract(text: bytes, mapping: Mapping, watched: frozenset[str] = frozenset()) -> Examples:
@@ -171,9 +182,28 @@ def _assemble(lines: list[bytes], columns: dict[FieldPath, list[Any]], mapping: 
     )
     for path in mapping.tags:
         doubtful.update(_rows_with_bad_tags(columns[path]))
-    for column in (examples.inputs, examples.references):
+    if mapping.traces:
+        examples.traces = _trace_columns(columns, mapping, nothing, doubtful)
+    for column in (examples.inputs, examples.references, *examples.traces[:2]):
         doubtful.update(_too_deep(column))
     return examples, doubtful
+
+
+def _trace_columns(
+    columns: dict[FieldPath, list[Any]], mapping: Mapping, nothing: list[None], doubtful: set[int]
+) -> tuple[list[Any], ...]:
+    paths = mapping.trace_paths()
+    outputs, contexts, repeats = (list(columns[paths[role]] if role in paths else nothing) for role in TRACE_ROLES)
+    if not all(outputs):
+        doubtful.update(index for index, output in enumerate(outputs) if output is None or output == [])
+    if "contexts" in paths:
+        contexts = [([each] if type(each) is str else each) if each else None for each in contexts]
+        given = columns[paths["contexts"]]
+        doubtful.update(index for index, each in enumerate(given) if type(each) not in (list, str, type(None)))
+    if "repeat" not in paths:
+        return outputs, contexts, [0] * len(outputs)
+    doubtful.update(index for index, each in enumerate(repeats) if type(each) is not int or not 0 <= each < 1 << 31)
+    return outputs, contexts, repeats
 
 
 def _cleaned_groups(column: list[Any], doubtful: set[int]) -> Iterable[str | None]:
@@ -229,12 +259,15 @@ def _settle(examples: Examples, rows: list[int], mapping: Mapping, watched: froz
             examples.unexpected.update(watched.intersection(row))
             examples.present.update(path for _, path in mapping.roles() if follow(row, path) is not None)
             example = mapping.example(row)
+            traced = bulk.decode(canonical_json(mapping.trace_fields(row))) if mapping.traces else ()
         except BadInputError as error:
             bad[index] = Problem(index, error.message, error.hint)
             continue
         _, examples.inputs[index], examples.references[index] = bulk.decode(example.canonical)
         examples.groups[index], examples.tags[index] = example.group_id, [example.tags]
         examples.normalized += example.normalized
+        for column, value in zip(examples.traces, traced, strict=True):
+            column[index] = value
     return bad
 
 

@@ -1,7 +1,7 @@
 """A worker's share of an add: from a block of a file to its rows and their index keys."""
 
 from itertools import repeat
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from xxhash import xxh3_128_digest
@@ -12,6 +12,9 @@ from cas.datasets.paths import FieldPath
 from cas.formats.blocks import MAX_ROW_BYTES, ROW_TOO_LONG, Block, Problem, UnreadableError
 from cas.identity.bulk import line_ends
 from cas.store.row_index import ID_BYTES, KEY_BYTES
+
+if TYPE_CHECKING:
+    from cas.datasets.tracing import Traced, Tracer
 
 
 class Identified(NamedTuple):
@@ -25,6 +28,7 @@ class Identified(NamedTuple):
     normalized: int
     unexpected: set[str]
     present: set[FieldPath]
+    traced: "Traced | None"
 
 
 def index_keys(ids: bytes, lines: list[bytes], seed: int) -> bytes:
@@ -44,7 +48,9 @@ def _gaps(examples: Examples) -> list[tuple[int, int]]:
     return list(zip(np.flatnonzero(lengths).tolist(), lengths[lengths > 0].tolist(), strict=True))
 
 
-def identify(mapping: Mapping, watched: frozenset[str], seed: int, item: tuple[int, Block]) -> Identified | Problem:
+def identify(
+    mapping: Mapping, watched: frozenset[str], seed: int, tracer: "Tracer | None", item: tuple[int, Block]
+) -> Identified | Problem:
     """A `Problem` is one that cannot be skipped."""
     _, block = item
     try:
@@ -66,4 +72,5 @@ def identify(mapping: Mapping, watched: frozenset[str], seed: int, item: tuple[i
         examples.normalized,
         examples.unexpected,
         examples.present,
+        tracer(examples) if tracer else None,
     )

@@ -15,6 +15,7 @@ from cas.datasets.mapping import Mapping
 from cas.datasets.paths import FieldPath, dotted_name, follow
 from cas.datasets.recognise import Choice, Fields, choose
 from cas.datasets.staged import LateFieldsError, Origin, Skipped, StagedDataset
+from cas.datasets.tracing import Tracer, TraceTableWriter
 from cas.errors import BadInputError
 from cas.formats.blocks import Block, Problem, RowSource, UnreadableError
 from cas.formats.jsonl import parse_row, tidy
@@ -56,6 +57,7 @@ class Ingest:
         self._origins = [Origin(source.unit) for source in sources]
         self._last_gap, self._gap_lines = [0] * len(sources), [0] * len(sources)
         self._skipped: list[Skipped] = []
+        self._unmatched: list[Skipped] = []
         self._present: set[FieldPath] = set()
 
     def run(self, workers: Workers, rows: RowWriter, chunks: ChunkWriter) -> StagedDataset:
@@ -71,7 +73,8 @@ class Ingest:
         mapping = self.choice.mapping
         as_json = mapping.to_json()
         watched = self.choice.telling_fields().difference(self._fields)
-        work = partial(identify, mapping, watched, row_seed(self._store, as_json))
+        tracer, traces = Tracer(self._store, mapping) if mapping.traces else None, TraceTableWriter(self._store)
+        work = partial(identify, mapping, watched, row_seed(self._store, as_json), tracer)
         digest, listed, id_heads = blake3(), RowListWriter(chunks), bytearray()
         size = normalized = new_rows = new_examples = 0
         verbatim = len(self._sources) == 1 and self._sources[0].reading == "jsonl"
@@ -84,6 +87,8 @@ class Ingest:
                 digest.update(lines)
                 size += len(lines)
                 normalized += result.normalized
+                if result.traced:
+                    traces.add(result.traced.entries, first_row=len(id_heads) // 8)
                 if lines:
                     keys = np.frombuffer(result.keys, f"S{KEY_BYTES}")
                     stored = rows.put(lines, np.frombuffer(result.ends, np.int64), keys, as_json)
@@ -96,6 +101,11 @@ class Ingest:
         ids = np.frombuffer(id_heads, np.uint64)
         ids.sort()
         contents = listed.finish(size=size, examples=int(np.count_nonzero(sorting.firsts(ids))))
+        if tracer is not None:
+            contents |= traces.finish(chunks)
+            if not contents["traces"]:
+                file, line, unit, cause = self._unmatched[0]
+                raise BadInputError(f"no row joins the dataset; {file}, {unit} {line}: {cause}", "check --input")
         verbatim &= self._sources[0].file is not None and self._sources[0].file.size == size
         return StagedDataset(
             self.choice,
@@ -106,6 +116,7 @@ class Ingest:
             new_rows,
             new_examples,
             self._skipped,
+            self._unmatched,
             verbatim,
         )
 
@@ -144,6 +155,8 @@ class Ingest:
             if not self._skip_invalid:
                 raise failure(problem, self._hint(problem))
             self._skipped.append(Skipped(source.label, first_line + problem.line, source.unit, problem.cause))
+        for line, cause, _ in result.traced.unmatched if result.traced else ():
+            self._unmatched.append(Skipped(source.label, first_line + line, source.unit, cause))
         for before, length in result.gaps:
             origin.gaps += (origin.rows + before - self._last_gap[index], length)
             self._last_gap[index] = origin.rows + before

@@ -3,6 +3,7 @@
 from bisect import bisect_right, insort
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 from cas.datasets.mapping import Example, Mapping
@@ -10,8 +11,11 @@ from cas.errors import CasError, DamagedError
 from cas.formats.jsonl import parse_row
 from cas.identity.text import UNICODE_VERSION
 from cas.store import packs, row_index
+from cas.store.chunks import read_chunk
+from cas.store.objects import Contents
 from cas.store.packs import Pack
 from cas.store.row_index import ID_BYTES
+from cas.store.row_lists import NUMBERS_PER_CHUNK
 from cas.store.store import Store
 from cas.store.tables import Table, number_key
 from cas.store.transaction import Transaction
@@ -29,6 +33,19 @@ def unicode_mismatch(stored_under: str) -> CasError:
         "normalises its text differently",
         f"use a Python whose unicodedata.unidata_version is {stored_under}",
     )
+
+
+def rows_at(store: Store, contents: Contents, positions: Sequence[int]) -> list[dict[str, Any]]:
+    """A few rows of a dataset."""
+    listed, rows = cache(partial(read_chunk, store)), []
+    for chunk, place in (divmod(position, NUMBERS_PER_CHUNK) for position in positions):
+        number = int.from_bytes(listed(contents["chunks"][chunk])[8 * place : 8 * place + 8], "little")
+        with store.read() as txn:
+            if (pack := packs.find_pack(txn, number)) is None:
+                raise packs.missing_rows()
+        frame, line = packs.frame_of(pack, number)
+        rows.append(parse_row(packs.read_frames(store, pack, [frame])[1][0].split(b"\n")[line]))
+    return rows
 
 
 class ExampleFinder:

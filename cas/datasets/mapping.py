@@ -21,6 +21,7 @@ from cas.identity.canonical import canonical_json, check_json
 from cas.identity.text import clean_group, clean_name, normalize_value
 
 EXAMPLE_TAG = "example-v1"
+TRACE_ROLES = ("output", "contexts", "repeat")
 
 
 class Example(NamedTuple):
@@ -84,7 +85,28 @@ class Mapping(NamedTuple):
     def roles(self) -> list[tuple[str, FieldPath]]:
         """Each path, with the name of its flag."""
         optional = [("reference", self.reference), ("group", self.group), *(("tags", p) for p in self.tags)]
+        optional += self.trace_paths().items()
         return [("input", p) for p in self.input] + [(role, p) for role, p in optional if p is not None]
+
+    def trace_paths(self) -> dict[str, FieldPath]:
+        given = {role: self.traces[role] for role in TRACE_ROLES} if self.traces else {}
+        return {role: path_from_json(path) for role, path in given.items() if path is not None}
+
+    def trace_fields(self, row: dict[str, Any]) -> tuple[Any, list[Any] | None, int]:
+        """A row's output or list of outputs, its contexts and its first repeat index, checked but not normalised."""
+        paths = self.trace_paths()
+        output, contexts, repeat = (follow(row, paths[role]) if role in paths else None for role in TRACE_ROLES)
+        if output is None or output == []:
+            raise BadInputError(f"the output field {dotted_name(paths['output'])!r} is missing, null or empty")
+        repeat = int(repeat) if isinstance(repeat, str) and repeat.isdecimal() else repeat  # as CSV has it
+        if repeat is not None and (type(repeat) is not int or not 0 <= repeat < 1 << 31):
+            raise BadInputError(f"a repeat index must be a whole number from 0, not {repeat!r:.40}")
+        contexts = (contexts if isinstance(contexts, list) else [contexts]) if contexts not in (None, "", []) else None
+        try:
+            canonical_json([output, contexts])
+        except BadInputError as error:
+            raise BadInputError(f"{self._culprit(row)}: {error.message}") from None
+        return output, contexts, repeat or 0
 
     def flags(self) -> list[str]:
         """The arguments of `cas add` that give this mapping."""
@@ -121,7 +143,9 @@ class Mapping(NamedTuple):
 
     def metadata(self, row: dict[str, Any]) -> dict[str, Any]:
         """Everything that no path leads to."""
-        paths, fields = _paths_and_fields(self.input, self.reference, self.group, self.tags)
+        paths, fields = _paths_and_fields(
+            self.input, self.reference, self.group, (*self.tags, *self.trace_paths().values())
+        )
         if fields is not None and all(path[0] in row for path in self.input):
             return {key: value for key, value in row.items() if key not in fields}
         return without(row, [*self._input_paths(row), *paths]) or {}

@@ -3,8 +3,8 @@
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
-from cas.datasets.mapping import Mapping
-from cas.datasets.paths import WHOLE_ROW, FieldPath, dotted_name, folded, follow, parse_path, spelling
+from cas.datasets.mapping import TRACE_ROLES, Mapping
+from cas.datasets.paths import WHOLE_ROW, FieldPath, dotted_name, folded, follow, parse_path, path_to_json, spelling
 from cas.errors import UsageError
 
 # (input, reference), in order of preference.
@@ -35,10 +35,16 @@ class Fields(NamedTuple):
     group: str | None = None
     tags: Sequence[str] = ()
     raw: bool = False
+    traces: dict[str, str | None] | None = None
+    """The ids of `run` and `against`, and the fields for `output`, `contexts` and `repeat`."""
 
     @property
     def given(self) -> bool:
-        return bool(self.input or self.tags or self.raw) or self.reference is not None or self.group is not None
+        return (
+            bool(self.input or self.tags or self.raw or self.traces)
+            or self.reference is not None
+            or self.group is not None
+        )
 
 
 class Choice(NamedTuple):
@@ -63,12 +69,17 @@ def choose(asked: Fields, last: Mapping | None, fields: Collection[str], sample:
     def parsed(text: str) -> FieldPath:
         return (name,) if (name := spelling(text, fields)) in fields else spelled(parse_path(text, fields))
 
+    traced = {role: parsed(text) for role in TRACE_ROLES if asked.traces and (text := asked.traces[role])}
     if last is not None and not asked.input:
         base, origin = last, "remembered"
     else:
-        names = {folded(field) for field in fields}
+        names = {folded(field) for field in fields if (field,) not in traced.values()}
         origin = "flags"
         found = None if asked.input else _recognise(names, fields, sample)
+        if traced and not asked.input and not found:  # the whole row would include the output
+            if len(alone := names & {"question", "input", "prompt"}) != 1:
+                raise UsageError("say which field is the input", f"--input, with one of: {', '.join(fields)}")
+            found = Mapping((tuple(alone),))
         if not asked.input:
             origin = "recognised" if found else "whole row"
         base = (found or Mapping())._replace(
@@ -93,6 +104,7 @@ def choose(asked: Fields, last: Mapping | None, fields: Collection[str], sample:
         optional(asked.group, base.group),
         tuple(map(parsed, filter(None, asked.tags)) if asked.tags else map(spelled, base.tags)),
         asked.raw or base.raw,
+        asked.traces and {**asked.traces, **{role: path_to_json(path) for role, path in traced.items()}},
     )
     return Choice(mapping, origin)
 

@@ -51,7 +51,7 @@ class SeenFiles:
         return entry["id"], StagedDataset(choice, rows_digest, contents, origins, entry["normalized"])
 
     def remember(self, writer: Writer, id: str, staged: StagedDataset, asked: Fields, last: Mapping | None) -> None:
-        if not self._usable or staged.skipped:
+        if not self._usable or staged.skipped or staged.unmatched:
             return
         entry: dict[str, Any] = {
             "id": id,

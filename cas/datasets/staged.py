@@ -43,5 +43,7 @@ class StagedDataset:
     new_rows: int = 0
     new_examples: int = 0
     skipped: list[Skipped] = field(default_factory=list)
+    unmatched: list[Skipped] = field(default_factory=list)
+    """Rows of a run that are stored, but give no trace."""
     verbatim: bool = False
     """Whether the rows are the file's very bytes."""

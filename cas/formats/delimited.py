@@ -6,19 +6,21 @@ import io
 import re
 import shlex
 from collections import Counter
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Generator, Sequence
 from itertools import chain, islice
-from typing import BinaryIO, Literal
+from typing import Any, BinaryIO, Literal
+
+import numpy as np
 
 from cas.errors import UsageError
-from cas.formats import blocks
 from cas.formats.blocks import MAX_ROW_BYTES, ROW_TOO_LONG, Block, Problem, UnreadableError
 from cas.formats.jsonl import ENCODING_HINT, line_blocks
 from cas.formats.options import ReadOptions
 from cas.formats.values import as_dicts, encode_rows
+from cas.identity.bulk import line_ends
 
 _DELIMITERS = (",", ";", "\t", "|")
-_SAMPLE_LINES = 200
+_SAMPLE_LINES, _SAMPLE_BYTES = 200, 8 << 20
 _LONGEST_NAME = 120
 _NUMBER = re.compile(r"[-+]?\d[\d.,]*")
 
@@ -48,7 +50,7 @@ def _sample(
     for cells in reader:
         rows += [] if _is_empty(cells) else [(before, cells)]
         before = reader.line_num
-    return rows[:-1] if len(lines) == _SAMPLE_LINES and len(rows) > 1 else rows  # the last may be cut short
+    return rows[:-1] if len(rows) > 1 and "".join(lines).count('"') % 2 else rows  # the last was cut short
 
 
 def _choose_delimiter(lines: Sequence[str], usual: str, quoting: Quoting) -> str:
@@ -146,8 +148,44 @@ class _Table:
             )
         return names
 
-    def block(self, rows: list[Cells], lines: int) -> Block:
-        """`lines` is how many the rows took in the file."""
+    def reader(self, data: bytes) -> Any:
+        return csv.reader(
+            _text_lines(data),
+            delimiter=self.delimiter,
+            quoting=self.quoting,
+            skipinitialspace=self.skips_spaces,
+            strict=True,
+        )
+
+    def whole_rows(self, data: bytes) -> int:
+        """How many of these bytes, which end with a line, end outside a quoted cell."""
+        if self.quoting == csv.QUOTE_NONE or b'"' not in data:
+            return len(data)
+        octets = np.frombuffer(data, np.uint8)
+        quotes = np.flatnonzero(octets == ord('"'))
+        # If every other quote opens a cell or doubles a quote, counting them is enough.
+        if np.isin(octets[quotes[::2] - 1], list(f'{self.delimiter}"\n'.encode()[-3:])).all():
+            ends = line_ends(data)
+            return int(ends[np.searchsorted(quotes, ends) % 2 == 0].max(initial=0))
+        reader, lines = self.reader(data), 0
+        try:
+            for _ in reader:
+                lines = reader.line_num
+        except csv.Error as error:
+            if "end of data" in str(error):
+                return sum(map(len, data.splitlines(keepends=True)[:lines]))
+        return len(data)
+
+    def to_lines(self, data: bytes) -> tuple[bytes, list[Problem]]:
+        _allow_long_cells()
+        reader, rows = self.reader(data), list[Cells]()
+        try:
+            rows.extend(reader)
+        except csv.Error as error:
+            hint = "if quotes are ordinary characters in this file, pass --no-quotes"
+            line = sum(map(_lines_spanned, rows))
+            raise UnreadableError(f"a quoted cell is not closed properly ({error})", hint, line) from None
+        lines = reader.line_num
         is_regular = len(self.used) == len(self.names) and set(map(len, rows)) == {len(self.names)}
         if (
             is_regular
@@ -159,7 +197,7 @@ class _Table:
                 if lines > len(rows):
                     spans = map(_lines_spanned, rows)
                     text = b"".join(line + b"\n" * span for line, span in zip(text.split(b"\n"), spans, strict=False))
-                return Block(text, len(text))
+                return text, []
         pieces, problems, line = [], [], 0
         for cells in rows:
             problem = None if _is_empty(cells) else self._fault(cells, line)
@@ -168,7 +206,7 @@ class _Table:
             text = encode_rows([{self.names[index]: cells[index] for index in self.used}])[0] if is_row else b"\n"
             pieces.append(text + b"\n" * ((span := _lines_spanned(cells)) - 1))
             line += span
-        return Block(b"".join(pieces), sum(map(len, pieces)), problems=problems)
+        return b"".join(pieces), problems
 
     def _fault(self, cells: Cells, line: int) -> Problem | None:
         if _is_undecodable("".join(cells)):
@@ -180,41 +218,32 @@ class _Table:
         return None
 
 
-def _text_lines(pieces: Iterable[bytes]) -> Iterator[str]:
-    for index, piece in enumerate(pieces):
-        text = (piece if index else piece.removeprefix(codecs.BOM_UTF8)).decode(errors="surrogateescape")
-        yield from io.StringIO(text, newline="")
+def _text_lines(data: bytes) -> io.StringIO:
+    return io.StringIO(data.decode(errors="surrogateescape"), newline="")
+
+
+def _allow_long_cells() -> None:
+    csv.field_size_limit(max(csv.field_size_limit(), 2 * MAX_ROW_BYTES))
 
 
 def read_delimited(file: BinaryIO, usual: str, options: ReadOptions) -> Generator[Block, None, None]:
     """`usual` is the delimiter that the file's name suggests."""
-    csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_BYTES))
-    lines = _text_lines(line_blocks(file))
-    head = list(islice(lines, _SAMPLE_LINES + (options.header_line or 1) - 1))
+    _allow_long_cells()
+    pieces, wanted, data = line_blocks(file), _SAMPLE_LINES + (options.header_line or 1) - 1, b""
+    for piece in pieces:
+        data += piece
+        if data.count(b"\n") >= wanted or len(data) > _SAMPLE_BYTES:
+            break
+    data = data.removeprefix(codecs.BOM_UTF8)
+    head = list(islice(_text_lines(data), wanted))
     table = _Table(head, usual, options)
     yield Block(b"\n" * table.skipped, table.skipped)
-    reader = csv.reader(
-        chain(head[table.skipped :], lines),
-        delimiter=table.delimiter,
-        quoting=table.quoting,
-        skipinitialspace=table.skips_spaces,
-        strict=True,
-    )
-    count, done = 64, 0
-    while True:
-        rows: list[Cells] = []
-        try:
-            rows.extend(islice(reader, count))
-        except (csv.Error, UnreadableError) as error:
-            if rows:
-                yield table.block(rows, reader.line_num - done + 1)
-            if isinstance(error, UnreadableError):
-                raise
-            if "field limit" in str(error):
-                raise UnreadableError(ROW_TOO_LONG) from None
-            hint = "if quotes are ordinary characters in this file, pass --no-quotes"
-            raise UnreadableError(f"a quoted cell is not closed properly ({error})", hint) from None
-        if not rows:
-            return
-        yield (block := table.block(rows, reader.line_num - done))
-        count, done = min(max(count * blocks.BLOCK_BYTES // block.size, 1), 16 * count), reader.line_num
+    rest = b""
+    for piece in chain([data[len("".join(head[: table.skipped]).encode(errors="surrogateescape")) :]], pieces):
+        data = rest + piece
+        whole = table.whole_rows(data)
+        data, rest = data[:whole], data[whole:]
+        yield Block(data, whole, table.to_lines)
+        if len(rest) > MAX_ROW_BYTES:
+            raise UnreadableError(ROW_TOO_LONG, "if quotes are ordinary characters in this file, pass --no-quotes")
+    yield Block(rest, len(rest), table.to_lines)

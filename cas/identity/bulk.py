@@ -4,6 +4,7 @@ msgspec writes what `json.dumps` writes, except for some floats. Values must the
 decoder that uses `parse_float`, as `decode` does.
 """
 
+import binascii
 import io
 import math
 import unicodedata
@@ -78,3 +79,7 @@ def maybe_not_normal(encoded: list[bytes]) -> list[int]:
 def tagged_digests(tag: str, values: Iterable[Any]) -> NDArray[np.bytes_]:
     """`content_id([tag, value])` of each value, as 32 bytes."""
     return np.frombuffer(digests(map(encode, zip(repeat(tag), values))), "S32")
+
+
+def hex_texts(digests: NDArray[np.bytes_]) -> list[bytes]:
+    return list(np.frombuffer(binascii.hexlify(digests.tobytes()), "S64").tolist())

@@ -12,7 +12,7 @@ from cas.identity.text import UNICODE_VERSION
 from cas.splits import sets
 from cas.store import assignments, locking, objects, refs, row_index, sorting
 from cas.store.assignments import KEY_BITS
-from cas.store.chunks import locate
+from cas.store.chunks import chunk_id, locate, read_chunk
 from cas.store.objects import Contents, Stored
 from cas.store.refs import Version
 from cas.store.row_reader import RowReader, load_numbers
@@ -65,6 +65,9 @@ def _check_links(txn: Transaction, id: str, stored: Stored, contents: Contents |
 
 def _check_bytes(store: Store, id: str, stored: Stored, contents: Contents, deep: bool) -> None:
     if stored.kind == "dataset":
+        for chunk in contents.get("trace_chunks", ()):
+            if chunk_id(read_chunk(store, chunk)) != chunk:
+                raise DamagedError("its table of traces does not match its hash")
         reader, numbers = RowReader(store, contents["batches"]), load_numbers(store, contents)
         if not deep:
             reader.check(numbers, read=False)

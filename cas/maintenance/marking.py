@@ -108,7 +108,7 @@ class Marks:
         for visit in graph.walk(self._store, starts, edges, seen):
             reached.append(visit.id)
             if contents := held.pop(visit.id):
-                self.chunks.update(contents["chunks"])
+                self.chunks.update(objects.chunks_of(contents))
                 if "batches" in contents:
                     self.rows.add(load_numbers(self._store, contents))
         if self._purge:

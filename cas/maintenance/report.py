@@ -53,7 +53,7 @@ def list_items(store: Store, marks: Marks, dead: dict[str, Contents], going: lis
     weights = {p.first: (p, row_weights(p) * ~marks.rows.of_pack(p)) for s in going for p in s.packs}
 
     def take(contents: Contents) -> int:
-        total = sum(chunks.pop(chunk, 0) for chunk in contents["chunks"])
+        total = sum(chunks.pop(chunk, 0) for chunk in objects.chunks_of(contents))
         if "batches" in contents:
             rows = RowSet()
             try:

@@ -65,6 +65,7 @@ class Sweeper:
             if not self.marks.keeps(id) and (contents := objects.salvage_contents(txn, id)) is not None:
                 for batch in contents.get("batches", ()):
                     txn.delete(Table.BATCH_USERS, number_key(batch) + bytes.fromhex(id))
+                txn.delete(Table.TRACE_FILES, bytes.fromhex(id))
                 txn.delete(Table.CONTENTS, bytes.fromhex(id))
                 objects.add_event(txn, id, {"type": "collect"})
 

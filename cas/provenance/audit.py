@@ -11,7 +11,7 @@ import numpy as np
 from cas.datasets.dataset import load_dataset
 from cas.datasets.origins import Places
 from cas.datasets.scan import scan
-from cas.errors import NotFoundError
+from cas.errors import NotFoundError, UsageError
 from cas.files.blobs import read_blob
 from cas.files.trees import tree_files
 from cas.identity import bulk
@@ -120,7 +120,9 @@ class _Auditor:
 
     def _upstream(self, txn: Transaction, id: str) -> list[Link]:
         """A pile shows none of the other rows of its dataset, but what that dataset was built from may show in it."""
-        if objects.get(txn, id).kind != "pile":
+        if (stored := objects.find(txn, id)) is None:
+            raise UsageError("a single example or trace cannot be audited", "name a dataset, run, model or step")
+        if stored.kind != "pile":
             return graph.upstream(txn, id)
         wholes = {link.id for link in graph.wholes_of(txn, id)}
         if wholes & {link.id for link in graph.wholes_of(txn, self._against)}:
@@ -142,7 +144,7 @@ class _Auditor:
         elif stored.kind == "model":
             if adds or not has_checkpoint:
                 self._gap(id, "no recorded step made these weights")
-        elif stored.kind not in ("blob", "tree"):
+        elif stored.kind not in ("blob", "tree", "run"):
             self._gap(id, f"a {stored.kind} has no rows to compare")
 
     def _inspect_step(self, id: str, derivation: dict[str, Any], is_subject: bool) -> None:

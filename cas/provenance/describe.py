@@ -33,7 +33,10 @@ def describe(store: Store, name: str, salt: str | None) -> Facts:
     facts["upstream"] = _nodes(store, id, graph.upstream, target.derivation)
     facts["downstream"] = _nodes(store, id, graph.downstream)
     facts |= _closure(store, facts["upstream"])
-    facts["kept_by"] = roots.kept_by(store, [id, *(place["dataset"] for place in facts.get("found_in", ()))])
+    holders_of_rows = (
+        [facts["run"]["id"]] if "run" in facts else [place["dataset"] for place in facts.get("found_in", ())]
+    )
+    facts["kept_by"] = roots.kept_by(store, [id, *holders_of_rows])
     return facts
 
 

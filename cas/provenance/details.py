@@ -24,6 +24,10 @@ def of(store: Store, target: Target) -> Facts:
         from cas.provenance.example import example_details
 
         return example_details(store, target.id)
+    if target.kind in ("run", "trace", "label"):
+        from cas.provenance.evaluation import DETAILS
+
+        return DETAILS[target.kind](store, target.id)
     with store.read() as txn:
         stored = objects.get(txn, target.id)
         return _KINDS.get(target.kind, lambda *_: {"record": stored.value})(txn, target.id, stored)

@@ -26,6 +26,7 @@ def held_by_processes(store: Store, txn: Transaction) -> dict[str, str]:
 def all_roots(store: Store, txn: Transaction) -> list[str]:
     named = [version.id for version in refs.all_versions(txn) if version.is_live]
     roots = [*named, *_predicting_models(txn), *held_by_processes(store, txn)]
+    roots += [key.hex() for key in txn.keys(Table.EVALUATED)]
     # A ref to a step's output keeps that step, as a ref to the step itself would.
     return roots + [maker.id for id in set(roots) for maker in objects.links(txn, id, Tie.BUILT_BY)]
 
@@ -34,6 +35,8 @@ def _reason(txn: Transaction, id: str, held: dict[str, str]) -> str | None:
     for version in reversed(refs.naming(txn, id)):
         if version.is_live:
             return refs.label(txn, version)
+    if txn.has(Table.EVALUATED, bytes.fromhex(id)):
+        return "its labels or verdicts"
     return "its predictions" if txn.keys(Table.PREDICTIONS, bytes.fromhex(id), limit=1) else held.get(id)
 
 

@@ -4,10 +4,10 @@ from collections.abc import Iterable
 from datetime import UTC
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, AwareDatetime, Field, PlainSerializer, StrictStr
+from pydantic import AfterValidator, AwareDatetime, Field, PlainSerializer, StrictBool, StrictStr
 
 from cas.identity.text import unix_newlines
-from cas.records.base import Count, Id, Json, Name, Record
+from cas.records.base import Count, Id, Json, Model, Name, Record
 
 Version = Annotated[int, Field(strict=True, ge=1)]
 UtcTime = Annotated[AwareDatetime, PlainSerializer(lambda time: time.astimezone(UTC).isoformat())]
@@ -59,12 +59,17 @@ class JudgeRecord(Record):
     adapter: Name
     model: Name
     template: Annotated[StrictStr, AfterValidator(unix_newlines)]
-    template_version: Json
+    template_version: Json = 1
     sampling: dict[StrictStr, Json] = Field(default_factory=dict)
-    few_shot_examples: list[Id] = Field(default_factory=list)
+    few_shot_example_ids: list[Id] = Field(default_factory=list)
 
-    def links(self) -> Iterable[tuple[str, str]]:
-        return [("few-shot example", example) for example in self.few_shot_examples]
+
+class WrapperModel(Model):
+    """A wrapper as a judge's file lists it."""
+
+    name: Name
+    config: dict[StrictStr, Json] = Field(default_factory=dict)
+    changes_answers: StrictBool | None = None
 
 
 class JudgeWrapperRecord(Record):

@@ -24,17 +24,13 @@ class Assigned(NamedTuple):
     """The rows that have each tag."""
 
 
-def _hex(digests: Entries) -> list[bytes]:
-    return list(np.frombuffer(binascii.hexlify(digests.tobytes()), "S64").tolist())
-
-
 def input_digests(examples: Examples) -> Entries:
     return bulk.tagged_digests("input", examples.inputs)
 
 
 def assign(split_set: SplitSet, examples: Examples) -> Assigned:
     ids, inputs = np.frombuffer(examples.ids(), "S32"), input_digests(examples)
-    keys = inputs if split_set.by == "input" else bulk.tagged_digests("example", map(bytes.decode, _hex(ids)))
+    keys = inputs if split_set.by == "input" else bulk.tagged_digests("example", map(bytes.decode, bulk.hex_texts(ids)))
     groups = np.zeros(len(ids), "S32")
     if any(examples.groups):
         names = {name: index for index, name in enumerate(set(examples.groups))}

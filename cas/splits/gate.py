@@ -99,6 +99,12 @@ class Gate:
         """Have `example` see splits that were made since its last call."""
         self._unlogged = None
 
+    def insist_on_purpose(self, why: str) -> None:
+        if self._purpose is None:
+            raise PurposeRequiredError(
+                f"{why} needs a purpose, which goes into the access log", "add --purpose 'final evaluation'"
+            )
+
     def require_purpose(self, name: str, id: str) -> None:
         with self._store.read() as txn:
             stored = objects.get(txn, id)
@@ -106,11 +112,8 @@ class Gate:
             holders = [link.id for link in objects.backlinks(txn, id, Tie.MADE_FROM) if link.role == "rows"]
             named = refs.naming(txn, id) or objects.events(txn, id) or objects.links(txn, id, Tie.BUILT_BY)
             piles = [stored] if stored.kind == "pile" else [] if named else [objects.get(txn, h) for h in holders]
-        if self._purpose is None and any(pile.kind == "pile" and pile.value[3] == "test" for pile in piles):
-            raise PurposeRequiredError(
-                f"{name} is a test pile: reading it needs a purpose, which goes into the access log",
-                "add --purpose 'final evaluation'",
-            )
+        if any(pile.kind == "pile" and pile.value[3] == "test" for pile in piles):
+            self.insist_on_purpose(f"{name} is a test pile: reading it")
 
     def _count_test_rows(self, id: str, dataset: Dataset, numbers: "Numbers", locked: Assignments, whole: bool) -> int:
         with self._store.read() as txn:

@@ -53,6 +53,8 @@ def split(store: Store, name: str, target: Target, request: Request) -> SplitRep
     if request.declared not in (None, *PILES):
         raise UsageError(f"there is no pile {request.declared!r}", f"use one of: {', '.join(PILES)}")
     dataset = load_dataset(store, target.id)
+    if dataset.mapping.traces:
+        raise UsageError(f"{name} is a run", "split its examples' dataset, and pass --pile to judge and compare")
     with store.read() as txn:
         _choose_set(txn, name, request)  # a quick refusal comes first
     refusals.refuse_whole_rows(store, name, None if target.derivation else target.version, dataset)

@@ -127,6 +127,10 @@ def contents(txn: Transaction, id: str) -> Contents:
     return found
 
 
+def chunks_of(contents: Contents) -> list[str]:
+    return [*contents["chunks"], *contents.get("trace_chunks", ())]
+
+
 def salvage_contents(txn: Transaction, id: str) -> Contents | None:
     value = txn.salvage(Table.CONTENTS, bytes.fromhex(id))
     return None if value is None else dict(json.loads(value))

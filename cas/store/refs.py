@@ -1,5 +1,6 @@
 """Refs: names that move. A root keeps every version that it has named; a split ref never moves."""
 
+import re
 import unicodedata
 from typing import Any, NamedTuple
 
@@ -11,6 +12,7 @@ from cas.store.transaction import Transaction
 
 ROOTS, SPLITS = "refs/roots/", "refs/splits/"
 MAX_NAME_BYTES = 400
+_HEX = re.compile("[0-9a-f]+")
 
 
 class Version(NamedTuple):
@@ -43,7 +45,7 @@ class Version(NamedTuple):
 
 
 def is_hex(text: str) -> bool:
-    return not text.strip("0123456789abcdef")
+    return _HEX.fullmatch(text) is not None
 
 
 def short_name(ref: str) -> str:

@@ -18,6 +18,8 @@ _FEW = 8
 def save_row_list(txn: Transaction, dataset: str, contents: Contents) -> None:
     objects.set_contents(txn, dataset, contents)
     txn.put(Table.ROWS_DIGESTS, bytes.fromhex(objects.get(txn, dataset).value[1] + dataset))
+    if "trace_chunks" in contents:
+        txn.put(Table.TRACE_FILES, bytes.fromhex(dataset))
     for batch in contents["batches"]:
         txn.put(Table.BATCH_USERS, number_key(batch) + bytes.fromhex(dataset))
 

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator
-from itertools import pairwise
+from itertools import chain, pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,7 +23,9 @@ Numbers = NDArray[np.int64]
 
 WINDOW_BYTES = 2 << 20
 # A shuffle is put together in pieces of this size: fewer and larger pieces mean fewer seeks.
-SCATTER_WINDOW_BYTES = 8 << 20
+SCATTER_WINDOW_BYTES = 4 << 20
+# Reading the frames this many times over costs as much as a detour by the disk.
+_MOST_REREADING = 2.5
 _STEP = 1 << 18
 
 
@@ -60,30 +62,39 @@ class RowReader:
 
     def blocks(self, numbers: Numbers) -> Iterator[bytes]:
         """The rows as JSON Lines, in the order given, a few megabytes at a time."""
-        cuts, rereading = self._plan(numbers, WINDOW_BYTES)
-        if rereading > 2.5 and len(cuts) > 3:
-            return self._scattered(numbers)
+        frames = np.empty(len(numbers), np.int32)
+        for start in range(0, len(numbers), _STEP):
+            frames[start : start + _STEP] = self._frames(numbers[start : start + _STEP])
+        cuts = self._cuts(numbers, frames, WINDOW_BYTES)
+        budget, reads = _MOST_REREADING * np.count_nonzero(np.bincount(frames)), 0
+        for start, stop in pairwise(cuts):
+            if (reads := reads + len(_distinct(frames[start:stop]))) > budget:
+                return self._scattered(numbers, frames)
         return on_threads(self.window, (numbers[start:stop] for start, stop in pairwise(cuts)), self._weigh)
 
     def window(self, numbers: Numbers) -> bytes:
         """As many rows as fit in memory at once."""
         if not len(numbers):
             return b""
+        if not (numbers[1:] > numbers[:-1]).all():
+            distinct, places = np.unique(numbers, return_inverse=True)
+            return take_lines(self.window(distinct), places)
         frames = self._frames(numbers)
-        distinct = _distinct(frames)
-        pieces: list[bytes] = []
-        for index, places in groups(self._pack[distinct]):
-            wanted = (distinct[places] - self._first_frame[index]).tolist()
-            pack, plain = packs.read_frames(self._store, self._packs[index], wanted)
-            if pack.collected and collected_rows(pack)[numbers[self._pack[frames] == index] - pack.first].any():
-                raise packs.missing_rows()
-            pieces += plain
+        bounds = np.flatnonzero(firsts(self._pack[frames])).tolist()
+        parts = (self._from_pack(numbers[a:b], frames[a:b]) for a, b in pairwise([*bounds, len(numbers)]))
+        return b"".join(chain.from_iterable(parts))
+
+    def _from_pack(self, numbers: Numbers, frames: Indexes) -> list[bytes]:
+        index, is_new = self._pack[frames[0]], firsts(frames)
+        distinct = frames[is_new]
+        pack, plain = packs.read_frames(self._store, self._packs[index], (distinct - self._first_frame[index]).tolist())
+        if pack.collected and collected_rows(pack)[numbers - pack.first].any():
+            raise packs.missing_rows()
         rows = self._rows[distinct]
-        if len(numbers) == rows.sum() and (np.diff(numbers) > 0).all():
-            return b"".join(pieces)
-        lines_before = np.cumsum(rows) - rows
-        wanted_lines = lines_before[np.searchsorted(distinct, frames)] + numbers - self._start[frames]
-        return take_lines(b"".join(pieces), wanted_lines)
+        if len(numbers) == rows.sum():
+            return plain
+        lines_before = (np.cumsum(rows) - rows)[np.cumsum(is_new) - 1]
+        return [take_lines(b"".join(plain), lines_before + numbers - self._start[frames])]
 
     def check(self, numbers: Numbers, *, read: bool = True) -> None:
         """Raise unless every row is there and, with `read`, its frame passes its checksum."""
@@ -111,39 +122,37 @@ class RowReader:
         """Only a window of one giant row can be much larger than planned."""
         return int(self._bytes[self._frames(numbers[-1:])[0]]) + WINDOW_BYTES
 
-    def _plan(self, numbers: Numbers, size: int) -> tuple[list[int], float]:
-        """Where to cut the list into windows, and how often that would read each frame."""
-        cuts, reads = [0], 0
-        used = np.zeros(len(self._rows), bool)
+    def _cuts(self, numbers: Numbers, frames: NDArray[np.int32], size: int) -> list[int]:
+        """Where to cut a list into windows. One ends with a frame if it can, so whole frames pass through."""
+        cuts, row_bytes = [0], self._bytes / self._rows
         for start in range(0, len(numbers), _STEP):
-            frames = self._frames(numbers[start : start + _STEP])
-            used[frames] = True
-            # A window ends with a frame if it can, so that whole frames pass through uncut.
-            total = np.cumsum(self._bytes[frames] / self._rows[frames])
-            low = 0
-            while low < len(frames):
+            part, low = frames[start : start + _STEP], 0
+            total = np.cumsum(row_bytes[part])
+            while low < len(part):
                 high = int(np.searchsorted(total, (total[low - 1] if low else 0) + size, "right"))
-                high = min(max(high, low + 1), len(frames))
-                rest = int(self._stop[frames[high - 1]] - numbers[start + high - 1] - 1)
-                if high + rest <= len(frames) and frames[high + rest - 1] == frames[high - 1]:
-                    high += rest
-                reads += len(_distinct(frames[low:high]))
-                cuts.append(start + high)
-                low = high
-        return cuts, reads / max(int(used.sum()), 1)
+                high = min(max(high, low + 1), len(part))
+                rest = int(self._stop[part[high - 1]] - numbers[start + high - 1] - 1)
+                low = high + rest if high + rest <= len(part) and part[high + rest - 1] == part[high - 1] else high
+                cuts.append(start + low)
+        return cuts
 
-    def _scattered(self, numbers: Numbers) -> Iterator[bytes]:
+    def _scattered(self, numbers: Numbers, frames: NDArray[np.int32]) -> Iterator[bytes]:
         """Read each frame once, deal its rows out to the windows on disk, then put each window in order."""
         size = max(SCATTER_WINDOW_BYTES, int((self._bytes.sum() * 16384) ** 0.5))
-        cuts = np.array(self._plan(numbers, size)[0])
-        order = np.argsort(numbers)
-        bounds = self._plan(numbers[order], size)[0]
+        cuts, order = np.array(self._cuts(numbers, frames, size)), np.argsort(numbers)
+        bounds = self._cuts(numbers[order], frames[order], size)
+        lengths = np.empty(len(numbers), np.uint32)
 
         def deal(places: Indexes) -> tuple[bytes, Indexes]:
-            windows = np.searchsorted(cuts, places, "right") - 1
-            lines = self.window(numbers[places][np.argsort(windows.astype(np.uint32), kind="stable")])
-            rows_before = np.cumsum(np.bincount(windows + 1, minlength=len(cuts)))
-            return lines, np.append(0, line_ends(lines))[rows_before]
+            is_first = firsts(numbers[places])
+            lines = self.window(numbers[places][is_first])
+            ends, which = line_ends(lines), np.cumsum(is_first) - 1
+            lengths[places] = np.diff(ends, prepend=0)[which]
+            windows = np.searchsorted(cuts, places, "right")
+            starts = np.cumsum(np.bincount(windows, lengths[places], len(cuts))).astype(np.intp)
+            return take_lines(
+                lines, which[np.argsort(windows.astype(np.min_scalar_type(len(cuts))), kind="stable")], ends
+            ), starts
 
         with self._store.scratch_file() as spill:
             offsets = np.empty((len(bounds) - 1, len(cuts)), np.int64)
@@ -159,7 +168,9 @@ class RowReader:
                 arrival = np.argsort(numbers[cuts[window] : cuts[window + 1]])
                 wanted = np.empty_like(arrival)
                 wanted[arrival] = np.arange(len(arrival))
-                return take_lines(lines, wanted)
+                return take_lines(
+                    lines, wanted, np.cumsum(lengths[cuts[window] : cuts[window + 1]][arrival], dtype=np.intp)
+                )
 
             yield from on_threads(gather, range(len(cuts) - 1), lambda _: 2 * size)
 
@@ -168,6 +179,8 @@ def is_whole(store: Store, contents: Contents) -> bool:
     """Whether every row of a dataset can be read."""
     try:
         RowReader(store, contents["batches"]).check(load_numbers(store, contents))
+        for chunk in contents.get("trace_chunks", ()):
+            read_chunk(store, chunk)
     except DamagedError:
         return False
     return True
@@ -177,6 +190,6 @@ def _column(values: Iterable[int]) -> Numbers:
     return np.fromiter(values, np.int64)
 
 
-def _distinct(values: Indexes) -> Indexes:
+def _distinct(values: NDArray[np.int32]) -> NDArray[np.int32]:
     values = np.sort(values[firsts(values)])
     return values[firsts(values)]

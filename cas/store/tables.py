@@ -20,6 +20,7 @@ class Table(bytes, Enum):
     PACKS = b"p"  # first row number -> segment, offset and frames
     BATCH_USERS = b"u"  # batch, dataset id
     ROWS_DIGESTS = b"d"  # BLAKE3 of the rows, dataset id
+    TRACE_FILES = b"T"  # the id of a dataset that has traces
     ROW_INDEX = b"x"  # segment -> number of entries
     SEEN_FILES = b"f"  # size, first bytes, options -> what adding that file gave
     LEASES = b"L"  # number -> who holds it, and what it keeps alive
@@ -30,11 +31,13 @@ class Table(bytes, Enum):
     SOURCES = b"S"  # name, number -> a pin
     ENGINES = b"E"  # kind of derivation -> its configured engines
     PREDICTIONS = b"P"  # model id, time, random -> one prediction
+    VERDICTS = b"V"  # digest of what was judged, criterion id, judge id -> the verdict
+    EVALUATED = b"R"  # the id of a run that has labels or verdicts
     ACCESS_LOG = b"G"  # time, random -> one read of test rows
 
 
 # No entry in these can be changed or deleted, whoever asks.
-APPEND_ONLY = frozenset({Table.ASSIGNMENTS, Table.ACCESS_LOG, Table.SOURCES, Table.PREDICTIONS})
+APPEND_ONLY = frozenset({Table.ASSIGNMENTS, Table.ACCESS_LOG, Table.SOURCES, Table.PREDICTIONS, Table.VERDICTS})
 
 
 def number_key(number: int) -> bytes:

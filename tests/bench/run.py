@@ -209,6 +209,24 @@ def derive(options):
         report("audit against 10,000 / their add", seconds("cas audit d --against tests") / base, at_most=2)
 
 
+def traces(options):
+    with scratch(path := shaped(options), few := shaped(options, share=0.1)):
+        base = first_add(path)
+        line = "cas add {} --run r --output answer"
+        report("traces / as many examples", best(line.format(path.name), 2, "rm -rf .cas") / base, at_most=1.5)
+        imported = report("import a tenth of them", best(line.format(few.name), 2, "rm -rf .cas"), "s")
+        seconds("cas judge r --score id --pass-at 5")
+        Path("c.json").write_text(json.dumps({"name": "id", "question": "Does the recorded score pass?"}))
+        Path("j.json").write_text(
+            json.dumps({"adapter": "recorded", "model": "id", "template": "", "sampling": {"pass_at": 5.0}})
+        )
+        report(
+            "fully cached judge / their import",
+            best("cas judge r --criterion c.json --judge j.json -- false") / imported,
+            at_most=2,
+        )
+
+
 def models(options):
     tools = {name: TOOLS[name] for name in ("cas", "git-lfs", "restic", "DVC", "Oxen")}
     for name, most in (("openai-community/gpt2", 0.85), ("HuggingFaceTB/SmolLM2-135M-Instruct", 0.70)):
@@ -328,7 +346,7 @@ def small_files(options):
 
 SUITES = {
     suite.__name__: suite
-    for suite in (add, shapes, versions, formats, derive, models, scale, large_tensor, large_gc, small_files)
+    for suite in (add, shapes, versions, formats, derive, traces, models, scale, large_tensor, large_gc, small_files)
 }
 
 

@@ -143,7 +143,9 @@ def run(options, ledger):
     workers = {start(role, options, ledger): role for role in roles}
     for _ in range(options.kills):
         time.sleep(random.expovariate(1 / options.pause))
-        os.kill(victim := random.choice(list(workers)), signal.SIGKILL)
+        # gc takes longest, and must also get to finish.
+        (victim,) = random.choices(list(workers), [0.25 if role is collect else 1 for role in workers.values()])
+        os.kill(victim, signal.SIGKILL)
         status = os.waitstatus_to_exitcode(os.waitpid(victim, 0)[1])
         ledger.note("killed" if status == -signal.SIGKILL else "CRASHED", status)
         role = workers.pop(victim)

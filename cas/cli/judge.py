@@ -1,0 +1,58 @@
+import os
+from typing import Annotated
+
+import typer
+
+from cas.cli import common, terminal
+from cas.cli.common import Criterion, Json, OnePile, Purpose, RunName, Salt
+from cas.errors import UsageError
+
+_FAILURES_SHOWN = 20
+
+
+def run(
+    name: RunName,
+    command: Annotated[list[str] | None, typer.Argument(metavar="-- COMMAND...", help="Speaks JSON Lines.")] = None,
+    criterion: Criterion = None,
+    judge: Annotated[str | None, typer.Option(metavar="FILE", help="Its adapter, model and template.")] = None,
+    pile: OnePile = None,
+    jobs: Annotated[int, typer.Option("--jobs", "-j", metavar="N", min=1, help="Calls at once.")] = 1,
+    timeout: Annotated[float, typer.Option(metavar="SECONDS", help="For each call.")] = 300,
+    score: Annotated[str | None, typer.Option(metavar="FIELD", help="Ask nobody: take recorded scores.")] = None,
+    pass_at: Annotated[float | None, typer.Option(metavar="N", help="The least recorded score that passes.")] = None,
+    salt: Salt = None,
+    purpose: Purpose = None,
+    json: Json = False,
+) -> None:
+    """Get a verdict for each trace that lacks one. Exit with 1 if some calls failed."""
+    store = common.repository()
+    if score and not command and not judge:
+        judged = store.import_scores(
+            name, score, pass_at=pass_at, criterion=criterion, pile=pile, salt=salt, purpose=purpose
+        )
+    elif command and criterion and judge and not score:
+        judged = store.judge(
+            name,
+            command,
+            criterion=criterion,
+            judge=judge,
+            pile=pile,
+            salt=salt,
+            purpose=purpose,
+            jobs=jobs,
+            timeout=timeout,
+            environment=common.users_environment or os.environ,
+        )
+    else:
+        raise UsageError("give --criterion, --judge and a command, or else --score", "cas judge --help")
+    for trace, cause in judged.failures[:_FAILURES_SHOWN]:
+        terminal.warn(f"no verdict for trace {terminal.short(trace)}: {cause}")
+    terminal.say(
+        f"{name}: {terminal.counted(judged.traces, 'trace')}, {judged.new:,} new, {len(judged.failures):,} failed"
+    )
+    if json:
+        terminal.show_json(judged)
+    else:
+        terminal.show(*(f"{outcome}: {count}" for outcome, count in judged.outcomes.items()))
+    if judged.failures:
+        raise typer.Exit(1)

@@ -1,0 +1,1 @@
+"""Runs and their traces, and the labels and verdicts on those."""

@@ -1,0 +1,125 @@
+"""Labels: what annotators said of traces. Several on one trace all stand."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from cas.datasets.paths import folded
+from cas.datasets.trace_table import TraceEntry
+from cas.errors import BadInputError
+from cas.evaluation.definitions import Definition, criterion_of
+from cas.evaluation.lookup import said_of, unlogged
+from cas.evaluation.runs import Run, keep_for_ever, trace_record
+from cas.evaluation.verdicts import as_outcome
+from cas.formats.blocks import RowSource, UnreadableError
+from cas.formats.jsonl import parse_row, tidy
+from cas.identity.piles import Pile
+from cas.records.base import Record
+from cas.records.data import ExampleRecord
+from cas.records.evaluation import CriterionRecord, LabelRecord, TraceRecord
+from cas.splits.gate import Gate
+from cas.store import objects
+from cas.store.leases import Lease
+from cas.store.stamp import current_user
+from cas.store.store import Store
+
+
+class Labelled(NamedTuple):
+    run: str
+    ids: list[str]
+    new: int
+
+
+def _rows(source: RowSource) -> Iterator[tuple[str, bytes | str]]:
+    """Each row's place, and its line or else what is wrong with it."""
+    number = 0
+    try:
+        for block in source.blocks():
+            text, problems = block.to_lines()
+            causes = {problem.line: problem.cause for problem in problems}
+            for index, line in enumerate(text.split(b"\n")[:-1]):
+                number += 1
+                if row := causes.get(index) or tidy(line):
+                    yield f"{source.label}, {source.unit} {number}", row
+    except UnreadableError as error:
+        raise BadInputError(f"{source.label}: {error.problem.cause}", error.problem.hint) from None
+
+
+def import_labels(
+    store: Store, name: str, source: RowSource, criterion: Definition | None, annotator: str | None
+) -> Labelled:
+    """All of them, or none."""
+    run = Run(store, name)
+    entries = {entry.id: entry for entry in run.entries}
+    criteria: dict[Any, CriterionRecord] = {None: criterion_of(store, criterion)} if criterion else {}
+    labels = []
+    for place, line in _rows(source):
+        try:
+            if isinstance(line, str):
+                raise BadInputError(line)
+            row = {folded(key): value for key, value in parse_row(line).items() if value not in ("", None)}
+            trace, named = (
+                row.get("trace_id", row.get("id")),
+                str(row["criterion_id"]) if "criterion_id" in row else None,
+            )
+            if not isinstance(trace, str) or trace not in entries:
+                raise BadInputError(f"{name} has no trace with the trace_id {trace!r:.70}")
+            if named not in criteria:
+                if named is None:
+                    raise BadInputError("it names no criterion_id", "pass --criterion FILE")
+                criteria[named] = criterion_of(store, str(named))
+            labels.append(
+                LabelRecord.of(
+                    trace=trace,
+                    criterion=criteria[named].id,
+                    annotator=row.get("annotator", annotator or current_user()),
+                    outcome=as_outcome(row.get("outcome")),
+                    note=row.get("note"),
+                    inclusion_probability=_number(row.get("inclusion_probability", 1.0)),
+                )
+            )
+        except BadInputError as error:
+            raise BadInputError(f"{place}: {error.message}", error.hint) from None
+    if not labels:
+        raise BadInputError(f"{source.label} has no labels")
+
+    with Lease(store, [run.id]) as lease:
+        wanted = {label.trace for label in labels}
+        records = list(stored_records(store, [entry for entry in run.entries if entry.id in wanted]))
+        with store.write() as txn:
+            new = len({label.id for label in labels if not objects.exists(txn, label.id)})
+            for record in (*criteria.values(), *records):
+                objects.put(txn, record)
+            ids = [objects.put(txn, label) for label in labels]
+            keep_for_ever(txn, run.id, "label", *ids)
+            lease.end(txn)
+    return Labelled(run.id, ids, new)
+
+
+def _number(value: Any) -> Any:
+    with contextlib.suppress(ValueError):
+        return float(value) if isinstance(value, str) else value
+    return value
+
+
+def stored_records(store: Store, entries: list[TraceEntry]) -> Iterator[Record]:
+    """A label links to its trace, and that to its example, so both get records of their own."""
+    for trace in unlogged(store, entries):
+        yield ExampleRecord(input=trace["input"], reference=trace["reference"])
+        yield TraceRecord.from_hashed(trace_record(trace))
+
+
+def paired(store: Store, name: str, pile: Pile | None, salt: str | None, purpose: str | None) -> list[dict[str, Any]]:
+    """Each trace that has a label or a verdict, with all of them."""
+    gate, run = Gate(store, "pairs", purpose), Run(store, name, pile, salt)
+    gate.insist_on_purpose("reading labels and verdicts together")
+    said = {}
+    for entry in run.entries:
+        with store.read() as txn:
+            said[entry.id] = said_of(txn, entry)
+    run.entries = [entry for entry in run.entries if any(said[entry.id].values())]
+    run.release(gate)
+    return [
+        {"trace_id": entry.id, "example_id": entry.example, "repeat_index": entry.repeat, **said[entry.id]}
+        for entry in run.entries
+    ]
