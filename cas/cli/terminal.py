@@ -1,6 +1,7 @@
 """Everything that reaches the screen. Results go to stdout, talk to stderr, and users' text stays text."""
 
 import json
+import math
 import sys
 import time
 from collections.abc import Iterable, Sequence
@@ -28,6 +29,8 @@ def safe(text: object) -> str:
 def write(data: bytes) -> None:
     """Stored bytes. A terminal gets them with its control codes spelled out; anything else as they are."""
     if sys.stdout.isatty():
+        stop_progress()
+        reporter.is_writing_to_terminal = True  # a bar would be drawn over the results
         lines = data.decode(errors="backslashreplace").split("\n")
         data = "\n".join("\t".join(map(safe, line.split("\t"))) for line in lines).encode()
     rest = memoryview(data)
@@ -156,16 +159,18 @@ def short(id: str) -> str:
 class _TerminalReporter(Reporter):
     def __init__(self) -> None:
         self._since: float | None = None
+        self.is_writing_to_terminal = False
         self._bar: tuple[Progress, TaskID] | None = None
 
     def notice(self, message: str) -> None:
         say(message)
 
     def progress(self, label: str, done: int, total: int | None) -> None:
-        if not sys.stderr.isatty():
-            return
         self._since = self._since or time.monotonic()
         if self._bar is None and time.monotonic() - self._since > _PROGRESS_AFTER_SECONDS:
+            if not sys.stderr.isatty() or self.is_writing_to_terminal:
+                self._since = math.inf
+                return
             from rich.console import Console
             from rich.progress import Progress
 

@@ -1,28 +1,30 @@
 """CSV and TSV. Every cell stays the string that it is."""
 
 import codecs
+import contextlib
 import csv
-import io
 import re
 import shlex
 from collections import Counter
-from collections.abc import Generator, Sequence
-from itertools import chain, islice
+from collections.abc import Generator, Iterator, Sequence
+from itertools import chain, islice, repeat
 from typing import Any, BinaryIO, Literal
 
+import msgspec
 import numpy as np
 
 from cas.errors import UsageError
 from cas.formats.blocks import MAX_ROW_BYTES, ROW_TOO_LONG, Block, Problem, UnreadableError
 from cas.formats.jsonl import ENCODING_HINT, line_blocks
 from cas.formats.options import ReadOptions
-from cas.formats.values import as_dicts, encode_rows
+from cas.formats.values import as_dicts
 from cas.identity.bulk import line_ends
 
 _DELIMITERS = (",", ";", "\t", "|")
 _SAMPLE_LINES, _SAMPLE_BYTES = 200, 8 << 20
 _LONGEST_NAME = 120
 _NUMBER = re.compile(r"[-+]?\d[\d.,]*")
+_encode_lines = msgspec.json.Encoder().encode_lines
 
 Cells = list[str]
 Quoting = Literal[0, 3]
@@ -192,8 +194,8 @@ class _Table:
             and self.header not in rows
             and not any(map(_is_empty, (row for row in rows if not row[0].strip())))
         ):
-            text, _ = encode_rows(as_dicts(self.keys, rows))
-            if b"\\udc" not in text:
+            with contextlib.suppress(UnicodeEncodeError):  # some row is not UTF-8
+                text = _encode_lines(as_dicts(self.keys, rows))
                 if lines > len(rows):
                     spans = map(_lines_spanned, rows)
                     text = b"".join(line + b"\n" * span for line, span in zip(text.split(b"\n"), spans, strict=False))
@@ -203,7 +205,7 @@ class _Table:
             problem = None if _is_empty(cells) else self._fault(cells, line)
             problems += [problem] if problem else []
             is_row = not problem and not _is_empty(cells)
-            text = encode_rows([{self.names[index]: cells[index] for index in self.used}])[0] if is_row else b"\n"
+            text = _encode_lines([{self.names[index]: cells[index] for index in self.used}]) if is_row else b"\n"
             pieces.append(text + b"\n" * ((span := _lines_spanned(cells)) - 1))
             line += span
         return b"".join(pieces), problems
@@ -218,8 +220,8 @@ class _Table:
         return None
 
 
-def _text_lines(data: bytes) -> io.StringIO:
-    return io.StringIO(data.decode(errors="surrogateescape"), newline="")
+def _text_lines(data: bytes) -> Iterator[str]:
+    return map(bytes.decode, data.splitlines(keepends=True), repeat("utf-8"), repeat("surrogateescape"))
 
 
 def _allow_long_cells() -> None:

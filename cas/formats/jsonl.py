@@ -1,6 +1,7 @@
 """JSON Lines."""
 
 import codecs
+import io
 import json
 from collections.abc import Generator
 from typing import Any, BinaryIO
@@ -16,14 +17,23 @@ _JSON_TYPES = {list: "an array", str: "a string", bool: "a boolean", type(None):
 
 def line_blocks(file: BinaryIO) -> Generator[bytes, None, None]:
     """Whole lines, the last of them ended by LF even if the file's is not."""
-    while data := file.read(blocks.BLOCK_BYTES):
-        if not data.endswith(b"\n"):
-            start = data.rfind(b"\n") + 1
-            data += file.readline(MAX_ROW_BYTES + len(codecs.BOM_UTF8) + len(b"\r\n"))
-            if len(data) - start > MAX_ROW_BYTES and len(tidy(data[start:])) > MAX_ROW_BYTES:
-                yield data[:start]
-                raise UnreadableError(ROW_TOO_LONG, "store the file whole, with --blob")
+    while data := _some_lines(file):
+        start = data.rfind(b"\n", 0, blocks.BLOCK_BYTES) + 1
+        if len(data) - start > MAX_ROW_BYTES and len(tidy(data[start:])) > MAX_ROW_BYTES:
+            yield data[:start]
+            raise UnreadableError(ROW_TOO_LONG, "store the file whole, with --blob")
         yield data if data.endswith(b"\n") else data + b"\n"
+
+
+def _some_lines(file: BinaryIO) -> bytes:
+    limit = MAX_ROW_BYTES + len(codecs.BOM_UTF8) + len(b"\r\n")
+    if not (isinstance(file, io.BufferedReader) and file.seekable()):
+        return file.read(blocks.BLOCK_BYTES) + file.readline(limit)
+    start = file.tell()  # looking for the line's end first spares a copy of the whole block
+    file.seek(blocks.BLOCK_BYTES, io.SEEK_CUR)
+    rest = len(file.readline(limit))
+    file.seek(start)
+    return file.read(blocks.BLOCK_BYTES + rest)
 
 
 def read_jsonl(file: BinaryIO) -> Generator[Block, None, None]:
