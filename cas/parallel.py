@@ -19,8 +19,8 @@ from cas.errors import CasError
 T = TypeVar("T")
 R = TypeVar("R")
 
-# The parent cannot feed more workers than this, and each costs about 30 MB.
-MAX_WORKERS = 8
+# The parent cannot feed more workers than this, and each costs about 45 MB.
+MAX_WORKERS = 6
 MAX_BYTES_IN_FLIGHT = 48 << 20
 # With less, starting the workers takes longer than the work.
 MIN_BYTES_FOR_WORKERS = 24 << 20

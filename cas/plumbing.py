@@ -151,9 +151,10 @@ def hash_object(store: Store | None, file: "Input", kind: str) -> str:
         raise BadInputError(f"{file.label} is longer than a record's limit of {MAX_RECORD_BYTES >> 20} MiB")
     record = parse_record(kind, text)
     if store is not None:
-        for _, id in record.links():
-            resolve(store, id)
+        keeps = [keepable(store, resolve(store, id)) for _, id in record.links()]
         with store.write() as txn:
+            for keep in keeps:
+                keep(txn)
             if kind in ("dataset", "tensor", "pile", "derivation") and not objects.exists(txn, record.id):
                 raise ConflictError(f"a {kind} is more than its record", "make it with cas add, split or derive")
             objects.add_event(txn, objects.put(txn, record), {"type": "write"})

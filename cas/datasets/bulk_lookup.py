@@ -7,6 +7,7 @@ import numpy as np
 from cas.datasets.mapping import Mapping
 from cas.datasets.scan import examples_of
 from cas.store import row_index, sorting
+from cas.store.index_entry import ENTRY_BYTES, ID_BYTES
 from cas.store.lines import groups
 from cas.store.packs import BATCH_SHIFT
 from cas.store.row_reader import RowReader
@@ -19,8 +20,8 @@ def canonical_examples(store: Store, ids: Sequence[str]) -> dict[str, bytes]:
     """The JSON of those that are found. It tries one row for each, and raises if that has been collected."""
     with store.read() as txn:
         runs = [sorting.Sorted.of_run(run) for run in row_index.open_runs(store, txn)]
-        starts = sorting.prefixes(np.frombuffer(bytes.fromhex("".join(ids)), "S32"), row_index.ID_BYTES)
-        hit, entries = sorting.find_last(runs, sorting.sort_distinct(starts), row_index.ENTRY_BYTES)
+        starts = sorting.prefixes(np.frombuffer(bytes.fromhex("".join(ids)), "S32"), ID_BYTES)
+        hit, entries = sorting.find_last(runs, sorting.sort_distinct(starts), ENTRY_BYTES)
     numbers, found = np.sort(entry_numbers(entries[hit])), dict[str, bytes]()
     for batch, places in groups(numbers >> BATCH_SHIFT):
         with store.read() as txn:

@@ -11,7 +11,7 @@ from typing import Annotated, Any
 import msgspec
 
 from cas.datasets.mapping import EXAMPLE_TAG, TRACE_ROLES, Mapping, clean_tags
-from cas.datasets.paths import FieldPath, dotted_name, follow
+from cas.datasets.paths import FieldPath, Step, dotted_name, follow
 from cas.errors import BadInputError
 from cas.formats.blocks import Problem
 from cas.formats.jsonl import parse_row, tidy
@@ -19,6 +19,7 @@ from cas.identity import bulk
 from cas.identity.canonical import MAX_DEPTH, canonical_json
 from cas.identity.text import clean_group, normalize_value
 
+_INPUT_START, _REFERENCE_END = len(f'["{EXAMPLE_TAG}",'), -2
 _DECODE_ERRORS = (ValueError, RecursionError, msgspec.MsgspecError)
 # No value fits this type, so a row that has such a field goes to the reference reading.
 _UNEXPECTED = Annotated[int, msgspec.Meta(ge=1, le=0)]
@@ -26,7 +27,7 @@ _UNEXPECTED = Annotated[int, msgspec.Meta(ge=1, le=0)]
 
 @dataclass
 class Examples:
-    """The good rows of a block. Inputs and references are normalised, and in the form that `bulk` takes."""
+    """The good rows of a block. Inputs and references are normalised, and good only for `bulk` to encode."""
 
     lines: list[bytes]
     """Each is ended by LF."""
@@ -71,8 +72,33 @@ class Examples:
 
 def extract(text: bytes, mapping: Mapping, watched: frozenset[str] = frozenset()) -> Examples:
     """Read a block of JSON Lines. Of the `watched` fields, report those that occur."""
+    if spelled := _string_fields(text, mapping):
+        examples = _extract(text, mapping, watched, spelled)
+        if examples is not None:
+            return examples
+    examples = _extract(text, mapping, watched, frozenset())
+    assert examples is not None
+    return examples
+
+
+def _string_fields(text: bytes, mapping: Mapping) -> frozenset[Step]:
+    """The input and reference, if the first row has strings for them. Most JSON strings are canonical as they
+    stand, so copying their spelling spares decoding and encoding them."""
+    first, paths = text[: text.find(b"\n")], [path for _, path in mapping.roles()]
+    if mapping.raw or len(mapping.input) > 1 or b"\\u" in first or not all(paths):
+        return frozenset()
+    try:
+        row, starts = bulk.decode(first), [path[0] for path in paths]
+        texts = [p for p in (*mapping.input, mapping.reference) if p and len(p) == 1 and type(row[p[0]]) is str]
+    except (*_DECODE_ERRORS, LookupError, TypeError):
+        return frozenset()
+    return frozenset(path[0] for path in texts if starts.count(path[0]) == 1)
+
+
+def _extract(text: bytes, mapping: Mapping, watched: frozenset[str], spelled: frozenset[Step]) -> Examples | None:
+    """None if some row has no string in one of the `spelled` fields."""
     paths = [path for _, path in mapping.roles()]
-    decoder = _decoder(tuple(paths), watched)
+    decoder = _decoder(tuple(paths), watched, spelled)
     lines, numbers = bulk.split_lines(text), None
     total, valid = len(lines), _is_utf8(text)
     rows = decoder.all_or_nothing(lines) if valid and b"\r" not in text else None
@@ -95,7 +121,12 @@ def extract(text: bytes, mapping: Mapping, watched: frozenset[str] = frozenset()
         examples.remove(bad)
     if bad or numbers is not None:
         examples.rewritten = len(examples.kept) < total or sum(map(len, lines)) != len(text)
-    _encode(examples, mapping.raw)
+    examples.canonical = bulk.encode_all(zip(repeat(EXAMPLE_TAG), examples.inputs, examples.references))
+    for path, place in ((mapping.input[0], _INPUT_START), (mapping.reference, _REFERENCE_END)):
+        if path and path[0] in spelled and set(map(itemgetter(place), examples.canonical)) - {ord('"')}:
+            return None
+    if not mapping.raw:
+        _normalize(examples)
     return examples
 
 
@@ -110,7 +141,7 @@ def _is_utf8(text: bytes) -> bool:
 class _Decoder:
     """Decodes only the top-level fields that the paths begin with, where msgspec can."""
 
-    def __init__(self, paths: tuple[FieldPath, ...], watched: frozenset[str]) -> None:
+    def __init__(self, paths: tuple[FieldPath, ...], watched: frozenset[str], spelled: frozenset[Step]) -> None:
         wanted = list(dict.fromkeys(str(path[0]) for path in paths if path))
         self._watched = watched.difference(wanted)
         self._attributes: dict[Any, str] | None = None
@@ -118,9 +149,10 @@ class _Decoder:
         row_type: Any = dict[str, Any]
         if all(paths) and not any(re.search(r'["\\\x00-\x1f\ud800-\udfff]', name) for name in wanted):
             self._attributes = {name: f"f{index}" for index, name in enumerate([*wanted, *self._watched])}
+            types: dict[Any, Any] = dict.fromkeys(wanted, Any) | dict.fromkeys(map(str, spelled), msgspec.Raw)
             row_type = msgspec.defstruct(
                 "Row",
-                [(a, Any if name in wanted else _UNEXPECTED, None) for name, a in self._attributes.items()],
+                [(a, types.get(name, _UNEXPECTED), None) for name, a in self._attributes.items()],
                 rename={attribute: name for name, attribute in self._attributes.items()},
                 gc=False,
             )
@@ -271,11 +303,9 @@ def _settle(examples: Examples, rows: list[int], mapping: Mapping, watched: froz
     return bad
 
 
-def _encode(examples: Examples, raw: bool) -> None:
-    examples.canonical = bulk.encode_all(zip(repeat(EXAMPLE_TAG), examples.inputs, examples.references))
-    for index in () if raw else bulk.maybe_not_normal(examples.canonical):
-        given = examples.inputs[index], examples.references[index]
-        normal = examples.inputs[index], examples.references[index] = tuple(map(normalize_value, given))
-        if normal != given:
-            examples.canonical[index] = bulk.encode((EXAMPLE_TAG, *normal))
-            examples.normalized += 1
+def _normalize(examples: Examples) -> None:
+    for index in bulk.maybe_not_normal(examples.canonical):
+        given = bulk.decode(examples.canonical[index])[1:]
+        normal = examples.inputs[index], examples.references[index] = normalize_value(given)
+        examples.canonical[index] = bulk.encode((EXAMPLE_TAG, *normal))
+        examples.normalized += normal != given

@@ -11,7 +11,7 @@ from cas.datasets.mapping import Mapping
 from cas.datasets.paths import FieldPath
 from cas.formats.blocks import MAX_ROW_BYTES, ROW_TOO_LONG, Block, Problem, UnreadableError
 from cas.identity.bulk import line_ends
-from cas.store.row_index import ID_BYTES, KEY_BYTES
+from cas.store.index_entry import ID_BYTES, KEY_BYTES
 
 if TYPE_CHECKING:
     from cas.datasets.tracing import Traced, Tracer

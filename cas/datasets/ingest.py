@@ -23,7 +23,7 @@ from cas.identity import bulk
 from cas.parallel import Workers
 from cas.store import sorting
 from cas.store.chunk_writer import ChunkWriter
-from cas.store.row_index import KEY_BYTES
+from cas.store.index_entry import KEY_BYTES
 from cas.store.row_writer import RowListWriter, RowWriter, row_seed
 from cas.store.store import Store
 

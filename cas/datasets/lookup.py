@@ -12,9 +12,9 @@ from cas.formats.jsonl import parse_row
 from cas.identity.text import UNICODE_VERSION
 from cas.store import packs, row_index
 from cas.store.chunks import read_chunk
+from cas.store.index_entry import ID_BYTES
 from cas.store.objects import Contents
 from cas.store.packs import Pack
-from cas.store.row_index import ID_BYTES
 from cas.store.row_lists import NUMBERS_PER_CHUNK
 from cas.store.store import Store
 from cas.store.tables import Table, number_key

@@ -11,8 +11,9 @@ from cas.datasets.mapping import Mapping
 from cas.datasets.scan import examples_of
 from cas.errors import DamagedError
 from cas.parallel import Workers
-from cas.store import packs, row_index, sorting
+from cas.store import packs, sorting
 from cas.store.compression import decompress
+from cas.store.index_entry import KEY_BYTES
 from cas.store.index_merge import replace_runs
 from cas.store.lines import take_lines
 from cas.store.packs import Pack
@@ -29,7 +30,7 @@ def _entries(item: tuple[Mapping, int, Pack, list[bytes]]) -> Entries:
     slots = np.flatnonzero(~collected_rows(pack))
     lines = b"".join(map(decompress, frames))
     examples = examples_of(take_lines(lines, slots) if pack.collected else lines, mapping)
-    keys = np.frombuffer(index_keys(examples.ids(), examples.lines, seed), f"S{row_index.KEY_BYTES}")
+    keys = np.frombuffer(index_keys(examples.ids(), examples.lines, seed), f"S{KEY_BYTES}")
     return sorting.sort_distinct(sorting.join_fields(keys, (slots + pack.first).astype(">i8")))
 
 

@@ -15,6 +15,7 @@ from cas.errors import DamagedError
 from cas.identity.text import UNICODE_VERSION
 from cas.parallel import Workers
 from cas.store import row_index, sorting
+from cas.store.index_entry import ENTRY_BYTES, ID_BYTES
 from cas.store.row_reader import Numbers, RowReader
 from cas.store.store import Store
 from cas.store.tables import Table, number_key
@@ -59,5 +60,5 @@ def scan(
 def _all_indexed(store: Store, ids: bytes) -> bool:
     with store.read() as txn:
         runs = [sorting.Sorted.of_run(run) for run in row_index.open_runs(store, txn)]
-    starts = sorting.prefixes(np.frombuffer(ids, "S32"), row_index.ID_BYTES)
-    return bool(sorting.find_last(runs, starts, row_index.ENTRY_BYTES)[0].all())
+    starts = sorting.prefixes(np.frombuffer(ids, "S32"), ID_BYTES)
+    return bool(sorting.find_last(runs, starts, ENTRY_BYTES)[0].all())

@@ -64,6 +64,11 @@ class Code:
             self._add_file(file, (file.parent, self.folder), script=True)
         self._drain()
 
+    def add_script(self, file: Path) -> None:
+        """What an interpreter is given is Python, whatever its name."""
+        self._waiting.append((file, (file.parent, self.folder)))
+        self._drain()
+
     def add_source(self, source: str | bytes) -> None:
         """Python code that is not in a file of its own, such as that of `python -c`."""
         for level, name in imported_modules(source):
@@ -145,7 +150,8 @@ class Code:
         else would still find its other modules and its data, so it is taken whole."""
         self._add_file(file, first)
         package = file.parent
-        if file.name == "__init__.py" and package.parent not in first and (package, ()) not in self._read:
+        is_elsewhere = package.parent not in first or str(package.parent) in self._interpreter.search_path
+        if file.name == "__init__.py" and is_elsewhere and (package, ()) not in self._read:
             self._read.add((package, ()))
             if not (package.parent / "__init__.py").exists():
                 for member in list_files(package, self._is_clutter).values():

@@ -103,6 +103,8 @@ class _Command:
                 if re.fullmatch("-[A-Za-z]*m", before) and all(map(str.isidentifier, word.split("."))):
                     self.code.add_module(f"{word}.__main__")
                 self.words[index] = self._take_argument(word)
+                if before == "python" and not word.endswith(".py") and os.path.isfile(word):
+                    self.code.add_script(_absolute(self.folder, word))
 
     def _take_program(self, word: str) -> None:
         if "/" in word and _absolute(self.folder, word).is_relative_to(self.folder) and os.path.isfile(word):
@@ -213,4 +215,4 @@ def command_step(
         "untracked": sorted(os.path.relpath(path, command.folder) for path in command.untracked),
     }
     config = {"command": command.words, **{key: value for key, value in optional.items() if value}}
-    return Step(config, command.code.files, command.code.engines, command.run, runtime | python, command.secrets)
+    return Step(config, command.code.files, command.code.engines, command.run, runtime | python)

@@ -11,12 +11,11 @@ from typing import Any, cast
 
 from cas.adding import AddOptions, add_held
 from cas.derivations import cache, changes, engines, restore, sources
-from cas.derivations.environment import refuse_secrets
+from cas.derivations.environment import pick, refuse_secrets, refuse_secrets_in
 from cas.derivations.inputs import StepInput, resolve_inputs
 from cas.derivations.step import INPUTS_FOLDER, Derived, DeriveOptions, Step, StrPath, Workspace, output_names
 from cas.errors import CasError, ConflictError, DamagedError, UsageError
 from cas.exporting import write_object
-from cas.files.folders import list_files
 from cas.files.staging import FileWriter
 from cas.files.trees import export_tree, tree_id
 from cas.records.derivation import DerivationRecord
@@ -68,7 +67,8 @@ class _Derivation:
         self._gate = Gate(store, "derive", options.get("purpose"))
         copy_to = options.get("copy_to", None if callable(work) else ".")
         self._copy_to = None if copy_to is None else Path(copy_to).absolute()
-        self._inputs = resolve_inputs(store, lease, options.get("inputs", {}), options.get("salt"))
+        self._secrets = pick(options.get("environment", os.environ), options.get("secrets", ()), "--secret")
+        self._inputs = resolve_inputs(store, lease, options.get("inputs", {}), options.get("salt"), self._secrets)
         for input in self._inputs.values():
             self._gate.require_purpose(input.name, input.target.id)
         self._consumed = {role: input.target.id for role, input in self._inputs.items()}
@@ -97,7 +97,7 @@ class _Derivation:
         )
         self.id, self._logical_id = self._record.id, self._record.logical_id(logical_parents.values())
         said = json.dumps([self._record.config, ref, options.get("message")], ensure_ascii=False)
-        refuse_secrets(self._step.secrets, {"": said.encode()}, "the command line")
+        refuse_secrets(self._secrets, {"": said.encode()}, "the command line")
         self._reasons: list[str] = []
 
     def _make_step(self, work: Work, wanted_engines: list[str]) -> Step:
@@ -179,7 +179,7 @@ class _Derivation:
     def _store_code(self) -> None:
         if self._code is None:
             return
-        refuse_secrets(self._step.secrets, self._step.code, "the code")
+        refuse_secrets(self._secrets, self._step.code, "the code")
         with Writer(self._store) as writer:
             if FileWriter(writer, ChunkWriter(writer), find_tensors=False).tree(self._step.code).id != self._code:
                 raise CasError("the step's code changed while it was being read", "run the command again")
@@ -222,10 +222,7 @@ class _Derivation:
                     f"the step did not write its output {name}",
                     "it must write it below the folder that it runs in",
                 )
-            files = (
-                {f"{name}/{inner}": file for inner, file in list_files(path).items()} if path.is_dir() else {name: path}
-            )
-            refuse_secrets(self._step.secrets, files, "the output")
+            refuse_secrets_in(self._secrets, path, name, "the output")
         fields = cast(AddOptions, self._options.get("fields") or {})
         return {name: add_held(self._store, self._lease, path, fields, name).id for name, path in space.outputs.items()}
 

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from cas.errors import BadInputError, UsageError
+from cas.files.folders import list_files
 from cas.formats.input import Input
 
 _RUNTIME = frozenset(
@@ -54,3 +55,9 @@ def refuse_secrets(secrets: Mapping[str, str], files: Mapping[str, Path | bytes]
                 if not piece:
                     break
                 window = window[-overlap:]
+
+
+def refuse_secrets_in(secrets: Mapping[str, str], path: Path, name: str, what: str) -> None:
+    if secrets:
+        files = {f"{name}/{inner}": file for inner, file in list_files(path).items()} if path.is_dir() else {name: path}
+        refuse_secrets(secrets, files, what)

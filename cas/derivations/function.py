@@ -242,5 +242,4 @@ def function_step(function: Callable[[Workspace], object], engines: list[str], o
     def run(space: Workspace) -> None:
         function(space._replace(config=copy.deepcopy(space.config)))
 
-    secrets = environment.pick(given, options.get("secrets", ()), "secrets=")
-    return Step(config, code.files, code.engines, run, {"python": interpreter.version}, secrets)
+    return Step(config, code.files, code.engines, run, {"python": interpreter.version})

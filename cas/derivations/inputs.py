@@ -6,6 +6,7 @@ from pathlib import Path, PurePath
 from typing import Any, NamedTuple
 
 from cas.adding import add_held
+from cas.derivations.environment import refuse_secrets_in
 from cas.derivations.step import INPUTS_FOLDER, Derived, StrPath, check_role
 from cas.errors import NotFoundError, UsageError
 from cas.names import resolve_data
@@ -41,7 +42,7 @@ class StepInput(NamedTuple):
 
 
 def resolve_inputs(
-    store: Store, lease: Lease, given: Mapping[str, StrPath | Derived], salt: str | None
+    store: Store, lease: Lease, given: Mapping[str, StrPath | Derived], salt: str | None, secrets: Mapping[str, str]
 ) -> dict[str, StepInput]:
     """A string is a NAME, or failing that a path. The lease then holds them all."""
     inputs = {}
@@ -56,6 +57,7 @@ def resolve_inputs(
             if not os.path.exists(name):
                 raise
             path = Path(name)
+            refuse_secrets_in(secrets, path, name, "the input")
             target = add_held(store, lease, path, {})
         if target.kind in _FILELESS:
             raise UsageError(f"the input {role} is a {target.kind}, which is no file")

@@ -76,7 +76,6 @@ class Step:
     run: Callable[[Workspace], None]
     runtime: dict[str, Any]
     """Recorded with a build, and never hashed."""
-    secrets: dict[str, str] = field(default_factory=dict)
 
 
 def output_names(outputs: Sequence[StrPath]) -> list[str]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from functools import partial
+from hashlib import sha256
 from itertools import chain, islice
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -39,10 +40,30 @@ class Span(NamedTuple):
     chunks: list[str]
 
 
-def blob_id_of(digest: str) -> str:
-    from cas.records.files import BlobRecord
+def _canonical(digest: str) -> bytes:
+    """What `BlobRecord` hashes. Building a model for each of a folder's files would take longer than storing it."""
+    return b'["blob-v1","%b"]' % digest.encode()
 
-    return BlobRecord(digest=digest).id
+
+def blob_id_of(digest: str) -> str:
+    return sha256(_canonical(digest)).hexdigest()
+
+
+def _stage(writer: Writer, digest: str, contents: Contents) -> StagedFile:
+    def publish(txn: Transaction) -> None:
+        objects.set_contents(txn, objects.put_canonical(txn, "blob", _canonical(digest)), contents)
+
+    writer.on_publish(publish)
+    return StagedFile(blob_id_of(digest), "blob", contents)
+
+
+def stage_small_blobs(writer: Writer, chunks: ChunkWriter, files: Sequence[bytes]) -> list[StagedFile]:
+    """Each is one chunk, which has the file's own digest for its name."""
+    digests = chunks.put_all(files)
+    return [
+        _stage(writer, digest, {"size": len(data), "chunks": [digest]})
+        for digest, data in zip(digests, files, strict=True)
+    ]
 
 
 def blob_id(file: Input) -> str:
@@ -71,8 +92,6 @@ def stage_blob(
     writer: Writer, chunks: ChunkWriter, file: Input, tensors: Sequence[TensorData] = ()
 ) -> tuple[StagedFile, list[Span]]:
     """`tensors` are those that lie in the file as they are, in its order."""
-    from cas.records.files import BlobRecord
-
     digest, size, count = blake3(), 0, 0
     spans: list[tuple[str, slice]] = []
 
@@ -98,7 +117,7 @@ def stage_blob(
 
     ids = put_pieces(chunks, pieces())
     file.check_unchanged()
-    blob = stage_record(writer, BlobRecord(digest=digest.hexdigest()), {"size": size, "chunks": ids})
+    blob = _stage(writer, digest.hexdigest(), {"size": size, "chunks": ids})
     return blob, [Span(own, ids[places]) for own, places in spans]
 
 

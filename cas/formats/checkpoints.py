@@ -1,7 +1,7 @@
 """Which files hold tensors, and which of a folder's make up its model."""
 
 from collections.abc import Mapping
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import TypeVar
 
 from cas.errors import BadInputError
@@ -44,7 +44,7 @@ def model_files(files: Mapping[str, Path | bytes]) -> dict[str, tuple[str, set[s
 
     Those at the top win over those in subfolders, an index over loose files, and safetensors over .npz.
     """
-    weights = [name for name in files if not PurePosixPath(name).name.startswith("optimizer")]
+    weights = [name for name in files if not name.rpartition("/")[2].startswith("optimizer")]
     indexes = {name: read_index(Input(files[name])) for name in weights if is_index(name)}
     loose = [name for name in weights if name.lower().endswith(".safetensors")]
     loose = loose or [name for name in weights if name.lower().endswith(".npz")]

@@ -69,3 +69,15 @@ class Input:
                 f"{self.label} changed while it was being read",
                 "wait until whatever writes it has finished, then run the command again",
             )
+
+
+def read_if_small(path: Path, most: int) -> tuple[bytes, int] | None:
+    """A file's bytes and mode; None if it is empty, larger, or being written, all of which need an `Input`."""
+    fd = os.open(path, os.O_RDONLY)
+    try:
+        status = os.fstat(fd)
+        data = os.read(fd, status.st_size + 1) if 0 < status.st_size <= most else b""
+        is_whole = data and len(data) == status.st_size and _version(os.fstat(fd)) == _version(status)
+    finally:
+        os.close(fd)
+    return (data, status.st_mode) if is_whole else None

@@ -55,16 +55,17 @@ def line_ends(lines: bytes) -> NDArray[np.intp]:
 
 
 def maybe_not_normal(encoded: list[bytes]) -> list[int]:
-    """Every JSON text whose strings normalisation would change, and perhaps a few more."""
+    """Every JSON text with a string that is not normalised, or not spelled canonically; and perhaps a few more."""
     lines = b"\n".join(encoded)
     octets = np.frombuffer(lines, np.uint8)
     suspects: set[int] = set()
     if b"\\" in lines:
-        returns = np.flatnonzero((octets[:-1] == ord("\\")) & (octets[1:] == ord("r")))
-        if len(returns):
-            suspects.update(np.searchsorted(line_ends(lines), returns, "right").tolist())
+        escaped = np.flatnonzero(octets[:-1] == ord("\\")) + 1
+        letters = octets[escaped]
+        if len(odd := escaped[(letters == ord("r")) | (letters == ord("u")) | (letters == ord("/"))]):
+            suspects.update(np.searchsorted(line_ends(lines), odd, "right").tolist())
     # Every character below U+0300 is in NFC and combines with nothing before it.
-    if lines and octets.max() >= 0xCC:
+    if not lines.isascii() and octets.max() >= 0xCC:
         # So only the non-ASCII runs matter, each with the character before it.
         keep = octets >= 0x80
         if np.count_nonzero(keep) < len(keep) // 8:

@@ -13,6 +13,7 @@ from cas.splits import sets
 from cas.store import assignments, locking, objects, refs, row_index, sorting
 from cas.store.assignments import KEY_BITS
 from cas.store.chunks import chunk_id, locate, read_chunk
+from cas.store.index_entry import ENTRY_BYTES
 from cas.store.objects import Contents, Stored
 from cas.store.refs import Version
 from cas.store.row_reader import RowReader, load_numbers
@@ -125,5 +126,5 @@ def check_index(store: Store, deep: bool) -> None:
     # Ids that were worked out under other Unicode tables stand, whatever ours would give.
     ours = {batch: record for batch, record in batches.items() if record["unicode"] == UNICODE_VERSION}
     for entries in expected_entries(store, ours):
-        if not sorting.find_last(parts, entries, row_index.ENTRY_BYTES)[0].all():
+        if not sorting.find_last(parts, entries, ENTRY_BYTES)[0].all():
             raise DamagedError("a row is not in the index under its id")

@@ -9,6 +9,7 @@ from cas.maintenance.marking import RowSet
 from cas.maintenance.retention import is_after
 from cas.maintenance.sweeping import Sweeper
 from cas.store import objects, packs, refs, row_index, sorting
+from cas.store.index_entry import ENTRY_BYTES
 from cas.store.index_merge import replace_runs
 from cas.store.refs import Version
 from cas.store.row_reader import collected_rows
@@ -55,8 +56,8 @@ def prune_index(sweeper: Sweeper, purge: bool) -> None:
             kept += len(alive)
 
     replace_runs(store, list(sizes), entries)
-    sweeper.freed += sum(run_bytes(count, row_index.ENTRY_BYTES) for count in sizes.values())
-    sweeper.freed -= run_bytes(kept, row_index.ENTRY_BYTES)
+    sweeper.freed += sum(run_bytes(count, ENTRY_BYTES) for count in sizes.values())
+    sweeper.freed -= run_bytes(kept, ENTRY_BYTES)
 
 
 def expired(versions: list[Version], cutoff: datetime) -> list[Version]:

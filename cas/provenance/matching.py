@@ -54,7 +54,8 @@ def _texts(value: Any) -> Iterator[str]:
 
 
 def wanted_block(examples: Examples) -> WantedBlock:
-    texts = [list(dict.fromkeys(filter(None, _texts(normalize_value(input))))) for input in examples.inputs]
+    inputs = (bulk.decode(canonical)[1] for canonical in examples.canonical)
+    texts = [list(dict.fromkeys(filter(None, _texts(normalize_value(input))))) for input in inputs]
     return WantedBlock(list(map(xxh3_128_digest, examples.canonical)), _input_keys(examples), examples.groups, texts)
 
 
@@ -154,8 +155,6 @@ def _normal_rows(lines: list[bytes]) -> bytes:
     """Whole rows, metadata too, with their text normalised and spelled as canonical JSON spells it."""
     text = b"".join(lines)
     odd = set(bulk.maybe_not_normal([line[:-1] for line in lines]))
-    if b"\\" in text:
-        odd.update(row for row, line in enumerate(lines) if b"\\u" in line or b"\\/" in line)
     return b"".join(_respelled(line) if row in odd else line for row, line in enumerate(lines)) if odd else text
 
 

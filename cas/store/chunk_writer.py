@@ -1,6 +1,7 @@
 """Storing chunks: those that the store has, and can still read, are not written again."""
 
 import threading
+from collections.abc import Collection, Sequence
 
 from xxhash import xxh3_64_intdigest
 
@@ -24,34 +25,41 @@ class ChunkWriter:
 
     def put(self, data: bytes | memoryview, float_bytes: int = 0) -> str:
         """`float_bytes` is the width of the floats that the data consists of, if it does."""
-        chunk = chunk_id(data)
-        with self._mutex:
-            if chunk in self._seen:
-                return chunk
-            self._seen.add(chunk)
-        if not self._is_stored(chunk):
-            codec, stored = encode(data, float_bytes)
-            segment, offset = self._writer.data.append(stored)
-            self._written[chunk] = Extent(segment, offset, len(stored), xxh3_64_intdigest(stored), codec)
-        return chunk
+        return self.put_all([data], float_bytes)[0]
 
-    def _is_stored(self, chunk: str) -> bool:
+    def put_all(self, pieces: Sequence[bytes | memoryview], float_bytes: int = 0) -> list[str]:
+        """Many small pieces share one transaction and one write."""
+        ids = list(map(chunk_id, pieces))
+        with self._mutex:
+            unseen = {chunk: data for chunk, data in zip(ids, pieces, strict=True) if chunk not in self._seen}
+            self._seen.update(unseen)
+        stored = self._stored(unseen) if unseen else ()
+        if encoded := {chunk: encode(data, float_bytes) for chunk, data in unseen.items() if chunk not in stored}:
+            segment, offset = self._writer.data.append(b"".join([data for _, data in encoded.values()]))
+            for chunk, (codec, data) in encoded.items():
+                self._written[chunk] = Extent(segment, offset, len(data), xxh3_64_intdigest(data), codec)
+                offset += len(data)
+        return ids
+
+    def _stored(self, chunks: Collection[str]) -> set[str]:
         store, lease = self._writer.store, self._writer.lease
+
+        def find(txn: Transaction) -> dict[str, Extent]:
+            return {chunk: extent for chunk in chunks if (extent := find_chunk(txn, chunk))}
+
         with store.read() as txn:
-            extent = find_chunk(txn, chunk)
-            unpinned = extent is not None and not lease.pins(extent.segment)
-        if unpinned:
+            extents = find(txn)
+            are_pinned = all(lease.pins(extent.segment) for extent in extents.values())
+        if not are_pinned:
             with store.write() as txn:
-                if extent := find_chunk(txn, chunk):
-                    lease.pin(txn, [extent.segment])
-        if extent is None:
-            return False
-        try:
-            read_extent(store, extent)
-        except DamagedError:
-            self._damaged[chunk] = extent
-            return False
-        return True
+                extents = find(txn)
+                lease.pin(txn, {extent.segment for extent in extents.values()})
+        for chunk, extent in extents.items():
+            try:
+                read_extent(store, extent)
+            except DamagedError:
+                self._damaged[chunk] = extent
+        return {chunk for chunk in extents if chunk not in self._damaged}
 
     def _publish(self, txn: Transaction) -> None:
         for chunk in sorted(self._written):

@@ -92,9 +92,11 @@ def claim(store: Store, name: str, waiting: str) -> Iterator[None]:
 
 
 def _drop_inherited() -> None:
+    """The mutex is not taken ahead of a fork: a thread may need it to finish the transaction that the fork awaits."""
+    global _mutex
+    _mutex = threading.RLock()
     while _shared:
         os.close(_shared.popitem()[1].fd)
-    _mutex.release()
 
 
-os.register_at_fork(before=_mutex.acquire, after_in_parent=_mutex.release, after_in_child=_drop_inherited)
+os.register_at_fork(after_in_child=_drop_inherited)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Iterable
 
 from cas.errors import CasError, ConflictError
 from cas.store import row_index, sorting
+from cas.store.index_entry import ENTRY_BYTES
 from cas.store.leases import live_leases, pinned_segments
 from cas.store.runs import Run
 from cas.store.segments import remove_segment
@@ -44,7 +45,7 @@ def replace_runs(
                 _refuse_if_merged(txn, old)
                 sizes = row_index.run_sizes(txn)
                 writer.lease.pin(txn, old)
-                return [Run(store, segment, sizes[segment], row_index.ENTRY_BYTES) for segment in old]
+                return [Run(store, segment, sizes[segment], ENTRY_BYTES) for segment in old]
 
         run = sorting.write_run(writer, entries(open_old))
         with writer.publish() as txn:

@@ -50,12 +50,18 @@ KEEPING = (Tie.MADE_FROM, Tie.HOLDS)
 
 
 def put(txn: Transaction, record: "Record") -> str:
-    canonical = record.canonical()
-    key = sha256(canonical).digest()
-    txn.put(Table.OBJECTS, key, record.object_kind.encode() + b"\0" + canonical)
-    journal.touch(txn, [key.hex()])
+    id = put_canonical(txn, record.object_kind, record.canonical())
+    tie = Tie.HOLDS if record.is_container else Tie.MADE_FROM
     for role, target in record.links():
-        link(txn, key.hex(), Link(target, role, Tie.HOLDS if record.is_container else Tie.MADE_FROM))
+        link(txn, id, Link(target, role, tie))
+    return id
+
+
+def put_canonical(txn: Transaction, kind: str, canonical: bytes) -> str:
+    """For a record that has no links, and is too simple to need validating."""
+    key = sha256(canonical).digest()
+    txn.put(Table.OBJECTS, key, kind.encode() + b"\0" + canonical)
+    journal.touch(txn, [key.hex()])
     return key.hex()
 
 

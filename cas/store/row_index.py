@@ -1,20 +1,16 @@
 """The index from example ids to row numbers: a few runs, merged as they pile up.
 
-An entry is 8 bytes of the example's id, 10 of a seeded checksum of its row, and the row's number.
 An entry can outlive its row; the pack says whether the row is still there.
 """
 
 from collections.abc import Iterator
 
 from cas.errors import DamagedError
+from cas.store.index_entry import ENTRY_BYTES, ID_BYTES, KEY_BYTES
 from cas.store.runs import Run
 from cas.store.store import Store
 from cas.store.tables import Table, key_number
 from cas.store.transaction import Transaction
-
-ID_BYTES = 8
-KEY_BYTES = 18
-ENTRY_BYTES = 26
 
 
 def run_sizes(txn: Transaction) -> dict[int, int]:

@@ -14,10 +14,10 @@ from cas.identity.text import UNICODE_VERSION
 from cas.parallel import MAX_BYTES_IN_FLIGHT, cores
 from cas.store import packs, row_index, sorting
 from cas.store.chunk_writer import ChunkWriter
+from cas.store.index_entry import ENTRY_BYTES, ID_BYTES, KEY_BYTES
 from cas.store.lines import Indexes, groups, take_lines
 from cas.store.objects import Contents
 from cas.store.packs import BATCH_SHIFT, Pack
-from cas.store.row_index import ENTRY_BYTES, ID_BYTES, KEY_BYTES
 from cas.store.row_lists import NUMBERS_PER_CHUNK
 from cas.store.row_reader import Numbers, collected_rows
 from cas.store.sorting import Entries, Mask, Sorted, Sorter, firsts

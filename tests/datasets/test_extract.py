@@ -47,6 +47,23 @@ def test_ids_equal_the_plain_formula(pairs, only_ascii):
     assert extract(text, MAPPINGS[0]).ids().hex() == "".join(example_id(q, a) for q, a in pairs)
 
 
+spellings = st.lists(
+    st.sampled_from(["a", "é", "\\u00e9", "\\u0301", "\u0301", "\\/", "\\\\", "u", "r", "\\n", "\\r", '\\"'])
+)
+literals = spellings.map(lambda parts: f'"{"".join(parts)}"') | st.sampled_from(
+    ["1.50", '[ "a" ]', '{"b": 1, "a": "x"}']
+)
+
+
+@given(st.lists(st.tuples(literals, literals | st.just("null")), max_size=4))
+@settings(max_examples=400)
+def test_strings_that_are_copied_as_spelled(pairs):
+    """The first row turns that path on."""
+    pairs = [('"x"', '"y"'), *pairs]
+    text = "".join(f'{{"q":  {q} , "a":\t{a} }}\n' for q, a in pairs).encode()
+    assert extract(text, MAPPINGS[0]).ids().hex() == "".join(example_id(*map(json.loads, pair)) for pair in pairs)
+
+
 def test_floats_of_every_magnitude():
     rng = random.Random(1)
     floats = [struct.unpack("d", rng.randbytes(8))[0] for _ in range(20_000)]

@@ -51,6 +51,7 @@ STALENESS = {
         "p/v.py",
         "code p/v.py",
     ),
+    "script with no extension": ({"s": PROLOGUE + "import a\nput(a.V)", "a.py": "V='old'"}, "-- PY s", "a.py", "a.py"),
     "-c": ({"a.py": "V='old'"}, "-- PY -c \"import a; open('out.txt', 'w').write(a.V)\"", "a.py", "code a.py"),
     "--flag=file": ({"s.py": READ, "c.yaml": "old"}, "-- PY s.py --config=c.yaml", "c.yaml", "code c.yaml"),
     "absolute path": ({"s.py": READ, "c": "old"}, "-- PY HERE/s.py HERE/c", "c", "code c"),
@@ -189,6 +190,7 @@ def test_a_secret_is_passed_and_never_stored(store, cli, monkeypatch):
         refused = cli(f"{STEP} --secret TOKEN -- {PYTHON} s.py {rest}", status=128)
         assert "value of the secret TOKEN" in refused.err
         assert secret not in refused.err
+    assert "the input dotenv" in cli(f"{STEP} --secret TOKEN --in e=dotenv -- touch out.txt", status=128).err
     with store._opened().read() as txn:
         stored = [key + value for table in Table for key, value in txn.items(table)]
         stored += [read_chunk(store._opened(), key.hex()) for key in txn.keys(Table.CHUNKS)]
