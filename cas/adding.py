@@ -2,7 +2,6 @@
 
 import io
 import os
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
@@ -13,6 +12,7 @@ from cas.datasets.adding import DatasetWriter, mend_index
 from cas.datasets.mapping import Mapping
 from cas.datasets.recognise import Fields
 from cas.datasets.staged import LateFieldsError, Skipped
+from cas.default_names import default_name, source_path
 from cas.errors import BadInputError, ConflictError, DamagedError, UsageError, command
 from cas.files.staging import FileWriter
 from cas.formats import detect
@@ -190,14 +190,6 @@ def staging(
         tidy_index(store)
 
 
-def source_path(store: Store, path: Path) -> str:
-    """Relative to the folder that holds the store if it lies below that, so that a project can move."""
-    for candidate in (path.parent.resolve() / path.name, Path(os.path.abspath(path)), path.resolve()):
-        if ".." not in candidate.parts and candidate.is_relative_to(store.path.parent):
-            return str(candidate.relative_to(store.path.parent))
-    return str(path.resolve() if path.name in ("", "..") else path.parent.resolve() / path.name)
-
-
 def plan(store: Store, given: list[Input | RowSource], options: AddOptions, must_be_rows: bool = False) -> Item:
     files = [each if isinstance(each, Input) else None for each in given]
     sources = [source_path(store, path) if file and (path := file.path or file.folder) else None for file in files]
@@ -205,7 +197,7 @@ def plan(store: Store, given: list[Input | RowSource], options: AddOptions, must
     if name is None:
         if first is None or len(files) > 1:
             raise UsageError("rows in memory, and several files as one dataset, need a name")
-        name = _default_name(sources[0] or "stdin", first.folder)
+        name = default_name(sources[0] or "stdin", first.folder)
     return Item(first, row_sources(given, options, must_be_rows), sources, refs.root_ref(name))
 
 
@@ -228,19 +220,6 @@ def row_sources(given: Sequence[Input | RowSource], options: AddOptions, must_be
     return found
 
 
-def _default_name(source: str, folder: Path | None) -> str:
-    parent, file = os.path.split(source)
-    stem = (
-        detect.without_extensions(file.removesuffix(".index.json"))
-        if folder is None
-        else file
-        if file != "."
-        else folder.resolve().name
-    )
-    name = os.path.join("" if os.path.isabs(source) else parent, stem)
-    return re.sub(r"[:\x00-\x1f\x7f-\x9f\ud800-\udfff]|@\{|^-|(?<=^refs)/", "_", name).strip()
-
-
 def _as_list(value: str | Sequence[str]) -> list[str]:
     return [value] if isinstance(value, str) else list(value)
 
@@ -256,9 +235,8 @@ def _stage(
     asked, name = _fields(options)._replace(traces=item.traces), refs.short_name(item.ref)
     if item.file is not None and not item.rows:
         stored = FileWriter(writer, chunks, find_tensors=not options.get("blob")).path(item.file)
-        return Added(stored.id, stored.kind, name, stored.contents["size"], model=stored.contents.get("model")), {
-            "files": [{"path": item.source}]
-        }
+        added = Added(stored.id, stored.kind, name, stored.contents["size"], model=stored.contents.get("model"))
+        return added, {"files": [{"path": item.source}]}
 
     last = _last_mapping(writer.store, item.ref) or item.fallback
     id, staged = datasets.add(item.rows, asked, last, options.get("skip_invalid", False), item.late_fields)

@@ -39,11 +39,13 @@ def open_rows(store: Store, name: str, records: bool, salt: str | None, purpose:
     return rows
 
 
-def choose_format(format: str | None, to: Destination, kind: str) -> str:
+def choose_format(store: Store, target: Target, format: str | None, to: Destination) -> str:
     if format not in (None, "jsonl", "parquet"):
         raise UsageError(f"cannot export as {format!r}", "use jsonl or parquet")
     is_named_parquet = isinstance(to, (str, os.PathLike)) and Path(to).suffix.lower() == ".parquet"
-    return format or ("parquet" if is_named_parquet and kind in ("dataset", "pile", "run") else "jsonl")
+    if is_named_parquet and target.kind == "derivation" and len(outputs_of(store, target.id)) == 1:
+        target = output_of(store, target, target.id, None)
+    return format or ("parquet" if is_named_parquet and target.kind in ("dataset", "pile", "run") else "jsonl")
 
 
 def export(

@@ -137,13 +137,11 @@ class Repository:
     ) -> None:
         """Write out what was added, to a path or a binary file. `records` gives normalised examples."""
         from cas.exporting import choose_format, export
-        from cas.names import outputs_of, resolve, resolve_data
+        from cas.names import resolve
 
         store = self._opened()
         target = resolve(store, name, salt)
-        if target.kind == "derivation" and len(outputs_of(store, target.id)) == 1:
-            target = resolve_data(store, name)
-        chosen = choose_format(format, to, target.kind)
+        chosen = choose_format(store, target, format, to)
         if target.kind == "run":
             from cas.evaluation.exporting import export_run
 

@@ -26,7 +26,10 @@ def run(
             terminal.show(f"{heading}: {size(sum(item.bytes for item in items))}")
             rows = ((item.name, item.kind, short(item.id), item.owner, size(item.bytes)) for item in items)
             terminal.show_table(("name", "kind", "id", "owner", "frees"), rows)
-    terminal.show(*(f"kept {kept.name or short(kept.id)}: {kept.reason}" for kept in report.kept))
+    if report.kept:
+        terminal.show("released, but kept:")
+        reasons = ((kept.name, short(kept.id), kept.owner, size(kept.size), kept.reason) for kept in report.kept)
+        terminal.show_table(("name", "id", "owner", "size", "why"), reasons)
     extras = {
         f"leftovers of interrupted commands: {size(report.leftover_bytes)}": report.leftover_bytes,
         f"history to forget: {counted(report.purged_records, 'record')}": report.purged_records,

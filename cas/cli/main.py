@@ -45,6 +45,13 @@ class LazyGroup(TyperGroup):
         command.rich_help_panel = _PANELS[cmd_name]
         return command
 
+    def resolve_command(self, ctx: Any, args: list[str]) -> Any:
+        if args[0] == "rev-parse":
+            from cas.cli.rev_parse import spelled_out
+
+            args = spelled_out(args)
+        return super().resolve_command(ctx, args)
+
     def invoke(self, ctx: Any) -> Any:
         try:
             result = super().invoke(ctx)

@@ -51,6 +51,8 @@ class Examples:
     """Whether `lines` differ from the block."""
     present: set[FieldPath] = field(default_factory=set)
     """The paths that led to a value in some row."""
+    is_normal: bool = False
+    """Whether nothing in the block can need normalising."""
     _ids: bytes = b""
 
     def remove(self, rows: Collection[int]) -> None:
@@ -100,7 +102,8 @@ def _extract(text: bytes, mapping: Mapping, watched: frozenset[str], spelled: fr
     paths = [path for _, path in mapping.roles()]
     decoder = _decoder(tuple(paths), watched, spelled)
     lines, numbers = bulk.split_lines(text), None
-    total, valid = len(lines), _is_utf8(text)
+    total, is_ascii = len(lines), text.isascii()
+    valid = is_ascii or _is_utf8(text)
     rows = decoder.all_or_nothing(lines) if valid and b"\r" not in text else None
     if rows is None:
         lines = list(map(tidy, lines))
@@ -110,7 +113,7 @@ def _extract(text: bytes, mapping: Mapping, watched: frozenset[str], spelled: fr
         rows = rows or [decoder.one(line) if valid or _is_utf8(line) else decoder.empty for line in lines]
 
     columns = {path: decoder.column(rows, path) for path in paths}
-    examples, doubtful = _assemble(lines, columns, mapping)
+    examples, doubtful = _assemble(lines, columns, mapping, spelled)
     examples.present = {path for path, column in columns.items() if any(v is not None for v in column)}
     doubtful.update(decoder.watch(rows))
     bad = _settle(examples, sorted(doubtful), mapping, watched)
@@ -125,7 +128,8 @@ def _extract(text: bytes, mapping: Mapping, watched: frozenset[str], spelled: fr
     for path, place in ((mapping.input[0], _INPUT_START), (mapping.reference, _REFERENCE_END)):
         if path and path[0] in spelled and set(map(itemgetter(place), examples.canonical)) - {ord('"')}:
             return None
-    if not mapping.raw:
+    examples.is_normal = mapping.raw or (is_ascii and not len(bulk.odd_escapes(text)))
+    if not examples.is_normal:
         _normalize(examples)
     return examples
 
@@ -197,7 +201,9 @@ def _step(values: list[Any], step: Any) -> list[Any]:
     return [follow(value, (step,)) for value in values]
 
 
-def _assemble(lines: list[bytes], columns: dict[FieldPath, list[Any]], mapping: Mapping) -> tuple[Examples, set[int]]:
+def _assemble(
+    lines: list[bytes], columns: dict[FieldPath, list[Any]], mapping: Mapping, spelled: frozenset[Step]
+) -> tuple[Examples, set[int]]:
     """Sort the columns into their roles, and say which rows are in doubt."""
     doubtful: set[int] = set()
     inputs = [columns[path] for path in mapping.input]
@@ -216,7 +222,10 @@ def _assemble(lines: list[bytes], columns: dict[FieldPath, list[Any]], mapping: 
         doubtful.update(_rows_with_bad_tags(columns[path]))
     if mapping.traces:
         examples.traces = _trace_columns(columns, mapping, nothing, doubtful)
-    for column in (examples.inputs, examples.references, *examples.traces[:2]):
+    for path, column in ((mapping.input[0], examples.inputs), (mapping.reference, examples.references)):
+        if path is not None and not (path and path[0] in spelled):
+            doubtful.update(_too_deep(column))
+    for column in examples.traces[:2]:
         doubtful.update(_too_deep(column))
     return examples, doubtful
 

@@ -1,6 +1,7 @@
 """A worker's share of an add: from a block of a file to its rows and their index keys."""
 
-from itertools import repeat
+from array import array
+from itertools import accumulate, repeat
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -10,7 +11,6 @@ from cas.datasets.extract import Examples, extract
 from cas.datasets.mapping import Mapping
 from cas.datasets.paths import FieldPath
 from cas.formats.blocks import MAX_ROW_BYTES, ROW_TOO_LONG, Block, Problem, UnreadableError
-from cas.identity.bulk import line_ends
 from cas.store.index_entry import ID_BYTES, KEY_BYTES
 
 if TYPE_CHECKING:
@@ -60,7 +60,7 @@ def identify(
     examples = extract(text, mapping, watched)
     if examples.rewritten:
         text = b"".join(examples.lines)
-    ends = line_ends(text)
+    ends = array("q", accumulate(map(len, examples.lines)))
     if len(text) > MAX_ROW_BYTES and (lengths := np.diff(ends, prepend=0) - 1).max() > MAX_ROW_BYTES:
         return Problem(int(lengths.argmax()), ROW_TOO_LONG)  # as JSON, a row can be longer than it was
     return Identified(

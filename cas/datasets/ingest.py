@@ -13,7 +13,7 @@ from blake3 import blake3
 from cas.datasets.identify import Identified, identify
 from cas.datasets.mapping import Mapping
 from cas.datasets.paths import FieldPath, dotted_name, follow
-from cas.datasets.recognise import Choice, Fields, choose
+from cas.datasets.recognise import Choice, Fields, choose, misspellings
 from cas.datasets.staged import LateFieldsError, Origin, Skipped, StagedDataset
 from cas.datasets.tracing import Tracer, TraceTableWriter
 from cas.errors import BadInputError
@@ -54,6 +54,7 @@ class Ingest:
         self._fields = list(dict.fromkeys(chain(chain.from_iterable(self._sample), late_fields)))
         self._choose = partial(choose, asked, last, sample=self._sample)
         self.choice: Choice = self._choose(self._fields)
+        self._misspellings = misspellings(self.choice.mapping, self._fields, self._sample)
         self._origins = [Origin(source.unit) for source in sources]
         self._last_gap, self._gap_lines = [0] * len(sources), [0] * len(sources)
         self._skipped: list[Skipped] = []
@@ -72,7 +73,7 @@ class Ingest:
     def _run(self, workers: Workers, rows: RowWriter, chunks: ChunkWriter) -> StagedDataset:
         mapping = self.choice.mapping
         as_json = mapping.to_json()
-        watched = self.choice.telling_fields().difference(self._fields)
+        watched = self.choice.telling_fields().difference(self._fields).union(self._misspellings)
         tracer, traces = Tracer(self._store, mapping) if mapping.traces else None, TraceTableWriter(self._store)
         work = partial(identify, mapping, watched, row_seed(self._store, as_json), tracer)
         digest, listed, id_heads = blake3(), RowListWriter(chunks), bytearray()
@@ -182,6 +183,11 @@ class Ingest:
         return f"the rows have {', '.join(map(shlex.quote, self._fields[:30]))}"
 
     def _check_unexpected(self, source: RowSource, unexpected: set[str]) -> None:
+        for field in sorted(unexpected & self._misspellings.keys()):
+            raise BadInputError(
+                f"{source.label}: some rows have {field!r} where others have {self._misspellings[field]!r}",
+                "spell it the same way in every row and shard",
+            )
         if late := sorted(unexpected.difference(self._fields)):
             self._fields += late
             better = self._choose(self._fields).mapping

@@ -130,5 +130,16 @@ def _is_assistants(turn: Any) -> bool:
     return any(str(follow(turn, (key,))).lower() in _ASSISTANTS for key in ("role", "from"))
 
 
+def misspellings(mapping: Mapping, fields: Collection[str], sample: Sequence[dict[str, Any]]) -> dict[str, str]:
+    """Other likely spellings of the optional fields, each with the mapping's. A row with one would lose its value."""
+    found = {}
+    for name in (str(path[0]) for role, path in mapping.roles() if path and role in ("reference", "group", "tags")):
+        plain = folded(name)
+        others = {plain, plain.capitalize(), plain.upper(), *(field for field in fields if folded(field) == plain)}
+        found |= {other: name for other in others if not any(other in row and name in row for row in sample)}
+    taken = {path[0] for _, path in mapping.roles() if path}
+    return {other: name for other, name in found.items() if other not in taken}
+
+
 def is_whole_row(mapping: Mapping) -> bool:
     return mapping.input == (WHOLE_ROW,)

@@ -1,6 +1,7 @@
 """Working out a file's traces as it is added."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from cas.datasets.trace_table import ENTRIES_PER_CHUNK, ENTRY
 from cas.formats.blocks import Problem
 from cas.identity import bulk
 from cas.identity.text import normalize_value
+from cas.parallel import on_threads
 from cas.store import sorting
 from cas.store.chunk_writer import ChunkWriter
 from cas.store.objects import Contents
@@ -43,7 +45,7 @@ class Tracer:
 
     def __init__(self, store: Store, mapping: Mapping) -> None:
         assert mapping.traces is not None
-        self._run, self._raw = mapping.traces["run"].encode(), mapping.raw
+        self._run = mapping.traces["run"].encode()
         self._known: Entries | None = None
         if against := mapping.traces["against"]:
             rows = load_dataset(store, against)
@@ -62,7 +64,7 @@ class Tracer:
             outputs, contexts = [one for output in listed for one in output], [contexts[index] for index in which]
             ids, rows = ids[which], [rows[index] for index in which]
         tails = bulk.encode_all(zip(outputs, contexts, strict=True))
-        for index in () if self._raw else bulk.maybe_not_normal(tails):
+        for index in () if examples.is_normal else bulk.maybe_not_normal(tails):
             tails[index] = bulk.encode(normalize_value((outputs[index], contexts[index])))
         names = bulk.hex_texts(ids)
         texts = [
@@ -106,13 +108,16 @@ class TraceTableWriter:
         self._sorter.add(entries)
 
     def finish(self, chunks: ChunkWriter) -> Contents:
-        contents: Contents = {"traces": 0, "trace_chunks": [], "trace_lasts": []}
+        contents: Contents = {"traces": 0, "trace_lasts": []}
+        stored = list(chain.from_iterable(on_threads(chunks.put_all, self._pieces(contents))))
+        return {**contents, "trace_chunks": stored}
+
+    def _pieces(self, contents: Contents) -> Iterator[list[bytes]]:
         for entries in sorting.merge(self._sorter.parts):
             if not firsts(sorting.heads(entries)).all():
                 entries = entries[firsts(prefixes(entries, 32))]
             contents["traces"] += len(entries)
-            for start in range(0, len(entries), ENTRIES_PER_CHUNK):
-                data = entries[start : start + ENTRIES_PER_CHUNK].tobytes()
-                contents["trace_chunks"].append(chunks.put(data))
-                contents["trace_lasts"].append(data[-ENTRY.size :][:8].hex())
-        return contents
+            starts = range(0, len(entries), ENTRIES_PER_CHUNK)
+            pieces = [entries[start : start + ENTRIES_PER_CHUNK].tobytes() for start in starts]
+            contents["trace_lasts"] += [piece[-ENTRY.size :][:8].hex() for piece in pieces]
+            yield pieces

@@ -151,9 +151,9 @@ class _Derivation:
             restore.check_clear(store, self._copy_to, self._outputs)
         self._store_code()
         self._reasons = self._reasons or self._changes()
-        store.reporter.notice(f"building {refs.short_name(self._ref)}: {'; '.join(self._reasons)}")
         with tempfile.TemporaryDirectory(prefix="cas-", ignore_cleanup_errors=True) as scratch:
             space = self._lay_out(Path(scratch, "step").resolve())  # so that `..` finds nothing either
+            store.reporter.notice(f"building {refs.short_name(self._ref)}: {'; '.join(self._reasons)}")
             started = time.monotonic()
             step.run(space)
             facts = {"seconds": round(time.monotonic() - started, 3), "ref": refs.short_name(self._ref)}

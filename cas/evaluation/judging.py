@@ -72,6 +72,7 @@ class Judging:
         self._records: list[Record] = [criterion_of(store, criterion), *judge_of(judge)]
         self._run = Run(store, name, options.get("pile"), options.get("salt"))
         self._result = Judged(self._run.id, self._records[0].id, self._records[-1].id, len(self._run.entries))
+        self._suffix = verdicts.key_suffix(self._result.criterion, self._result.judge)
         self._known: dict[bytes, Outcome] = {}
         self._mutex = threading.Lock()
 
@@ -119,12 +120,12 @@ class Judging:
         self._result.outcomes = {outcome: counts[outcome] for outcome in OUTCOMES}
 
     def _key(self, entry: TraceEntry) -> bytes:
-        return verdicts.key_of(entry.content, self._result.criterion, self._result.judge)
+        return entry.content + self._suffix
 
     def _look_up(self, txn: Transaction, entry: TraceEntry) -> bool:
-        if verdict := verdicts.find(txn, self._key(entry)):
-            self._known[entry.content] = verdict.outcome
-        return verdict is not None
+        if outcome := verdicts.outcome_at(txn, self._key(entry)):
+            self._known[entry.content] = outcome
+        return outcome is not None
 
     def _keep(self, txn: Transaction) -> None:
         if not self._is_kept:
@@ -133,7 +134,7 @@ class Judging:
 
     def _commit(self, txn: Transaction, entry: TraceEntry, outcome: Outcome, note: str | None) -> None:
         self._keep(txn)
-        self._known[entry.content] = verdicts.add_if_new(txn, self._key(entry), entry.id, outcome, note).outcome
+        self._known[entry.content] = verdicts.add_if_new(txn, self._key(entry), entry.id, outcome, note)
         self._result.new += 1
 
     def _round(

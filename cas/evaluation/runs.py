@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import groupby, islice
+from operator import attrgetter
 from typing import Any
 
 from cas.datasets.dataset import load_dataset
@@ -51,7 +52,7 @@ class Run:
         self.datasets = {id: load_dataset(store, id) for id in files_of(store, self.id)}
         distinct: dict[str, TraceEntry] = {}
         for id, dataset in self.datasets.items():
-            for entry in sorted(all_traces(store, id, dataset.contents), key=lambda e: (e.position, e.repeat)):
+            for entry in sorted(all_traces(store, id, dataset.contents), key=attrgetter("position", "repeat")):
                 distinct.setdefault(entry.id, entry)
         self.entries = list(distinct.values())
         if pile is not None:

@@ -1,6 +1,6 @@
 """The verdict cache. A verdict belongs to what was judged, so every trace with that content shares it."""
 
-from typing import Literal, NamedTuple, get_args
+from typing import Any, Literal, NamedTuple, get_args
 
 from cas.errors import BadInputError
 from cas.store.stamp import stamp
@@ -32,21 +32,26 @@ def as_outcome(value: object) -> Outcome:
     raise BadInputError(f"an outcome is PASS, FAIL or UNKNOWN, not {value!r:.60}")
 
 
-def key_of(content: bytes, criterion: str, judge: str) -> bytes:
-    return content + bytes.fromhex(criterion + judge)
+def key_suffix(criterion: str, judge: str) -> bytes:
+    """A verdict's key is the digest of what was judged, and then this."""
+    return bytes.fromhex(criterion + judge)
 
 
-def find(txn: Transaction, key: bytes) -> Verdict | None:
-    fields = txn.load(Table.VERDICTS, key)
-    return None if fields is None else Verdict(*fields)
+def _verdict(key: bytes, fields: list[Any]) -> Verdict:
+    return Verdict(key[-64:-32].hex(), key[-32:].hex(), *fields)
+
+
+def outcome_at(txn: Transaction, key: bytes) -> Outcome | None:
+    fields: list[Outcome] | None = txn.load(Table.VERDICTS, key)
+    return None if fields is None else fields[0]
 
 
 def all_of(txn: Transaction, content: bytes) -> list[Verdict]:
-    return [Verdict(*fields) for _, fields in txn.load_all(Table.VERDICTS, content)]
+    return [_verdict(*entry) for entry in txn.load_all(Table.VERDICTS, content)]
 
 
-def add_if_new(txn: Transaction, key: bytes, trace: str, outcome: Outcome, note: str | None) -> Verdict:
-    if (verdict := find(txn, key)) is None:
-        verdict = Verdict(key[-64:-32].hex(), key[-32:].hex(), outcome, note, trace, **stamp())
-        txn.save(Table.VERDICTS, key, verdict)
-    return verdict
+def add_if_new(txn: Transaction, key: bytes, trace: str, outcome: Outcome, note: str | None) -> Outcome:
+    """Gives the outcome that stands."""
+    if (standing := outcome_at(txn, key)) is None:
+        txn.save(Table.VERDICTS, key, [outcome, note, trace, *stamp().values()])
+    return standing or outcome

@@ -54,16 +54,20 @@ def line_ends(lines: bytes) -> NDArray[np.intp]:
     return np.flatnonzero(np.frombuffer(lines, np.uint8) == ord("\n")) + 1
 
 
+def odd_escapes(text: bytes) -> NDArray[np.intp]:
+    """Where JSON text may spell a CR, or spell anything in another way than canonical JSON does."""
+    octets = np.frombuffer(text if b"\\" in text else b"", np.uint8)
+    escaped = np.flatnonzero(octets[:-1] == ord("\\")) + 1
+    letters = octets[escaped]
+    return np.asarray(escaped[(letters == ord("r")) | (letters == ord("u")) | (letters == ord("/"))])
+
+
 def maybe_not_normal(encoded: list[bytes]) -> list[int]:
     """Every JSON text with a string that is not normalised, or not spelled canonically; and perhaps a few more."""
     lines = b"\n".join(encoded)
     octets = np.frombuffer(lines, np.uint8)
-    suspects: set[int] = set()
-    if b"\\" in lines:
-        escaped = np.flatnonzero(octets[:-1] == ord("\\")) + 1
-        letters = octets[escaped]
-        if len(odd := escaped[(letters == ord("r")) | (letters == ord("u")) | (letters == ord("/"))]):
-            suspects.update(np.searchsorted(line_ends(lines), odd, "right").tolist())
+    odd = odd_escapes(lines)
+    suspects = set(np.searchsorted(line_ends(lines), odd, "right").tolist() if len(odd) else ())
     # Every character below U+0300 is in NFC and combines with nothing before it.
     if not lines.isascii() and octets.max() >= 0xCC:
         # So only the non-ASCII runs matter, each with the character before it.

@@ -7,10 +7,10 @@ from cas.errors import DamagedError
 from cas.maintenance.marking import Marks, RowSet
 from cas.maintenance.survey import Segment, row_weights
 from cas.provenance import graph
-from cas.provenance.nodes import names_of
 from cas.store import objects, refs
 from cas.store.objects import Contents, Tie
 from cas.store.packs import batch_of
+from cas.store.refs import Version
 from cas.store.row_reader import load_numbers
 from cas.store.store import Store
 from cas.store.transaction import Transaction
@@ -28,6 +28,9 @@ class Item(NamedTuple):
 class Kept(NamedTuple):
     id: str
     name: str | None
+    owner: str | None
+    size: int | None
+    """As a file; it may share those bytes with others."""
     reason: str
 
 
@@ -97,18 +100,18 @@ def _item(txn: Transaction, marks: Marks, id: str) -> tuple[Item, bool] | None:
 
 
 def list_kept(store: Store, marks: Marks, report: GcReport) -> None:
-    for id, obstacle in marks.shelf.obstacles.items():
-        if obstacle and marks.keeps(id) and not marks.is_live(id):
-            with store.read() as txn:
-                report.kept.append(Kept(id, next(iter(names_of(txn, id)), None), f"it cannot be rebuilt: {obstacle}"))
     for version in marks.versions:
-        if not version.is_live and marks.keeps(version.id) and version.kind != "derivation":
+        if not version.is_live and marks.keeps(version.id) and (reason := _why_kept(marks, version)):
             with store.read() as txn:
-                name = refs.label(txn, version)
-            if marks.is_live(version.id):
-                reason = "something live needs it"
-            elif version.removed:
-                reason = f"it was removed on {version.removed[:10]}, and is in its grace period or needed for a rebuild"
-            else:
-                reason = "it cannot be rebuilt, so only rm releases it"
-            report.kept.append(Kept(version.id, name, reason))
+                report.kept.append(Kept(version.id, refs.label(txn, version), version.user, version.size, reason))
+
+
+def _why_kept(marks: Marks, version: Version) -> str | None:
+    if marks.is_live(version.id):
+        return "something live needs it"
+    if version.kind == "derivation":
+        obstacle = marks.shelf.obstacles.get(version.id)
+        return obstacle and f"it cannot be rebuilt: {obstacle}"
+    if version.removed:
+        return f"removed on {version.removed[:10]}, but in its grace period or needed for a rebuild"
+    return "it cannot be rebuilt, so only rm releases it"

@@ -32,6 +32,7 @@ def describe(store: Store, name: str, salt: str | None) -> Facts:
     facts |= details.of(store, target)
     facts["upstream"] = _nodes(store, id, graph.upstream, target.derivation)
     facts["downstream"] = _nodes(store, id, graph.downstream)
+    facts["upstream"][0]["kind"] = facts["downstream"][0]["kind"] = kind  # examples and traces have no record
     facts |= _closure(store, facts["upstream"])
     holders_of_rows = (
         [facts["run"]["id"]] if "run" in facts else [place["dataset"] for place in facts.get("found_in", ())]

@@ -13,6 +13,7 @@ from cas.store.tables import APPEND_ONLY, Table
 
 _PLAIN, _ZSTD = b"p", b"z"
 _COMPRESS_FROM_BYTES = 200
+_loads = json.JSONDecoder().decode
 _dumps = json.JSONEncoder(separators=(",", ":")).encode
 
 
@@ -69,7 +70,7 @@ class Transaction:
     def load(self, table: Table, key: bytes) -> Any:
         """The JSON stored under a key, or None."""
         value = self.get(table, key)
-        return None if value is None else json.loads(value)
+        return None if value is None else _loads(value.decode())
 
     def salvage(self, table: Table, key: bytes) -> bytes | None:
         """As `get`, but a damaged value counts as absent, for a caller that can write it again."""
@@ -99,7 +100,7 @@ class Transaction:
         return [(key, self.get(table, key) or b"") for key in self.keys(table, prefix, **bounds)]
 
     def load_all(self, table: Table, prefix: bytes = b"", **bounds: Any) -> list[tuple[bytes, Any]]:
-        return [(key, json.loads(value)) for key, value in self.items(table, prefix, **bounds)]
+        return [(key, _loads(value.decode())) for key, value in self.items(table, prefix, **bounds)]
 
     def last_key(self, table: Table, prefix: bytes, up_to: bytes = b"\xff" * 8) -> bytes | None:
         """The greatest key that begins with `prefix` and is at most `prefix + up_to`."""

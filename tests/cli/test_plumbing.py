@@ -49,6 +49,7 @@ def test_refs(cli):
     second = cli("add", write_rows("a/d.jsonl", questions(2))).out
     assert cli("rev-parse a/d refs/roots/a/d a/d@{1}", first[:6].upper()).out.split() == [second, second, first, first]
     assert cli("rev-parse --short a/d").out == second[:7]
+    assert cli("rev-parse --short=9 a/d").out == second[:9]
     cli("rev-parse a/d@{2}", status=128)
     assert cli("rev-parse --verify -q nope", status=1).err == ""
     cli("cat-file -e a/d")

@@ -110,6 +110,13 @@ def test_a_misspelled_flag_is_refused(cli):
     assert "question, answer" in result.hint
 
 
+def test_shards_that_spell_the_reference_differently_are_refused(cli):
+    write_rows("a.jsonl", questions(2500))
+    write_rows("b.jsonl", [{"question": "q", "Answer": "a"}])
+    assert "b.jsonl: some rows have 'Answer'" in cli("add a.jsonl b.jsonl --name d", status=128).err
+    cli("add", write_rows("both.jsonl", [{"question": "q", "answer": "a", "Answer": "metadata"}]))
+
+
 def test_a_group_that_first_occurs_late_is_taken(cli, small_blocks):
     write_rows("d.jsonl", [*questions(2500), {"question": "q", "answer": "a", "group_id": "g"}])
     added = cli("add d.jsonl --json").json

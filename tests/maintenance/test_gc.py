@@ -83,7 +83,7 @@ def test_what_cannot_be_rebuilt_waits_for_rm(cli, flags, then, reason):
     cli(then)
     cli("archive model")
     report = gc(cli)
-    assert (report["rebuildable"], reason in report["kept"][0]["reason"]) == ([], True)
+    assert (report["rebuildable"], reason in report["kept"][-1]["reason"]) == ([], True)
     assert cli("export model").data == Path("m").read_bytes()
     cli("rm model")
     assert gc(cli, "--delete")["released"] == []

@@ -1,0 +1,26 @@
+"""What a file is called in a store: the path that is recorded for it, and the ref that it gets by default."""
+
+import os
+import re
+from pathlib import Path
+
+from cas.formats import detect
+from cas.store.store import Store
+
+
+def source_path(store: Store, path: Path) -> str:
+    """Relative to the folder that holds the store if it lies below that, so that a project can move."""
+    for candidate in (path.parent.resolve() / path.name, Path(os.path.abspath(path)), path.resolve()):
+        if ".." not in candidate.parts and candidate.is_relative_to(store.path.parent):
+            return str(candidate.relative_to(store.path.parent))
+    return str(path.resolve() if path.name in ("", "..") else path.parent.resolve() / path.name)
+
+
+def default_name(source: str, folder: Path | None) -> str:
+    parent, file = os.path.split(source)
+    if folder is None:
+        stem = detect.without_extensions(file.removesuffix(".index.json"))
+    else:
+        stem = folder.resolve().name if file == "." else file
+    name = os.path.join("" if os.path.isabs(source) else parent, stem)
+    return re.sub(r"[:\x00-\x1f\x7f-\x9f\ud800-\udfff]|@\{|^-|(?<=^refs)/", "_", name).strip()
