@@ -222,8 +222,8 @@ def _assemble(
         doubtful.update(_rows_with_bad_tags(columns[path]))
     if mapping.traces:
         examples.traces = _trace_columns(columns, mapping, nothing, doubtful)
-    for path, column in ((mapping.input[0], examples.inputs), (mapping.reference, examples.references)):
-        if path is not None and not (path and path[0] in spelled):
+    for source, column in ((mapping.input[0], examples.inputs), (mapping.reference, examples.references)):
+        if source is not None and not (source and source[0] in spelled):
             doubtful.update(_too_deep(column))
     for column in examples.traces[:2]:
         doubtful.update(_too_deep(column))

@@ -132,7 +132,7 @@ def _is_assistants(turn: Any) -> bool:
 
 def misspellings(mapping: Mapping, fields: Collection[str], sample: Sequence[dict[str, Any]]) -> dict[str, str]:
     """Other likely spellings of the optional fields, each with the mapping's. A row with one would lose its value."""
-    found = {}
+    found: dict[str, str] = {}
     for name in (str(path[0]) for role, path in mapping.roles() if path and role in ("reference", "group", "tags")):
         plain = folded(name)
         others = {plain, plain.capitalize(), plain.upper(), *(field for field in fields if folded(field) == plain)}
