@@ -4,7 +4,7 @@ import math
 from bisect import bisect_right
 from collections.abc import Sequence
 from itertools import accumulate
-from typing import Any, Literal, get_args
+from typing import Literal, get_args
 
 from cas.identity.canonical import content_id
 
@@ -15,13 +15,6 @@ PILES: tuple[Pile, ...] = get_args(Pile)
 DEFAULT_SALT = "v1"
 DEFAULT_RATIOS = (0.2, 0.4, 0.4)
 DEFAULT_BY: SplitBy = "input"
-
-
-def split_key(by: SplitBy, example_id: str, input: Any, group_id: str | None) -> str:
-    """Examples with one key share a pile."""
-    if group_id is not None and by != "example_id":
-        return content_id(["group", group_id])
-    return content_id(["input", input] if by == "input" else ["example", example_id])
 
 
 def pile_limits(ratios: Sequence[float]) -> list[int]:
