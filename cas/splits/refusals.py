@@ -12,10 +12,11 @@ import numpy as np
 from cas.datasets.dataset import Dataset, load_dataset
 from cas.datasets.extract import Examples
 from cas.datasets.origins import Places
-from cas.datasets.paths import dotted_name
+from cas.datasets.paths import dotted_name, folded
 from cas.datasets.recognise import is_whole_row
 from cas.datasets.scan import scan
 from cas.errors import ConflictError, NotFoundError, command
+from cas.identity import bulk
 from cas.identity.piles import PILES, Pile
 from cas.splits import sets
 from cas.splits.assign import assign
@@ -28,6 +29,7 @@ from cas.store.sorting import Entries
 from cas.store.store import Store
 
 _NAMED = 5
+_INPUT_NAMES = ("question", "prompt", "problem", "query", "instruction", "text")
 _PARTS = {"example": locking.example_ids, "key": locking.keys_of, "input": locking.inputs_of}
 
 
@@ -114,29 +116,29 @@ def explain(
     )
 
 
-def _fields(examples: Examples) -> list[str]:
-    return list({key: None for row in examples.inputs for key in row})
+def _fields(examples: Examples) -> dict[str, int]:
+    """Each field, with how much distinct text it holds."""
+    texts = defaultdict(set)
+    for row in examples.inputs:
+        for key, value in row.items():
+            texts[key].add(bulk.encode(value))
+    return {key: sum(map(len, found)) for key, found in texts.items()}
 
 
 def refuse_whole_rows(store: Store, name: str, version: Version | None, dataset: Dataset) -> None:
     """If the answer is part of the input, correcting it moves the question to another pile."""
     if not is_whole_row(dataset.mapping):
         return
-    fields: dict[str, None] = {}
+    fields: dict[str, int] = {}
     with contextlib.closing(scan(store, dataset, load_numbers(store, dataset.contents), _fields, "checking")) as found:
         for _, names in found:
-            fields |= dict.fromkeys(names)
+            fields |= names
             if len(fields) > 1:
                 break
         else:
             return
-    texts = [field for field in fields if field.lower() not in ("id", "idx", "group_id") and not field.endswith("_id")]
-    flags = [
-        "--name",
-        version.name if version else "data",
-        "--input",
-        dotted_name(((texts or list(fields))[0],), quote=True),
-    ]
+    likeliest = max(fields, key=lambda field: (folded(field) in _INPUT_NAMES, fields[field]))
+    flags = ["--name", version.name if version else "data", "--input", dotted_name((likeliest,), quote=True)]
     path = store.path.parent / version.source if version and version.source else None
     with store.read() as txn:
         is_newest = version is not None and version == refs.current(txn, version.ref)

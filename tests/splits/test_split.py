@@ -192,7 +192,8 @@ def test_two_groups_that_share_an_input(cli):
 def test_a_whole_row_needs_an_input(cli):
     cli("add", write_rows("one.jsonl", [{"text": "only"}]))
     cli("split one")
-    cli("add", write_rows("d.jsonl", [{"id": 1, "text": "t", "code": "c"}]))
+    cli("add", write_rows("d.jsonl", [{"id": 1, "Text": "t", "code": "longer"}]))
+    assert refusal(cli, "split d").hint.endswith("--input Text")
     cli(refusal(cli, "split d").hint.partition("as in: ")[2])
     cli("split d")
     spawn("add", "-", stdin=Path("d.jsonl").read_bytes())
