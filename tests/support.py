@@ -11,7 +11,7 @@ from typing import NamedTuple
 import pytest
 
 PROJECT = Path(__file__).resolve().parents[1]
-CORPUS = PROJECT.parent / "shared" / "corpus"
+CORPUS = (PROJECT.parent / "shared" / "corpus").resolve()
 CAS = [sys.executable, "-m", "cas"]
 
 

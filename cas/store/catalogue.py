@@ -126,7 +126,7 @@ class Catalogue:
         with self.mutex, contextlib.ExitStack() as stack:
             try:
                 if self.filesystem.network:  # a descriptor whose lock was lost stays useless
-                    stack.callback(self.lock.close)
+                    stack.callback(self.lock.close_after_network_use)
                 stack.callback(self.lock.release)
                 self.lock.acquire(write, notice)
                 name, reached, checksum = self.lock.read_pointer()

@@ -1,10 +1,10 @@
 """What a transaction on a network filesystem must do besides, so that a host that was cut off cannot commit."""
 
+import contextlib
 import fcntl
 import mmap
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 from cas.errors import StoreError
@@ -22,7 +22,7 @@ def read_uncached(fd: int, size: int) -> bytes:
         fcntl.fcntl(fd, fcntl.F_SETFL, flags)
 
 
-@contextmanager
+@contextlib.contextmanager
 def fenced(path: Path, write: bool, page_size: int) -> Iterator[None]:
     """Call it after LMDB has opened the file: closing any descriptor of a file drops a classic lock on it.
 
@@ -38,4 +38,5 @@ def fenced(path: Path, write: bool, page_size: int) -> Iterator[None]:
             )
         yield
     finally:
-        os.close(fd)
+        with contextlib.suppress(OSError):  # a commit syncs, so this can only be another's old write error
+            os.close(fd)

@@ -113,6 +113,15 @@ class StoreLock:
             fd, self._fd = self._fd, None
             os.close(fd)
 
+    def close_after_network_use(self) -> None:
+        """Once a write under a lost lock has failed, Linux's NFS client reports that at every close of the file,
+        by anyone, until an fsync takes the error. Writes that matter were synced when they were made."""
+        if self._fd is not None:
+            with contextlib.suppress(OSError):
+                os.fsync(self._fd)
+            with contextlib.suppress(OSError):
+                self.close()
+
     def read_pointer(self, *, uncached: bool = False) -> Pointer:
         block = read_uncached(self.fd, _POINTER_BYTES) if uncached else os.pread(self.fd, _POINTER_BYTES, 0)
         with contextlib.suppress(ValueError):

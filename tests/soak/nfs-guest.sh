@@ -39,7 +39,7 @@ trial() {
   wait
   soak verify /export/$name /tmp/$name
 }
-trial soak 55 4 && soak=passed || soak=failed
+trial soak 60 5 && soak=passed || soak=failed
 trial control 8 0 --control && control=passed || control=failed
 echo "RESULT: soak $soak, control $control"
 echo o >/proc/sysrq-trigger && sleep 10

@@ -25,6 +25,8 @@ import cas
 from cas.errors import CasError, NotFoundError, StoreError
 from cas.store import catalogue, filesystems
 
+# A partition may fail the commands that it meets, but not those that follow.
+MOST_REFUSALS = 50
 TEAM, USERS = 54321, (2001, 2002)
 
 
@@ -172,7 +174,8 @@ def verify(options, ledger):
     odd = collections.Counter(" ".join(words) for words in entries if words[0].isupper() or words[0] == "refused")
     for cause, count in odd.most_common(8):
         print(count, cause[:200])
-    return any(words[0].isupper() for words in entries)
+    stays_broken = sum(words[0] == "refused" for words in entries) > MOST_REFUSALS
+    return stays_broken or any(words[0].isupper() for words in entries)
 
 
 def main():

@@ -1,3 +1,4 @@
+import errno
 import io
 import os
 import pickle
@@ -162,6 +163,20 @@ def test_the_network_rules(mounted_as, monkeypatch, type, options):
     monkeypatch.setattr(fence, "read_uncached", lambda *_: b"newer pages")
     with pytest.raises(StoreError, match="nosharecache"):
         store.ls()
+
+
+def test_an_old_write_error_on_the_lock_file_fails_nobody(mounted_as, monkeypatch):
+    store = cas.init(mounted_as("nfs4", "rw,vers=4.2"))
+    close = os.close
+
+    def close_and_complain(fd):
+        is_lock = os.readlink(f"/proc/self/fd/{fd}").endswith("/lock")
+        close(fd)
+        if is_lock:
+            raise OSError(errno.EIO, "Input/output error")
+
+    monkeypatch.setattr(os, "close", close_and_complain)
+    assert store.bump_source("db").version == "v1"
 
 
 def test_a_writer_whose_lease_was_ended_publishes_nothing(store):
