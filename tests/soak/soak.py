@@ -149,7 +149,9 @@ def run(options, ledger):
         (victim,) = random.choices(list(workers), [0.25 if role is collect else 1 for role in workers.values()])
         os.kill(victim, signal.SIGKILL)
         status = os.waitstatus_to_exitcode(os.waitpid(victim, 0)[1])
-        ledger.note("killed" if status == -signal.SIGKILL else "CRASHED", status)
+        # The fence fails a cut-off host's reads, and a failed read of a mapped page is a SIGBUS.
+        is_fenced = options.partitions and status == -signal.SIGBUS
+        ledger.note("killed" if status == -signal.SIGKILL else "refused" if is_fenced else "CRASHED", status)
         role = workers.pop(victim)
         workers[start(role, options, ledger)] = role
     for worker in workers:
