@@ -2,7 +2,7 @@
 
 from cas.errors import CasError
 from cas.reporting import Reporter
-from cas.repository import Repository, fingerprint, init, open
+from cas.repository import Repository, clone, fingerprint, init, open
 from cas.version import __version__
 
-__all__ = ["CasError", "Reporter", "Repository", "__version__", "fingerprint", "init", "open"]
+__all__ = ["CasError", "Reporter", "Repository", "__version__", "clone", "fingerprint", "init", "open"]

@@ -100,6 +100,18 @@ def find_version(txn: Transaction, name: str) -> Version | None:
     return version
 
 
+def current_versions(store: Store) -> list[Version]:
+    with store.read() as txn:
+        return refs.all_current(txn)
+
+
+def versions_of(store: Store, ref: str) -> list[Version]:
+    with store.read() as txn:
+        if (newest := refs.lookup(txn, ref, removed_too=True)) is None:
+            raise NotFoundError(f"there is no ref {ref!r}", "cas ls")
+        return refs.history(txn, newest.ref)
+
+
 def short_id(store: Store, id: str, digits: int = SHORT_DIGITS) -> str:
     """The shortest prefix that names nothing else."""
     digits = max(digits, MIN_PREFIX)

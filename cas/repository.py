@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO, Literal, Unpack
+from typing import TYPE_CHECKING, Any, BinaryIO, Literal, TypeVar, Unpack
 
 from cas.errors import NotFoundError, UsageError
 from cas.reporting import Reporter
@@ -33,11 +33,14 @@ if TYPE_CHECKING:
     from cas.plumbing import Counts, ObjectData
     from cas.provenance.audit import Audit
     from cas.reading import Rows
+    from cas.remotes.config import Remote
+    from cas.remotes.exchange import Exchanged
     from cas.splits.access_log import Access
     from cas.splits.report import LimitOptions, SplitReport
     from cas.store.refs import Version
     from cas.store.store import Store
 
+R = TypeVar("R")
 StrPath = str | os.PathLike[str]
 
 
@@ -67,6 +70,17 @@ def init(path: StrPath | None = None, *, shared: bool = False, reporter: Reporte
     if shared:
         store.share()
     repository._reporter.notice(f"{'created a' if created else 'there is already a'} store in {repository.path}")
+    return repository
+
+
+def clone(
+    url: StrPath, path: StrPath | None = None, *, shallow: bool = False, reporter: Reporter | None = None
+) -> Repository:
+    """Make the store `path/.cas` with a remote as its `origin`, and pull everything. Repeated, it goes on."""
+    from cas.remotes.commands import prepare_clone
+
+    repository = Repository(prepare_clone(url, path, reporter or Reporter()), reporter)
+    repository.pull("origin", shallow=shallow)
     return repository
 
 
@@ -188,9 +202,11 @@ class Repository:
         """Run a command (a list of words) or a function of a `Workspace`, unless its outputs are stored."""
         from cas.derivations.derive import derive
         from cas.derivations.step import DeriveOptions
+        from cas.remotes.hits import fetcher
 
         _check_keywords(options, DeriveOptions)
-        return derive(self._opened(create=True), work, kind, outputs, options)
+        store = self._opened(create=True)
+        return derive(store, work, kind, outputs, options, fetcher(store, options.get("remote", True)))
 
     def bump_source(
         self,
@@ -341,25 +357,80 @@ class Repository:
         with self._opened().read() as txn:
             return access_log.entries(txn)
 
-    def archive(self, name: str, *, keep_last: int = 0) -> list[Version]:
+    def add_remote(self, name: str, url: StrPath) -> Remote:
+        """Name a folder or an `s3://` URL. Credentials come from the usual AWS settings each time."""
+        from cas.remotes import config
+
+        config.normal_url(url)
+        return config.add(self._opened(create=True), name, url)
+
+    def remove_remote(self, name: str) -> Remote:
+        from cas.remotes import config
+
+        return config.remove(self._opened(), name)
+
+    def remotes(self) -> list[Remote]:
+        from cas.remotes import config
+
+        return config.all_remotes(self._opened())
+
+    def push(
+        self,
+        remote: str | None = None,
+        refs: str | Sequence[str] = (),
+        *,
+        force: bool = False,
+        shallow: bool = False,
+        dry_run: bool = False,
+        purpose: str | None = None,
+    ) -> Exchanged:
+        """Send some refs, or all, with what they need. If some have diverged, it sends the others and then raises."""
+        from cas.remotes.commands import push
+        from cas.remotes.exchange import Request
+
+        request = Request([refs] if isinstance(refs, str) else refs, force, shallow, dry_run)
+        return push(self._opened(), remote, request, purpose)
+
+    def pull(
+        self,
+        remote: str | None = None,
+        refs: str | Sequence[str] = (),
+        *,
+        force: bool = False,
+        shallow: bool = False,
+        dry_run: bool = False,
+    ) -> Exchanged:
+        """The reverse of `push`. If salts or assignments conflict, it takes nothing."""
+        from cas.remotes.commands import pull
+        from cas.remotes.exchange import Request
+
+        return pull(self._opened(), remote, Request([refs] if isinstance(refs, str) else refs, force, shallow, dry_run))
+
+    def archive(self, name: str, *, keep_last: int = 0, remote: str | None = None) -> list[Version]:
         """Let gc take the rebuildable outputs of a ref's versions, or of one. Gives the versions that changed."""
         from cas.maintenance.release import archive
 
-        return archive(self._opened(), name, keep_last)
+        return self._on(remote, lambda store: archive(store, name, keep_last), writes=True)
 
-    def unarchive(self, name: str) -> list[Version]:
+    def unarchive(self, name: str, *, remote: str | None = None) -> list[Version]:
         from cas.maintenance.release import unarchive
 
-        return unarchive(self._opened(), name)
+        return self._on(remote, lambda store: unarchive(store, name), writes=True)
 
-    def rm(self, name: str) -> list[Version]:
+    def rm(self, name: str, *, remote: str | None = None) -> list[Version]:
         """Release a ref or one version, even what cannot be rebuilt. gc takes it after the grace period."""
         from cas.maintenance.release import remove
 
-        return remove(self._opened(), name)
+        return self._on(remote, lambda store: remove(store, name), writes=True)
 
-    def gc(self, *, delete: bool = False, grace: timedelta | str = "14d", purge: bool = False) -> GcReport:
-        """Say what could be freed; with `delete`, free it. It is safe while others read and write."""
+    def gc(
+        self, *, delete: bool = False, grace: timedelta | str = "14d", purge: bool = False, remote: str | None = None
+    ) -> GcReport:
+        """Say what could be freed; with `delete`, free it. It is safe while others read, write and push."""
+        if remote is not None:
+            from cas.remotes.commands import gc
+
+            return gc(self._opened(), remote, delete, grace, purge)
         from cas.maintenance.gc import collect
 
         return collect(self._opened(), delete, grace, purge)
@@ -370,21 +441,17 @@ class Repository:
 
         return fsck(self._opened(), connectivity_only, repair)
 
-    def ls(self) -> list[Version]:
+    def ls(self, *, remote: str | None = None) -> list[Version]:
         """The current version of every ref."""
-        from cas.store import refs
+        from cas.names import current_versions
 
-        with self._opened().read() as txn:
-            return refs.all_current(txn)
+        return self._on(remote, current_versions)
 
-    def log(self, ref: str) -> list[Version]:
+    def log(self, ref: str, *, remote: str | None = None) -> list[Version]:
         """A ref's versions, newest first."""
-        from cas.store import refs
+        from cas.names import versions_of
 
-        with self._opened().read() as txn:
-            if (newest := refs.lookup(txn, ref, removed_too=True)) is None:
-                raise NotFoundError(f"there is no ref {ref!r}", "cas ls")
-            return refs.history(txn, newest.ref)
+        return self._on(remote, lambda store: versions_of(store, ref))
 
     def describe(self, name: str, *, salt: str | None = None) -> dict[str, Any]:
         """What an object is, and where it came from."""
@@ -438,6 +505,14 @@ class Repository:
         _check_keywords(options, adding.AddOptions)
         inputs = [list(map(adding.open_source, group)) for group in groups]
         return adding.add(self._opened(create=True), inputs, options)
+
+    def _on(self, remote: str | None, work: Callable[[Store], R], *, writes: bool = False) -> R:
+        """Do some work on this store, or on a remote. An empty name stands for the default one."""
+        if remote is None:
+            return work(self._opened())
+        from cas.remotes.commands import change, look
+
+        return (change if writes else look)(self._opened(), remote, work)
 
     def _opened(self, *, create: bool = False) -> Store:
         from cas.store import folder

@@ -27,6 +27,17 @@ def complete_ref(incomplete: str) -> list[str]:
         return []
 
 
+def complete_remote(incomplete: str) -> list[str]:
+    try:
+        return [remote.name for remote in cas.open().remotes() if remote.name.startswith(incomplete)]
+    except (cas.CasError, OSError):
+        return []
+
+
+def remote_option(help: str) -> object:
+    return typer.Option("--remote", metavar="[REMOTE]", help=help, autocompletion=complete_remote, show_default=False)
+
+
 def name_argument(metavar: str = "NAME", help: str = "A ref, REF@{N}, an id or a prefix of one.") -> object:
     return typer.Argument(metavar=metavar, help=help, autocompletion=complete_ref, show_default=False)
 
@@ -82,3 +93,4 @@ TagFields = Annotated[list[str] | None, field_option("A tag, or a list of tags. 
 RunName = Annotated[str, name_argument("RUN", "A run, as named by `add --run`.")]
 OnePile = Annotated[Pile | None, typer.Option("--pile", help="Only the traces whose examples are in this pile.")]
 Criterion = Annotated[str | None, typer.Option("--criterion", metavar="FILE", help="Its name, question and version.")]
+OnRemote = Annotated[str | None, remote_option("Work on a remote, by default the only one or `origin`.")]

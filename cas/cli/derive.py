@@ -15,6 +15,7 @@ from cas.cli.common import (
     Salt,
     TagFields,
     pairs,
+    remote_option,
 )
 from cas.derivations.step import Policy
 from cas.errors import UsageError
@@ -43,6 +44,8 @@ def run(
     force: Annotated[bool, typer.Option("--force", help="Build even if the outputs are stored.")] = False,
     policy: Annotated[Policy, typer.Option(help="`logical` reuses a build with other engine versions.")] = "exact",
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace files that the store lacks.")] = False,
+    remote: Annotated[str | None, remote_option("Look for a build only on this remote.")] = None,
+    no_remote: Annotated[bool, typer.Option("--no-remote", help="Look for a build on no remote.")] = False,
     input: InputFields = None,
     reference: ReferenceField = None,
     group: GroupField = None,
@@ -81,9 +84,11 @@ def run(
         salt=salt,
         purpose=purpose,
         overwrite=overwrite,
+        remote=not no_remote and (remote or True),
         environment=common.users_environment or os.environ,
     )
-    terminal.say(f"{derived.ref}: {'reused' if derived.hit else 'built'} {', '.join(derived.outputs)}")
+    source = f" from {derived.remote}" if derived.remote else ""
+    terminal.say(f"{derived.ref}: {'reused' if derived.hit else 'built'} {', '.join(derived.outputs)}{source}")
     if json:
         terminal.show_json(derived)
     else:

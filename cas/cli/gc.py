@@ -3,7 +3,7 @@ from typing import Annotated
 import typer
 
 from cas.cli import terminal
-from cas.cli.common import Json, repository
+from cas.cli.common import Json, OnRemote, repository
 from cas.cli.terminal import counted, short, size
 
 
@@ -11,10 +11,11 @@ def run(
     delete: Annotated[bool, typer.Option("--delete", help="Really free the space.")] = False,
     grace: Annotated[str, typer.Option(metavar="TIME", help="How long removed data is still kept.")] = "14d",
     purge: Annotated[bool, typer.Option("--purge", help="Also forget removed history, and every dead byte.")] = False,
+    remote: OnRemote = None,
     json: Json = False,
 ) -> None:
     """Show what can be freed; with --delete, free it. It is safe while others work."""
-    report = repository().gc(delete=delete, grace=grace, purge=purge)
+    report = repository().gc(delete=delete, grace=grace, purge=purge, remote=remote)
     if json:
         terminal.show_json(report)
         return

@@ -1,12 +1,12 @@
 from typing import Annotated
 
 from cas.cli import terminal
-from cas.cli.common import Json, name_argument, repository
+from cas.cli.common import Json, OnRemote, name_argument, repository
 
 
-def run(ref: Annotated[str, name_argument("REF", "The ref.")], json: Json = False) -> None:
+def run(ref: Annotated[str, name_argument("REF", "The ref.")], remote: OnRemote = None, json: Json = False) -> None:
     """List a ref's versions, newest first, with who, when and why."""
-    history = repository().log(ref)
+    history = repository().log(ref, remote=remote)
     versions = {f"{version.name}@{{{history[0].number - version.number}}}": version for version in history}
     if json:
         terminal.show_json([{"name": name, **version._asdict()} for name, version in versions.items()])

@@ -1,10 +1,10 @@
 from cas.cli import terminal
-from cas.cli.common import Json, repository
+from cas.cli.common import Json, OnRemote, repository
 
 
-def run(json: Json = False) -> None:
+def run(remote: OnRemote = None, json: Json = False) -> None:
     """List the refs, with owner and size."""
-    versions = repository().ls()
+    versions = repository().ls(remote=remote)
     if json:
         terminal.show_json([{"name": version.name, **version._asdict()} for version in versions])
         return

@@ -19,10 +19,23 @@ COMMANDS = {
     "Everyday commands": ("init", "add", "ls", "log", "describe", "split", "export", "diff", "access-log"),
     "Provenance": ("derive", "audit", "source", "engine", "stream", "prediction"),
     "Evaluation": ("judge", "label", "pairs", "compare"),
+    "Remotes": ("remote", "push", "pull", "clone"),
     "Upkeep": ("archive", "unarchive", "rm", "gc", "fsck"),
     "Plumbing": ("hash-object", "cat-file", "rev-parse", "update-ref", "show-ref", "count-objects"),
 }
 _PANELS = {name: panel for panel, names in COMMANDS.items() for name in names}
+
+
+def _spelled_out(words: list[str]) -> list[str]:
+    """typer has no options whose value may be left out, as in git's `--short[=N]` and our `--remote [REMOTE]`."""
+    end = words.index("--") if "--" in words else len(words)
+    spelled = []
+    for word, following in zip(words[:end], [*words[1:], "-"], strict=False):
+        if word.startswith("--short="):
+            spelled += ["--short", word.replace("short", "digits", 1)]
+        else:
+            spelled.append("--remote=" if word == "--remote" and following.startswith("-") else word)
+    return spelled + words[end:]
 
 
 class LazyGroup(TyperGroup):
@@ -46,11 +59,7 @@ class LazyGroup(TyperGroup):
         return command
 
     def resolve_command(self, ctx: Any, args: list[str]) -> Any:
-        if args[0] == "rev-parse":
-            from cas.cli.rev_parse import spelled_out
-
-            args = spelled_out(args)
-        return super().resolve_command(ctx, args)
+        return super().resolve_command(ctx, _spelled_out(args))
 
     def invoke(self, ctx: Any) -> Any:
         try:

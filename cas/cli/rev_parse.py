@@ -7,15 +7,6 @@ from cas.cli.common import Json, Salt, name_argument, repository
 from cas.errors import CasError, NotFoundError
 
 
-def spelled_out(arguments: list[str]) -> list[str]:
-    """git's `--short=N`; typer has no options whose value may be left out."""
-    return [
-        new
-        for word in arguments
-        for new in (["--short", f"--digits={word[8:]}"] if word.startswith("--short=") else [word])
-    ]
-
-
 def run(
     names: Annotated[list[str], name_argument("NAME...")],
     short: Annotated[bool, typer.Option("--short", help="Print the shortest unique prefix.")] = False,

@@ -1,10 +1,12 @@
 from cas.cli import terminal
-from cas.cli.common import Json, Name, report_versions, repository
+from cas.cli.common import Json, Name, OnRemote, report_versions, repository
 from cas.errors import command
 
 
-def run(name: Name, json: Json = False) -> None:
+def run(name: Name, remote: OnRemote = None, json: Json = False) -> None:
     """Release a ref or one version, even data that cannot be rebuilt. gc takes it after the grace period."""
-    versions = repository().rm(name)
+    versions = repository().rm(name, remote=remote)
     report_versions("removed", name, versions, json)
-    terminal.say(f"until gc takes it, this brings it back: {command('update-ref', versions[0].name, versions[0].id)}")
+    if remote is None:
+        undo = command("update-ref", versions[0].name, versions[0].id)
+        terminal.say(f"until gc takes it, this brings it back: {undo}")

@@ -1,7 +1,7 @@
 """Adding datasets within one write."""
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Self
 
 from cas.datasets.mapping import Mapping
@@ -20,6 +20,7 @@ from cas.store.transaction import Transaction
 from cas.store.writer import Writer
 
 if TYPE_CHECKING:
+    from cas.store.row_reader import Numbers
     from cas.store.row_writer import RowWriter
 
 # Adding an unchanged file checks the row index too, unless that is far larger than the file.
@@ -74,17 +75,28 @@ class DatasetWriter:
                 mend_index(self._writer.store, _CHECKED_INDEX_ENTRIES + 2 * recalled[1].contents["rows"])
                 return recalled
         self._workers.expect(sum(source.file.size or 0 for source in sources if source.file))
-        # Imported only now, so that adding an unchanged file does not wait for them.
+        # Imported only now, so that adding an unchanged file does not wait for it.
         from cas.datasets.ingest import Ingest
+
+        ingest = Ingest(self._writer.store, sources, asked, last, skip_invalid, late_fields)
+        staged = ingest.run(self._workers, self._row_writer(), self._chunks)
+        id = stage_dataset(self._writer, staged.rows_digest, staged.choice.mapping, staged.contents)
+        seen.remember(self._writer, id, staged, asked, last)
+        return id, staged
+
+    def put_rows(self, blocks: Iterable[bytes], mapping: Mapping, size: int) -> Iterator["Numbers"]:
+        """Store rows that come from another store, and give their numbers here."""
+        from cas.datasets.ingest import ingest_clean
+
+        self._workers.expect(size)
+        return ingest_clean(self._writer.store, self._workers, self._row_writer(), blocks, mapping)
+
+    def _row_writer(self) -> "RowWriter":
         from cas.store.row_writer import RowWriter
 
         if self._rows is None:
             self._rows = self._stack.enter_context(RowWriter(self._writer))
-        ingest = Ingest(self._writer.store, sources, asked, last, skip_invalid, late_fields)
-        staged = ingest.run(self._workers, self._rows, self._chunks)
-        id = stage_dataset(self._writer, staged.rows_digest, staged.choice.mapping, staged.contents)
-        seen.remember(self._writer, id, staged, asked, last)
-        return id, staged
+        return self._rows
 
 
 def stage_dataset(writer: Writer, rows_digest: str, mapping: Mapping, contents: Contents) -> str:

@@ -24,7 +24,7 @@ def repoint_datasets(writer: Writer, chunks: ChunkWriter, replaced: dict[int, in
         with contextlib.suppress(DamagedError):
             if contents is not None and (hit := np.isin(numbers := load_numbers(writer.store, contents), old)).any():
                 numbers[hit] = new[np.searchsorted(old, numbers[hit])]
-                listed = RowListWriter(chunks)
+                listed = RowListWriter(chunks.put)
                 listed.extend(numbers)
                 repointed[id] = {**contents, **listed.finish()}
 

@@ -5,6 +5,7 @@ from itertools import accumulate, repeat
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from xxhash import xxh3_128_digest
 
 from cas.datasets.extract import Examples, extract
@@ -29,6 +30,9 @@ class Identified(NamedTuple):
     unexpected: set[str]
     present: set[FieldPath]
     traced: "Traced | None"
+
+    def arrays(self) -> tuple[NDArray[np.intp], NDArray[np.bytes_]]:
+        return np.frombuffer(self.ends, np.int64), np.frombuffer(self.keys, f"S{KEY_BYTES}")
 
 
 def index_keys(ids: bytes, lines: list[bytes], seed: int) -> bytes:

@@ -2,7 +2,7 @@
 
 import contextlib
 import shlex
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import chain
 from typing import Any
@@ -16,7 +16,7 @@ from cas.datasets.paths import FieldPath, dotted_name, follow
 from cas.datasets.recognise import Choice, Fields, choose, misspellings
 from cas.datasets.staged import LateFieldsError, Origin, Skipped, StagedDataset
 from cas.datasets.tracing import Tracer, TraceTableWriter
-from cas.errors import BadInputError
+from cas.errors import BadInputError, DamagedError
 from cas.formats.blocks import Block, Problem, RowSource, UnreadableError
 from cas.formats.jsonl import parse_row, tidy
 from cas.identity import bulk
@@ -24,6 +24,7 @@ from cas.parallel import Workers
 from cas.store import sorting
 from cas.store.chunk_writer import ChunkWriter
 from cas.store.index_entry import KEY_BYTES
+from cas.store.row_reader import Numbers
 from cas.store.row_writer import RowListWriter, RowWriter, row_seed
 from cas.store.store import Store
 
@@ -76,7 +77,7 @@ class Ingest:
         watched = self.choice.telling_fields().difference(self._fields).union(self._misspellings)
         tracer, traces = Tracer(self._store, mapping) if mapping.traces else None, TraceTableWriter(self._store)
         work = partial(identify, mapping, watched, row_seed(self._store, as_json), tracer)
-        digest, listed, id_heads = blake3(), RowListWriter(chunks), bytearray()
+        digest, listed, id_heads = blake3(), RowListWriter(chunks.put), bytearray()
         size = normalized = new_rows = new_examples = 0
         verbatim = len(self._sources) == 1 and self._sources[0].reading == "jsonl"
         head = (self._head.pop(0) for _ in range(len(self._head)))
@@ -91,8 +92,8 @@ class Ingest:
                 if result.traced:
                     traces.add(result.traced.entries, first_row=len(id_heads) // 8)
                 if lines:
-                    keys = np.frombuffer(result.keys, f"S{KEY_BYTES}")
-                    stored = rows.put(lines, np.frombuffer(result.ends, np.int64), keys, as_json)
+                    ends, keys = result.arrays()
+                    stored = rows.put(lines, ends, keys, as_json)
                     listed.extend(stored.numbers)
                     id_heads += sorting.heads(keys).data
                     new_rows += stored.new_rows
@@ -220,6 +221,20 @@ class Ingest:
         else:
             done = sum(filter(None, sizes[:index])) + (file.position() or 0)
             self._store.reporter.progress("adding", done, sum(filter(None, sizes)))
+
+
+def ingest_clean(
+    store: Store, workers: Workers, rows: RowWriter, blocks: Iterable[bytes], mapping: Mapping
+) -> Iterator[Numbers]:
+    """For blocks in which every line must be a row, just as it stands."""
+    as_json = mapping.to_json()
+    work = partial(identify, mapping, frozenset(), row_seed(store, as_json), None)
+    items = ((0, Block(lines, len(lines))) for lines in blocks)
+    with contextlib.closing(workers.map(work, items, lambda item: item[1].size)) as results:
+        for (_, block), result in results:
+            if isinstance(result, Problem) or result.lines is not None:
+                raise DamagedError("some rows are not rows of their dataset")
+            yield rows.put(block.payload, *result.arrays(), as_json).numbers
 
 
 def _good_rows(lines: list[bytes]) -> Iterator[dict[str, Any]]:

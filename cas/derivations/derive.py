@@ -6,6 +6,7 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, cast
 
@@ -30,9 +31,13 @@ from cas.store.writer import Writer
 from cas.version import __version__
 
 Work = Sequence[str] | Callable[[Workspace], object]
+Fetch = Callable[[Lease, Callable[[Transaction], str | None]], str | None]
+"""Brings the build that a function picks from another catalogue, if there is one, and says from where."""
 
 
-def derive(store: Store, work: Work, kind: str, outputs: Sequence[StrPath], options: DeriveOptions) -> Derived:
+def derive(
+    store: Store, work: Work, kind: str, outputs: Sequence[StrPath], options: DeriveOptions, fetch: Fetch | None
+) -> Derived:
     if options.get("policy", "exact") not in ("exact", "logical"):
         raise UsageError(f"there is no policy {options['policy']!r}", "use exact or logical")
     ref, names = refs.root_ref(options.get("name") or kind), output_names(outputs)
@@ -43,7 +48,7 @@ def derive(store: Store, work: Work, kind: str, outputs: Sequence[StrPath], opti
     with Lease(store) as lease:
         derivation = _Derivation(store, lease, work, kind, ref, names, options)
         with claim(store, derivation.id, "waiting for another process that is building the same derivation"):
-            return derivation.reuse() or derivation.build()
+            return derivation.reuse() or (fetch and derivation.reuse_remote(fetch)) or derivation.build()
 
 
 class _Derivation:
@@ -114,15 +119,27 @@ class _Derivation:
         self._warnings.append(message)
         self._store.reporter.notice(f"warning: {message}")
 
+    def _reusable(self, txn: Transaction) -> str | None:
+        if self._options.get("force"):
+            return None
+        if cache.why_not_reusable(txn, self.id, self._consumed) is None:
+            return self.id
+        is_lenient = not self._volatile and self._options.get("policy") == "logical"
+        return cache.newest_alike(txn, self._logical_id, self._consumed) if is_lenient else None
+
+    def reuse_remote(self, fetch: Fetch) -> Derived | None:
+        if self._volatile or self._options.get("force") or (remote := fetch(self._lease, self._reusable)) is None:
+            return None
+        derived = self.reuse()
+        return derived and replace(derived, remote=remote)
+
     def reuse(self) -> Derived | None:
         with self._store.write() as txn:
-            obstacle = "--force was given" if self._options.get("force") else None
-            reason = obstacle or cache.why_not_reusable(txn, self.id, self._consumed)
-            id = self.id if reason is None else None
-            if id is None and not obstacle and not self._volatile and self._options.get("policy") == "logical":
-                id = cache.newest_alike(txn, self._logical_id, self._consumed)
-            if id is None:
-                self._reasons = [reason] if reason and (obstacle or objects.exists(txn, self.id)) else []
+            if (id := self._reusable(txn)) is None:
+                if self._options.get("force"):
+                    self._reasons = ["--force was given"]
+                elif objects.exists(txn, self.id):
+                    self._reasons = [cache.why_not_reusable(txn, self.id, self._consumed) or ""]
                 return None
             self._lease.hold(txn, [id])
             outputs, theirs = (

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from cas.errors import ConflictError, UsageError, command
 from cas.identity.text import clean_name
 from cas.store.refs import MAX_NAME_BYTES
-from cas.store.stamp import stamp
+from cas.store.stamp import now, stamp
 from cas.store.tables import Table, number_key
 from cas.store.transaction import Transaction
 
@@ -35,7 +35,13 @@ def source_name(name: str) -> str:
 def history(txn: Transaction, source: str | None = None) -> list[Pin]:
     """By source, oldest first."""
     prefix = b"" if source is None else source_name(source).encode() + b"\0"
-    return [Pin(*fields) for _, fields in txn.load_all(Table.SOURCES, prefix)]
+    pins = [Pin(*fields) for _, fields in txn.load_all(Table.SOURCES, prefix)]
+    return list({pin[:2]: pin for pin in reversed(pins)}.values())[::-1]  # a merge may have appended one again
+
+
+def append(txn: Transaction, pin: Pin) -> None:
+    prefix = pin.source.encode() + b"\0"
+    txn.save(Table.SOURCES, prefix + number_key(len(txn.keys(Table.SOURCES, prefix))), pin)
 
 
 def current(txn: Transaction, source: str) -> Pin | None:
@@ -61,8 +67,9 @@ def bump(txn: Transaction, source: str, version: str | None, facts: Mapping[str,
             f"the source {source} has had the version {version} before, and old builds would count as fresh",
             command("source", "bump", source),
         )
-    pin = Pin(source, version, as_fingerprint(facts), message, **stamp())
-    txn.save(Table.SOURCES, source.encode() + b"\0" + number_key(len(used)), pin)
+    # The exact time tells it from a pin with the same label that was made in another store.
+    pin = Pin(source, version, as_fingerprint(facts), message, **stamp())._replace(time=now().isoformat())
+    append(txn, pin)
     return pin
 
 
@@ -73,12 +80,14 @@ def freeze(
     versions, warnings = {}, []
     facts = {source_name(source): as_fingerprint(found) for source, found in seen.items()}
     for source in map(source_name, sources):
-        pin, now = current(txn, source), facts.pop(source, {})
+        pin, found = current(txn, source), facts.pop(source, {})
         versions[source] = pin.version if pin else VOLATILE
         hint = command("source", "bump", source)
         if pin is None:
             warnings.append(f"the source {source} has no pin, so this step and all below it always rebuild: {hint}")
-        elif moved := [f"{k} was {was}, is {now[k]}" for k, was in pin.fingerprint.items() if now.get(k, was) != was]:
+        elif moved := [
+            f"{k} was {was}, is {found[k]}" for k, was in pin.fingerprint.items() if found.get(k, was) != was
+        ]:
             warnings.append(
                 f"the source {source} moved but is still pinned at {pin.version} ({'; '.join(moved)}): {hint}"
             )

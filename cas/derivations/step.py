@@ -39,6 +39,8 @@ class DeriveOptions(TypedDict, total=False):
     copy_to: StrPath | None
     """Where the outputs are copied: by default here for a command, and nowhere for a function."""
     overwrite: bool
+    remote: str | bool
+    """Where else to look for a build: on all remotes, as by default, on the one that is named, or on none."""
     environment: Mapping[str, str]
     """What a command's variables are picked from; by default `os.environ`."""
 
@@ -56,6 +58,8 @@ class Derived:
     """Why it was built."""
     warnings: list[str] = field(default_factory=list)
     volatile: bool = False
+    remote: str | None = None
+    """The remote that the hit came from."""
 
 
 class Workspace(NamedTuple):

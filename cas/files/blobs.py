@@ -1,7 +1,6 @@
 """Blobs: any file, as a list of chunks. A checkpoint is cut where its tensors begin, and so shares their chunks."""
 
 from collections.abc import Iterator, Sequence
-from functools import partial
 from hashlib import sha256
 from itertools import chain, islice
 from typing import TYPE_CHECKING, NamedTuple
@@ -14,7 +13,7 @@ from cas.formats.weights import DTYPES, PIECE_BYTES, TensorData
 from cas.parallel import on_threads
 from cas.store import objects
 from cas.store.chunk_writer import ChunkWriter
-from cas.store.chunks import read_chunk
+from cas.store.chunks import read_chunks
 from cas.store.objects import Contents
 from cas.store.store import Store
 from cas.store.transaction import Transaction
@@ -125,8 +124,8 @@ def read_blob(store: Store, id: str) -> Iterator[bytes]:
     """A blob's or a tensor's bytes. Each piece has passed its checksum; the whole is checked at the end."""
     with store.read() as txn:
         expected, chunks = objects.get(txn, id).value[-1], objects.contents(txn, id)["chunks"]
-    read, digest = partial(read_chunk, store), blake3()
-    for piece in map(read, chunks) if len(chunks) < 3 else on_threads(read, chunks):
+    digest = blake3()
+    for piece in read_chunks(store, chunks):
         digest.update(piece)
         yield piece
     if digest.hexdigest() != expected:

@@ -3,8 +3,6 @@
 from collections import deque
 from functools import partial
 
-from blake3 import blake3
-
 from cas.datasets.reindex import all_batches, expected_entries
 from cas.errors import DamagedError, NotFoundError
 from cas.files.blobs import read_blob
@@ -16,7 +14,7 @@ from cas.store.chunks import chunk_id, locate, read_chunk
 from cas.store.index_entry import ENTRY_BYTES
 from cas.store.objects import Contents, Stored
 from cas.store.refs import Version
-from cas.store.row_reader import RowReader, load_numbers
+from cas.store.row_reader import RowReader, digest_rows, load_numbers
 from cas.store.segments import check_present, following_moves
 from cas.store.sorting import Sorted
 from cas.store.store import Store
@@ -69,14 +67,10 @@ def _check_bytes(store: Store, id: str, stored: Stored, contents: Contents, deep
         for chunk in contents.get("trace_chunks", ()):
             if chunk_id(read_chunk(store, chunk)) != chunk:
                 raise DamagedError("its table of traces does not match its hash")
-        reader, numbers = RowReader(store, contents["batches"]), load_numbers(store, contents)
+        numbers = load_numbers(store, contents)
         if not deep:
-            reader.check(numbers, read=False)
-            return
-        digest = blake3()
-        for lines in reader.blocks(numbers):
-            digest.update(lines)
-        if digest.hexdigest() != stored.value[1]:
+            RowReader(store, contents["batches"]).check(numbers, read=False)
+        elif digest_rows(store, contents["batches"], numbers)[0] != stored.value[1]:
             raise DamagedError("its rows do not hash to its id")
     elif deep and stored.kind != "tree":
         deque(read_blob(store, id), maxlen=0)

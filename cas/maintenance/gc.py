@@ -1,79 +1,44 @@
 """`gc`: marks, reports, and if asked sweeps."""
 
 import contextlib
-import json
-import re
 import shutil
 from collections.abc import Iterator
 from datetime import datetime, timedelta
 from functools import partial
 
-from cas.errors import ConflictError, DamagedError, StoreError, UsageError
+from cas.errors import ConflictError, DamagedError, StoreError
 from cas.maintenance import tidying
-from cas.maintenance.marking import Marks
-from cas.maintenance.report import GcReport, list_items, list_kept
-from cas.maintenance.survey import Segment, Survey
+from cas.maintenance.plan import Plan, cutoff_of
+from cas.maintenance.report import GcReport
+from cas.maintenance.survey import Segment, survey_local
 from cas.maintenance.sweeping import Sweeper
-from cas.store import journal, objects, segments
+from cas.store import journal, mirrors, segments
 from cas.store.claims import claim
 from cas.store.disk import file_sizes, fill_reserve, is_full, with_reserve
 from cas.store.leases import Lease
-from cas.store.objects import Contents
-from cas.store.stamp import now
 from cas.store.store import Store
-from cas.store.tables import Table
 
-_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 _WASTED_CATALOGUE_SHARE = 0.5
-
-
-def cutoff_of(grace: timedelta | str) -> datetime:
-    """What was released before this moment has waited long enough."""
-    if isinstance(grace, str):
-        if not (match := re.fullmatch(r"(\d{1,4}(?:\.\d+)?)([smhdw])|0", grace)):
-            raise UsageError(f"{grace!r} is not a duration", "--grace 14d; the units are s, m, h, d and w")
-        grace = timedelta(seconds=float(match[1]) * _UNITS[match[2]] if match[1] else 0)
-    if grace < timedelta(0):
-        raise UsageError("the grace period must not be negative")
-    # With no grace at all, another host's fast clock must not hold anything back.
-    return now() - grace if grace else now() + timedelta(days=1)
 
 
 def collect(store: Store, delete: bool, grace: timedelta | str, purge: bool) -> GcReport:
     cutoff = cutoff_of(grace)
     if not delete:
-        return _Plan(store, cutoff, purge, writing=False).report
-    with claim(store, "gc", "waiting for another gc to finish"):
-        try:
-            return with_reserve(store.path, lambda: _delete(store, cutoff, purge))
-        finally:
-            fill_reserve(store.path, sum(file_sizes(store.path / "segments").values()))
+        report = _plan(store, cutoff, purge, writing=False).report
+    else:
+        with claim(store, "gc", "waiting for another gc to finish"):
+            try:
+                report = with_reserve(store.path, lambda: _delete(store, cutoff, purge))
+            finally:
+                fill_reserve(store.path, sum(file_sizes(store.path / "segments").values()))
+    downloads = mirrors.sweep(store, delete, purge)
+    report.leftover_bytes += downloads
+    report.freed_bytes += downloads
+    return report
 
 
-class _Plan:
-    def __init__(self, store: Store, cutoff: datetime, purge: bool, writing: bool) -> None:
-        try:
-            self.marks = Marks(store, cutoff, purge)
-            self.survey = Survey(store, writing)
-            self.survey.weigh(self.marks)
-        except DamagedError as error:
-            raise DamagedError(f"gc deletes nothing while a live object cannot be read: {error.message}") from None
-        dead: dict[str, Contents] = {}
-        self.kinds: dict[str, str] = {}
-        for key, value in store.scan(Table.CONTENTS):
-            if value is not None and not self.marks.keeps(id := key.hex()):
-                with store.read() as txn:
-                    kind = objects.get(txn, id).kind
-                if kind in objects.KINDS_WITH_BYTES:
-                    dead[id], self.kinds[id] = json.loads(value), kind
-        self.going = self.survey.worth_rewriting(purge)
-        self.purgeable = tidying.purgeable(store, self.marks.records) if purge else []
-        self.report = report = GcReport(writing, purged_records=len(self.purgeable))
-        report.leftover_bytes = sum(self.survey.leftovers.values())
-        report.freed_bytes = report.leftover_bytes + sum(segment.dead for segment in self.going)
-        report.deferred_bytes = sum(s.dead for s in self.survey.segments.values()) - sum(s.dead for s in self.going)
-        list_items(store, self.marks, dead, self.going, report)
-        list_kept(store, self.marks, report)
+def _plan(store: Store, cutoff: datetime, purge: bool, writing: bool) -> Plan:
+    return Plan(store, cutoff, purge, writing, lambda marks: survey_local(store, marks, writing))
 
 
 def _delete(store: Store, cutoff: datetime, purge: bool) -> GcReport:
@@ -81,7 +46,7 @@ def _delete(store: Store, cutoff: datetime, purge: bool) -> GcReport:
         with store.write() as txn:
             journal.start(txn, lease.number)
         try:
-            plan = _Plan(store, cutoff, purge, writing=True)
+            plan = _plan(store, cutoff, purge, writing=True)
             sweeper = Sweeper(store, lease, plan.marks)
             sweeper.remove_files(plan.survey.leftovers)
             sweeper.drop_contents(plan.kinds)

@@ -4,55 +4,16 @@ import json
 from collections.abc import Iterable
 from datetime import datetime
 
-import numpy as np
-
 from cas.errors import DamagedError
 from cas.maintenance.retention import Shelf, is_after
 from cas.provenance import graph, roots
 from cas.store import objects, refs
-from cas.store.lines import groups
 from cas.store.objects import Contents, Link, Tie
-from cas.store.packs import BATCH_SHIFT, Pack, batch_of
-from cas.store.row_reader import Numbers, load_numbers
-from cas.store.sorting import Mask
+from cas.store.row_reader import load_numbers
+from cas.store.row_sets import RowSet
 from cas.store.store import Store
 from cas.store.tables import Table
 from cas.store.transaction import Transaction
-
-
-class RowSet:
-    """A flag for each row number."""
-
-    def __init__(self) -> None:
-        self._batches: dict[int, Mask] = {}
-
-    def add(self, numbers: Numbers) -> None:
-        for batch, places in groups(numbers >> BATCH_SHIFT):
-            slots = numbers[places] - (batch << BATCH_SHIFT)
-            self._reaching(batch, int(slots.max()) + 1)[slots] = True
-
-    def add_pack(self, pack: Pack, rows: Mask) -> None:
-        self.of_pack(pack)[:] |= rows
-
-    def of_pack(self, pack: Pack) -> Mask:
-        start = pack.first - (batch_of(pack.first) << BATCH_SHIFT)
-        return self._reaching(batch_of(pack.first), start + pack.rows)[start : start + pack.rows]
-
-    def has(self, numbers: Numbers) -> Mask:
-        found = np.zeros(len(numbers), bool)
-        for batch, places in groups(numbers >> BATCH_SHIFT):
-            slots = numbers[places] - (batch << BATCH_SHIFT)
-            found[places] = self._reaching(batch, int(slots.max()) + 1)[slots]
-        return found
-
-    def __len__(self) -> int:
-        return sum(int(np.count_nonzero(flags)) for flags in self._batches.values())
-
-    def _reaching(self, batch: int, size: int) -> Mask:
-        flags = self._batches.get(batch, np.zeros(0, bool))
-        if len(flags) < size:
-            flags = self._batches[batch] = np.append(flags, np.zeros(max(size - len(flags), len(flags)), bool))
-        return flags
 
 
 class Marks:
@@ -112,7 +73,7 @@ class Marks:
                 if "batches" in contents:
                     self.rows.add(load_numbers(self._store, contents))
         if self._purge:
-            for _ in graph.walk(self._store, reached, _history, self.records):
+            for _ in graph.walk(self._store, reached, graph.history, self.records):
                 pass
 
     def _recently_written(self, cutoff: datetime) -> Iterable[str]:
@@ -123,8 +84,3 @@ class Marks:
             event = json.loads(value)
             if event["type"] in ("write", "add") and not event.get("ref") and is_after(event["time"], cutoff):
                 yield key[:32].hex()
-
-
-def _history(txn: Transaction, id: str) -> list[Link]:
-    """All that a description of an object needs."""
-    return objects.links(txn, id) + graph.wholes_of(txn, id)

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from cas.errors import DamagedError
-from cas.maintenance.marking import Marks, RowSet
+from cas.maintenance.marking import Marks
 from cas.maintenance.survey import Segment, row_weights
 from cas.provenance import graph
 from cas.store import objects, refs
@@ -12,6 +12,7 @@ from cas.store.objects import Contents, Tie
 from cas.store.packs import batch_of
 from cas.store.refs import Version
 from cas.store.row_reader import load_numbers
+from cas.store.row_sets import RowSet
 from cas.store.store import Store
 from cas.store.transaction import Transaction
 

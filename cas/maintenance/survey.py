@@ -1,7 +1,7 @@
 """Where the dead bytes lie, segment by segment, and which segments are worth writing again."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from itertools import chain
 
@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cas.errors import DamagedError
+from cas.maintenance.copying import alive_rows, frames_with
 from cas.maintenance.marking import Marks
 from cas.store import assignments, packs, row_index
 from cas.store.chunks import Extent, read_extent
@@ -52,6 +53,10 @@ class Segment:
     def dead(self) -> int:
         return self.size - self.live
 
+    def parts(self) -> list[tuple[str | None, Extent | Pack]]:
+        """Each chunk with its name, and each pack."""
+        return [*self.chunks.items(), *((None, pack) for pack in self.packs)]
+
 
 def run_segments(txn: Transaction) -> set[int]:
     entries = [entry for id in assignments.split_sets(txn) for entry in assignments.run_places(txn, id)]
@@ -59,14 +64,12 @@ def run_segments(txn: Transaction) -> set[int]:
 
 
 class Survey:
-    """Leases are read first: a file may be touched only if its writer was gone before we looked for its uses."""
+    """The files of a store and what lies in them. `sizes` lists the files, and is called after the tables are read."""
 
-    def __init__(self, store: Store, writing: bool) -> None:
+    def __init__(self, store: Store, sizes: Callable[[], dict[int, int]]) -> None:
         self._store = store
-        with store.write() if writing else store.read() as txn:
-            leases, last_lease = live_leases(store, txn), txn.load(Table.META, b"leases") or 0
-            runs = run_segments(txn)
-        self.busy = pinned_segments(leases.values())
+        self.busy: set[int] = set()
+        self.leftovers: dict[int, int] = {}
         self.segments: dict[int, Segment] = {}
         """Those that hold chunks or packs."""
         for key, value in store.scan(Table.CHUNKS):
@@ -76,24 +79,19 @@ class Survey:
         for key, value in store.scan(Table.PACKS):
             if value is not None:
                 self._segment((pack := Pack.from_entry(key, value)).segment).packs.append(pack)
-        files = file_sizes(store.path / "segments")
-        sizes = {int(name, 16): size for name, size in files.items() if re.fullmatch("[0-9a-f]{16}", name)}
+        self.sizes = sizes()
         for segment in self.segments.values():
-            segment.size = sizes.get(segment.id, 0)
-        # We may have seen only some of the entries of a segment that was published while we looked.
-        self.busy |= {id for id in sizes if segment_lease(id) > last_lease or segment_lease(id) in leases}
-        used = runs | self.segments.keys() | self.busy
-        self.leftovers = {id: size for id, size in sizes.items() if id not in used}
+            segment.size = self.sizes.get(segment.id, 0)
 
     def _segment(self, id: int) -> Segment:
         return self.segments.setdefault(id, Segment(id, 0))
 
-    def weigh(self, marks: Marks) -> None:
-        """Also makes sure that all that is live is there, and that what gc may have to move can be read."""
+    def weigh(self, marks: Marks, read: bool) -> None:
+        """Also makes sure that all that is live is there, and with `read`, that what gc may move is sound."""
         chunks = rows = 0
         for segment in self.segments.values():
             extents = [extent for chunk, extent in segment.chunks.items() if chunk in marks.chunks]
-            kept = [(pack, marks.rows.of_pack(pack) & ~collected_rows(pack)) for pack in segment.packs]
+            kept = [(pack, alive_rows(marks, pack)) for pack in segment.packs]
             kept = [(pack, alive) for pack, alive in kept if alive.any()]
             chunks += len(extents)
             rows += sum(int(np.count_nonzero(alive)) for _, alive in kept)
@@ -105,7 +103,7 @@ class Survey:
                 pack.length if (alive | collected_rows(pack)).all() else int(row_weights(pack)[alive].sum())
                 for pack, alive in kept
             )
-            if segment.dead or segment.size <= SMALL_SEGMENT_BYTES // 8:
+            if read and (segment.dead or segment.size <= SMALL_SEGMENT_BYTES // 8):
                 for extent in extents:
                     read_extent(self._store, extent)
                 for pack, alive in kept:
@@ -130,5 +128,21 @@ class Survey:
         )
 
 
-def frames_with(pack: Pack, rows: NDArray[np.bool_]) -> list[int]:
-    return list(np.unique(np.searchsorted(pack.row_ends, np.flatnonzero(rows), "right")).tolist())
+def survey_local(store: Store, marks: Marks, writing: bool) -> Survey:
+    """Leases are read first: a file may be touched only if its writer was gone before we looked for its uses."""
+    with store.write() if writing else store.read() as txn:
+        leases, last_lease = live_leases(store, txn), txn.load(Table.META, b"leases") or 0
+        runs = run_segments(txn)
+
+    def sizes() -> dict[int, int]:
+        files = file_sizes(store.path / "segments")
+        return {int(name, 16): size for name, size in files.items() if re.fullmatch("[0-9a-f]{16}", name)}
+
+    survey = Survey(store, sizes)
+    # We may have seen only some of the entries of a segment that was published while we looked.
+    survey.busy = {id for id in survey.sizes if segment_lease(id) > last_lease or segment_lease(id) in leases}
+    survey.busy |= pinned_segments(leases.values())
+    used = runs | survey.segments.keys() | survey.busy
+    survey.leftovers = {id: size for id, size in survey.sizes.items() if id not in used}
+    survey.weigh(marks, read=True)
+    return survey

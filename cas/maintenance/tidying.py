@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator
 from datetime import datetime
 from graphlib import CycleError, TopologicalSorter
 
-from cas.maintenance.marking import RowSet
 from cas.maintenance.retention import is_after
 from cas.maintenance.sweeping import Sweeper
 from cas.store import objects, packs, refs, row_index, sorting
@@ -13,6 +12,7 @@ from cas.store.index_entry import ENTRY_BYTES
 from cas.store.index_merge import replace_runs
 from cas.store.refs import Version
 from cas.store.row_reader import collected_rows
+from cas.store.row_sets import RowSet
 from cas.store.row_writer import entry_numbers
 from cas.store.runs import Run, run_bytes
 from cas.store.sorting import Entries, Sorted
@@ -52,7 +52,7 @@ def prune_index(sweeper: Sweeper, purge: bool) -> None:
     def entries(runs: Callable[[], list[Run]]) -> Iterator[Entries]:
         nonlocal kept
         for merged in sorting.merge([Sorted.of_run(run) for run in runs()]):
-            yield (alive := merged[present.has(entry_numbers(merged))])
+            yield (alive := merged[present.get(entry_numbers(merged))])
             kept += len(alive)
 
     replace_runs(store, list(sizes), entries)
@@ -78,26 +78,31 @@ def purge_records(sweeper: Sweeper, cutoff: datetime, ids: list[str]) -> None:
     order = _holders_first(holders)
 
     def purge(txn: Transaction, id: str) -> None:
-        if id in marks.records or (stored := objects.find(txn, id)) is None:
-            return
-        key = bytes.fromhex(id)
-        for table, reverse in ((Table.LINKS, Table.BACKLINKS), (Table.BACKLINKS, Table.LINKS)):
-            for link in txn.keys(table, key):
-                txn.delete(table, link)
-                txn.delete(reverse, link[33:] + link[32:33] + key)
-        for table in (Table.EVENTS, Table.SPLITS):
-            for entry in txn.keys(table, key):
-                txn.delete(table, entry)
-        if stored.kind == "dataset":
-            txn.delete(Table.ROWS_DIGESTS, bytes.fromhex(stored.value[1]) + key)
-        elif stored.kind == "derivation":
-            for entry, built in txn.items(Table.LOGICAL_IDS, bytes.fromhex(objects.contents(txn, id)["logical_id"])):
-                if built == key:
-                    txn.delete(Table.LOGICAL_IDS, entry)
-        for table in (Table.CONTENTS, Table.OBJECTS):
-            txn.delete(table, key)
+        if id not in marks.records:
+            purge_record(txn, id)
 
     sweeper.each(order, purge)
+
+
+def purge_record(txn: Transaction, id: str) -> None:
+    if (stored := objects.find(txn, id)) is None:
+        return
+    key = bytes.fromhex(id)
+    for table, reverse in ((Table.LINKS, Table.BACKLINKS), (Table.BACKLINKS, Table.LINKS)):
+        for link in txn.keys(table, key):
+            txn.delete(table, link)
+            txn.delete(reverse, link[33:] + link[32:33] + key)
+    for table in (Table.EVENTS, Table.SPLITS):
+        for entry in txn.keys(table, key):
+            txn.delete(table, entry)
+    if stored.kind == "dataset":
+        txn.delete(Table.ROWS_DIGESTS, bytes.fromhex(stored.value[1]) + key)
+    elif stored.kind == "derivation":
+        for entry, built in txn.items(Table.LOGICAL_IDS, bytes.fromhex(objects.contents(txn, id)["logical_id"])):
+            if built == key:
+                txn.delete(Table.LOGICAL_IDS, entry)
+    for table in (Table.CONTENTS, Table.OBJECTS):
+        txn.delete(table, key)
 
 
 def _holders_first(holders: dict[str, set[str]]) -> list[str]:

@@ -75,5 +75,10 @@ def kept(txn: Transaction, id: str) -> list[Link]:
     return objects.links(txn, id, *KEEPING)
 
 
+def history(txn: Transaction, id: str) -> list[Link]:
+    """All that a description of an object needs."""
+    return objects.links(txn, id) + wholes_of(txn, id)
+
+
 def keepers(txn: Transaction, id: str) -> list[Link]:
     return objects.backlinks(txn, id, *KEEPING)

@@ -99,7 +99,7 @@ class _PileRows:
 
     def __init__(self, chunks: ChunkWriter | None) -> None:
         self.digest = blake3()
-        self.listed = None if chunks is None else RowListWriter(chunks)
+        self.listed = None if chunks is None else RowListWriter(chunks.put)
         self.rows = self.size = 0
 
 

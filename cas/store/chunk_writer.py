@@ -1,12 +1,12 @@
 """Storing chunks: those that the store has, and can still read, are not written again."""
 
 import threading
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from xxhash import xxh3_64_intdigest
 
 from cas.errors import DamagedError
-from cas.store.chunks import Extent, chunk_id, encode, find_chunk, read_extent
+from cas.store.chunks import Encoded, Extent, chunk_id, encode, find_chunk, read_extent
 from cas.store.tables import Table
 from cas.store.transaction import Transaction
 from cas.store.writer import Writer
@@ -30,16 +30,24 @@ class ChunkWriter:
     def put_all(self, pieces: Sequence[bytes | memoryview], float_bytes: int = 0) -> list[str]:
         """Many small pieces share one transaction and one write."""
         ids = list(map(chunk_id, pieces))
+        by_id = dict(zip(ids, pieces, strict=True))
+        self.put_encoded({chunk: encode(by_id[chunk], float_bytes) for chunk in self.take_on(by_id)})
+        return ids
+
+    def take_on(self, chunks: Iterable[str]) -> list[str]:
+        """Those of some distinct chunks that the store lacks. The caller must now put them."""
         with self._mutex:
-            unseen = {chunk: data for chunk, data in zip(ids, pieces, strict=True) if chunk not in self._seen}
+            unseen = [chunk for chunk in chunks if chunk not in self._seen]
             self._seen.update(unseen)
         stored = self._stored(unseen) if unseen else ()
-        if encoded := {chunk: encode(data, float_bytes) for chunk, data in unseen.items() if chunk not in stored}:
+        return [chunk for chunk in unseen if chunk not in stored]
+
+    def put_encoded(self, encoded: Mapping[str, Encoded]) -> None:
+        if encoded:
             segment, offset = self._writer.data.append(b"".join([data for _, data in encoded.values()]))
             for chunk, (codec, data) in encoded.items():
                 self._written[chunk] = Extent(segment, offset, len(data), xxh3_64_intdigest(data), codec)
                 offset += len(data)
-        return ids
 
     def _stored(self, chunks: Collection[str]) -> set[str]:
         store, lease = self._writer.store, self._writer.lease
@@ -64,5 +72,7 @@ class ChunkWriter:
     def _publish(self, txn: Transaction) -> None:
         for chunk in sorted(self._written):
             # If another writer was first, its copy stands: a third may have pinned it.
-            if find_chunk(txn, chunk) in (None, self._damaged.get(chunk)):
+            if (other := find_chunk(txn, chunk)) is None or other == self._damaged.get(chunk):
                 txn.put(Table.CHUNKS, bytes.fromhex(chunk), self._written[chunk].to_bytes())
+            else:
+                self._writer.lease.pin(txn, [other.segment])

@@ -1,6 +1,8 @@
 """Chunks: byte strings of bounded size, each stored once under its BLAKE3."""
 
 import struct
+from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from blake3 import blake3
@@ -16,6 +18,9 @@ from cas.store.transaction import Transaction
 # The codecs 2, 4 and 8 are the byte planes of floats of that width.
 _PLAIN, _ZSTD = 0, 1
 _EXTENT = struct.Struct("<QQIQB")
+
+Encoded = tuple[int, bytes]
+"""A codec, and what it made of a chunk."""
 
 
 class Extent(NamedTuple):
@@ -37,7 +42,7 @@ def chunk_id(data: bytes | memoryview) -> str:
     return blake3(data).hexdigest()
 
 
-def encode(data: bytes | memoryview, float_bytes: int) -> tuple[int, bytes]:
+def encode(data: bytes | memoryview, float_bytes: int) -> Encoded:
     if float_bytes and len(data) % float_bytes == 0:
         from cas.store.planes import encode_floats
 
@@ -45,6 +50,14 @@ def encode(data: bytes | memoryview, float_bytes: int) -> tuple[int, bytes]:
     else:
         codec, packed = _ZSTD, compress(data)
     return (codec, packed) if len(packed) < len(data) else (_PLAIN, bytes(data))
+
+
+def decode(codec: int, stored: bytes) -> bytes:
+    if codec > _ZSTD:
+        from cas.store.planes import decode_floats
+
+        return decode_floats(stored, codec)
+    return stored if codec == _PLAIN else decompress(stored)
 
 
 def find_chunk(txn: Transaction, chunk: str) -> Extent | None:
@@ -69,13 +82,20 @@ def read_extent(store: Store, extent: Extent) -> bytes:
     return stored
 
 
-def read_chunk(store: Store, chunk: str) -> bytes:
-    def read(extent: Extent) -> bytes:
-        stored = read_extent(store, extent)
-        if extent.codec > _ZSTD:
-            from cas.store.planes import decode_floats
-
-            return decode_floats(stored, extent.codec)
-        return stored if extent.codec == _PLAIN else decompress(stored)
+def read_encoded(store: Store, chunk: str) -> Encoded:
+    def read(extent: Extent) -> Encoded:
+        return extent.codec, read_extent(store, extent)
 
     return following_moves(locate(store, chunk), read, lambda: locate(store, chunk))
+
+
+def read_chunk(store: Store, chunk: str) -> bytes:
+    return decode(*read_encoded(store, chunk))
+
+
+def read_chunks(store: Store, chunks: Sequence[str]) -> Iterator[bytes]:
+    if len(chunks) < 3:
+        return (read_chunk(store, chunk) for chunk in chunks)
+    from cas.parallel import on_threads
+
+    return on_threads(partial(read_chunk, store), chunks)

@@ -4,6 +4,10 @@ import threading
 
 import zstandard
 
+from cas.errors import DamagedError
+
+_MOST_PLAIN_BYTES = 2 << 30
+
 
 class _Contexts(threading.local):
     def __init__(self) -> None:
@@ -33,5 +37,10 @@ def compress_noise(data: bytes | memoryview) -> bytes:
 
 
 def decompress(frame: bytes | memoryview) -> bytes:
-    """Only for frames of our own that have passed their checksum."""
-    return _contexts.decompressor.decompress(frame)
+    """The frame has no checksum of its own: check one first."""
+    try:
+        if zstandard.frame_content_size(frame) > _MOST_PLAIN_BYTES:
+            raise DamagedError("a compressed frame claims an impossible size")
+        return _contexts.decompressor.decompress(frame)
+    except zstandard.ZstdError as error:
+        raise DamagedError(f"a compressed frame is damaged: {error}") from None

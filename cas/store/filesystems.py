@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-from cas.errors import ReadOnlyError
+from cas.errors import ReadOnlyError, command
 
 _MOUNTS = Path("/proc/self/mountinfo")
 _RECOVER_LOST_LOCKS = Path("/sys/module/nfs/parameters/recover_lost_locks")
@@ -70,5 +70,6 @@ def refuse_writes(folder: Path, filesystem: Filesystem) -> None:
     if filesystem.unsafe:
         raise ReadOnlyError(
             f"a store in {folder} cannot be written: it is on {filesystem.unsafe}",
-            "keep the store on a local disk or NFSv4: export CAS_DIR=~/cas-store",
+            "keep the store on a local disk, and a remote here: export CAS_DIR=~/cas-store; cas init; "
+            + command("remote", "add", "origin", folder.parent / "cas-remote"),
         )

@@ -83,7 +83,7 @@ def create(folder: Path) -> bool:
 def share(folder: Path) -> None:
     """Make all of a store writable by the group of the folder that it lies in, or by its own if it is named."""
     group = (folder.parent if folder.name == FOLDER_NAME else folder).stat().st_gid
-    for path in (folder, *folder.rglob("*")):
+    for path in (folder, *folder.glob("*"), *folder.glob("segments/*")):  # what lies in `tmp` is each user's own
         status = path.stat()
         mode = stat.S_IMODE(status.st_mode) | (0o2070 if stat.S_ISDIR(status.st_mode) else 0o060)
         if status.st_gid != group:

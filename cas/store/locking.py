@@ -69,7 +69,7 @@ def marks_of(runs: list[Run], digests: Entries) -> Bits:
     return marks
 
 
-def _several(bits: NDArray[Any]) -> sorting.Mask:
+def several(bits: NDArray[Any]) -> sorting.Mask:
     return np.asarray(bits & (bits - 1) != 0)
 
 
@@ -81,6 +81,7 @@ class Locker:
         self._proposals, self._marks = Sorter(store), Sorter(store)
         self._faults: dict[str, list[Entries]] = {"example": [], "key": [], "input": []}
         self._fault_counts = dict.fromkeys(self._faults, 0)
+        self._tolerated = [np.empty(0, _DIGEST)]
         self.new_examples = self.new_inputs = 0
 
     @property
@@ -90,6 +91,10 @@ class Locker:
 
     def propose(self, entries: Entries) -> None:
         self._proposals.add(sorting.sort_distinct(entries))
+
+    def tolerate(self, inputs: Entries) -> None:
+        """These inputs may lie in several piles."""
+        self._tolerated.append(inputs)
 
     def finish(self, allow_shared_inputs: bool, observe: Callable[[Entries], None]) -> None:
         """`observe` sees each distinct proposal once."""
@@ -141,8 +146,9 @@ class Locker:
             old = marks_of(self._seen.marks, digests)
             marks = old | np.bitwise_or.reduceat(field(entries, DIGEST_BYTES, "u1"), starts)
             old_inputs, inputs = old >> INPUT_SHIFT, marks >> INPUT_SHIFT
-            self._note("key", digests[_several(marks & KEY_BITS)])
-            self._note("input", digests[_several(inputs) & (inputs != old_inputs)])
+            self._note("key", digests[several(marks & KEY_BITS)])
+            shared = digests[several(inputs) & (inputs != old_inputs)]
+            self._note("input", shared[~np.isin(shared, np.concatenate(self._tolerated))])
             self.new_inputs += int(np.count_nonzero((inputs != 0) & (old_inputs == 0)))
             yield sorting.join_fields(digests, marks)[marks != old]
 

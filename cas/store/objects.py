@@ -123,12 +123,12 @@ def find_contents(txn: Transaction, id: str) -> Contents | None:
 
 def contents(txn: Transaction, id: str) -> Contents:
     if (found := find_contents(txn, id)) is None:
-        makers = links(txn, id, Tie.BUILT_BY)
+        makers, has_remote = links(txn, id, Tie.BUILT_BY), txn.keys(Table.REMOTES, limit=1)
         raise NotFoundError(
-            f"the bytes of {id[:12]} were collected",
+            f"the bytes of {id[:12]} were collected{', or never pulled' if has_remote else ''}",
             f"run the step that `cas describe {makers[0].id[:12]}` shows, which builds them again"
             if makers
-            else "add it again",
+            else f"add it again{', or pull a ref that needs it' if has_remote else ''}",
         )
     return found
 
@@ -149,9 +149,13 @@ def set_contents(txn: Transaction, id: str, contents: Contents) -> None:
 
 def add_event(txn: Transaction, id: str, event: dict[str, Any]) -> None:
     """Note something that happened to an object, with who did it and when."""
+    append_event(txn, id, {**event, **stamp()})
+
+
+def append_event(txn: Transaction, id: str, event: dict[str, Any]) -> None:
     key = bytes.fromhex(id)
     last = txn.last_key(Table.EVENTS, key)
-    txn.save(Table.EVENTS, key + number_key(key_number(last[32:]) + 1 if last else 0), {**event, **stamp()})
+    txn.save(Table.EVENTS, key + number_key(key_number(last[32:]) + 1 if last else 0), event)
 
 
 def events(txn: Transaction, id: str, type: str | None = None) -> list[dict[str, Any]]:

@@ -13,7 +13,7 @@ from xxhash import xxh3_64_intdigest
 
 from cas.errors import DamagedError
 from cas.store.compression import compress_text, decompress
-from cas.store.segments import SegmentWriter, bad_checksum, following_moves, read_segment
+from cas.store.segments import Append, bad_checksum, following_moves, read_segment
 from cas.store.store import Store
 from cas.store.tables import Table, key_number, number_key
 from cas.store.transaction import Transaction
@@ -88,8 +88,8 @@ def missing_rows() -> DamagedError:
     return DamagedError("rows are missing: they were collected during this read, or are lost")
 
 
-def write_pack(file: SegmentWriter, first: int, lines: bytes, ends: Sequence[int]) -> Pack:
-    """`ends` has the offset just past each line."""
+def make_pack(first: int, lines: bytes, ends: Sequence[int]) -> tuple[Pack, bytes]:
+    """A pack that has no place yet, and its bytes. `ends` has the offset just past each line."""
     view, frames = memoryview(lines), []
     row_ends, stored_ends, plain_ends = [0], [0], [0]
     while row_ends[-1] < len(ends):
@@ -98,9 +98,13 @@ def write_pack(file: SegmentWriter, first: int, lines: bytes, ends: Sequence[int
         row_ends.append(stop)
         stored_ends.append(stored_ends[-1] + len(frames[-1]))
         plain_ends.append(ends[stop - 1])
-    segment, offset = file.append(b"".join(frames))
     checksums = list(map(xxh3_64_intdigest, frames))
-    return Pack(first, segment, offset, row_ends[1:], stored_ends[1:], plain_ends[1:], checksums)
+    return Pack(first, 0, 0, row_ends[1:], stored_ends[1:], plain_ends[1:], checksums), b"".join(frames)
+
+
+def write_pack(append: Append, pack: Pack, data: bytes) -> Pack:
+    segment, offset = append(data)
+    return pack._replace(segment=segment, offset=offset)
 
 
 def stored_frames(store: Store, pack: Pack, frames: Sequence[int]) -> list[memoryview]:

@@ -85,7 +85,7 @@ def current(txn: Transaction, ref: str) -> Version | None:
 
 def newest(txn: Transaction, ref: str) -> Version | None:
     """The last version, even if the ref has been removed."""
-    return version_at(txn, ref, _next_number(txn, ref) - 1)
+    return version_at(txn, ref, next_number(txn, ref) - 1)
 
 
 def lookup(txn: Transaction, name: str, *, removed_too: bool = False) -> Version | None:
@@ -126,11 +126,11 @@ def naming(txn: Transaction, id: str) -> list[Version]:
 
 def label(txn: Transaction, version: Version) -> str:
     """The NAME of a version: `data` for the newest, else `data@{N}`."""
-    age = _next_number(txn, version.ref) - 1 - version.number
+    age = next_number(txn, version.ref) - 1 - version.number
     return f"{version.name}@{{{age}}}" if age else version.name
 
 
-def _next_number(txn: Transaction, ref: str) -> int:
+def next_number(txn: Transaction, ref: str) -> int:
     last = txn.last_key(Table.VERSIONS, _key(ref) + b"\0")
     return key_number(last[-8:]) + 1 if last else 0
 
@@ -140,7 +140,7 @@ def save(txn: Transaction, version: Version) -> None:
     journal.touch(txn, [version.id])
     txn.save(Table.VERSIONS, key + b"\0" + number, version)
     txn.put(Table.NAMED, bytes.fromhex(version.id) + number + key)
-    if version.number == _next_number(txn, version.ref) - 1:
+    if version.number == next_number(txn, version.ref) - 1:
         if version.removed:
             txn.delete(Table.REFS, key)
         else:
@@ -157,7 +157,7 @@ def advance(txn: Transaction, ref: str, id: str, kind: str, size: int | None = N
     if old is not None:
         _refuse_split_ref(ref)
     held = objects.find_contents(txn, id) or {}
-    number = _next_number(txn, ref)
+    number = next_number(txn, ref)
     save(txn, Version(ref, number, id, kind, held.get("size", size), held.get("rows"), **stamp(), **details))
     return True
 
@@ -185,8 +185,13 @@ def remove_version(txn: Transaction, version: Version) -> None:
     save(txn, version._replace(removed=version.removed or stamp()["time"]))
     left = [other for other in history(txn, version.ref) if not other.removed]
     if was_current and left:
-        save(txn, left[0]._replace(number=version.number + 1))
-        forget(txn, left[0])
+        make_newest(txn, left[0])
+
+
+def make_newest(txn: Transaction, version: Version) -> None:
+    if version.number < (number := next_number(txn, version.ref)) - 1:
+        save(txn, version._replace(number=number))
+        forget(txn, version)
 
 
 def forget(txn: Transaction, version: Version) -> None:

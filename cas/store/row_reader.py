@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from itertools import chain, pairwise
 
 import numpy as np
+from blake3 import blake3
 from numpy.typing import NDArray
 
 from cas.errors import DamagedError
@@ -173,6 +174,15 @@ class RowReader:
                 )
 
             yield from on_threads(gather, range(len(cuts) - 1), lambda _: 2 * size)
+
+
+def digest_rows(store: Store, batches: Iterable[int], numbers: Numbers) -> tuple[str, int]:
+    """The BLAKE3 and the size of some rows as JSON Lines."""
+    digest, size = blake3(), 0
+    for lines in RowReader(store, batches).blocks(numbers):
+        digest.update(lines)
+        size += len(lines)
+    return digest.hexdigest(), size
 
 
 def is_whole(store: Store, contents: Contents) -> bool:

@@ -2,6 +2,7 @@
 
 import json
 from collections import deque
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NamedTuple
 
@@ -13,7 +14,6 @@ from cas.errors import DamagedError
 from cas.identity.text import UNICODE_VERSION
 from cas.parallel import MAX_BYTES_IN_FLIGHT, cores
 from cas.store import packs, row_index, sorting
-from cas.store.chunk_writer import ChunkWriter
 from cas.store.index_entry import ENTRY_BYTES, ID_BYTES, KEY_BYTES
 from cas.store.lines import Indexes, groups, take_lines
 from cas.store.objects import Contents
@@ -129,7 +129,9 @@ class RowWriter:
     def _pack(self, first: int, lines: bytes, ends: Indexes, wanted: Indexes) -> None:
         if len(wanted) < len(ends):
             lines, ends = take_lines(lines, wanted, ends), np.cumsum(np.diff(ends, prepend=0)[wanted])
-        task = self._pool.submit(packs.write_pack, self._writer.data, first, lines, ends.data)
+        task = self._pool.submit(
+            lambda: packs.write_pack(self._writer.data.append, *packs.make_pack(first, lines, ends.data))
+        )
         self._packing.append((task, len(lines)))
         while len(self._packing) > 2 * cores() or sum(size for _, size in self._packing) > MAX_BYTES_IN_FLIGHT:
             self._packs.append(self._packing.popleft()[0].result())
@@ -220,10 +222,10 @@ class _ReusableRows:
 
 
 class RowListWriter:
-    """Collects a dataset's row numbers into chunks."""
+    """Collects a dataset's row numbers into chunks. `put` stores one, and gives its name."""
 
-    def __init__(self, chunks: ChunkWriter) -> None:
-        self._chunks = chunks
+    def __init__(self, put: Callable[[bytes], str]) -> None:
+        self._put = put
         self._rest: Numbers = np.empty(0, np.int64)
         self._batches: set[int] = set()
         self._contents: Contents = {"chunks": [], "ranges": [], "rows": 0}
@@ -240,7 +242,7 @@ class RowListWriter:
 
     def _flush(self) -> None:
         part, self._rest = self._rest[:NUMBERS_PER_CHUNK], self._rest[NUMBERS_PER_CHUNK:]
-        self._contents["chunks"].append(self._chunks.put(part.astype("<i8").tobytes()))
+        self._contents["chunks"].append(self._put(part.astype("<i8").tobytes()))
         self._contents["ranges"].append([int(part.min()), int(part.max())])
         self._contents["rows"] += len(part)
         batches = part >> BATCH_SHIFT

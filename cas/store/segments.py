@@ -17,6 +17,9 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 R = TypeVar("R")
 
+Append = Callable[[bytes], tuple[int, int]]
+"""Stores some bytes, and gives their segment and offset."""
+
 # gc needs this much free space to rewrite a segment.
 SEGMENT_BYTES = 256 << 20
 _SYNC_EVERY_BYTES = 16 << 20
@@ -40,6 +43,7 @@ def segment_lease(segment: int) -> int:
 
 
 def open_segment(store: Store, segment: int) -> int:
+    store.bring(segment)
     try:
         return os.open(segment_path(store, segment), os.O_RDONLY)
     except FileNotFoundError:

@@ -55,6 +55,9 @@ class Store:
             yield from entries
             after = entries[-1][0]
 
+    def bring(self, segment: int) -> None:
+        """Called before a segment is opened, for the sake of a store whose segments lie elsewhere."""
+
     def share(self) -> None:
         with self.write() as txn:
             folder.share(self.path)

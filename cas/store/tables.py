@@ -34,6 +34,14 @@ class Table(bytes, Enum):
     VERDICTS = b"V"  # digest of what was judged, criterion id, judge id -> the verdict
     EVALUATED = b"R"  # the id of a run that has labels or verdicts
     ACCESS_LOG = b"G"  # time, random -> one read of test rows
+    REMOTES = b"O"  # name -> URL
+    ABSORBED = b"a"  # BLAKE3 of a remote's file of assignments, all of which this store has
+    # Only in the catalogue of a remote:
+    FILES = b"F"  # segment -> the name and size of its file
+    DOOMED = b"D"  # the name of a file that gc has given up
+    ASSIGNMENT_FILES = b"I"  # split set, segment
+    ASSIGNED = b"i"  # dataset id, split set -> whether each of its rows has its assignment there
+    RUN_VERDICTS = b"W"  # the id of a dataset of traces, a verdict's key -> that verdict
 
 
 # No entry in these can be changed or deleted, whoever asks.

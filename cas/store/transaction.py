@@ -130,6 +130,11 @@ class Transaction:
         self.save(Table.META, counter, number)
         return number
 
+    def changes(self) -> dict[bytes, bytes | None]:
+        """The net effect so far, by table and key. None stands for a deletion."""
+        opened = ((sealed[:-5], value) for sealed, value in dict(self._changes).items())
+        return {key: None if value is None else _open_value(key, value) for key, value in opened}
+
     def commit(self) -> bool:
         """False if there was nothing to write."""
         while self._changes:

@@ -41,7 +41,8 @@ class Writer:
         self._steps.append(step)
 
     @contextmanager
-    def publish(self) -> Iterator[Transaction]:
+    def publish(self, *, last: bool = True) -> Iterator[Transaction]:
+        """Unless it is the `last` time, the lease goes on, and with it the protection of all that was written."""
         for file in self._files:
             file.finish()
         if self._keeps_reserve:
@@ -50,7 +51,9 @@ class Writer:
             self.lease.check(txn)
             for step in self._steps:
                 step(txn)
+            self._steps.clear()
             yield txn
-            self.lease.end(txn)
+            if last:
+                self.lease.end(txn)
             # An interrupt or error during the commit leaves its outcome unknown, so gc must decide.
             self._may_be_published = True

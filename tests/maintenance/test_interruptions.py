@@ -1,19 +1,14 @@
 """Every command, with gc, a kill or a full disk at every one of its steps."""
 
-import contextlib
-import errno
 import io
 import itertools
-import os
 import shutil
-import threading
 from pathlib import Path
 
 import pytest
 
 import cas
-from cas.store.catalogue import Catalogue
-from cas.store.transaction import Transaction
+from tests.faults import before_transaction, disk_filled, killed
 from tests.support import questions, read_rows, segments, write_rows
 
 DEAD, LIVE = questions(150), questions(150, start=100)
@@ -78,23 +73,6 @@ def state(store):
     return seen
 
 
-@contextlib.contextmanager
-def before_transaction(number, action):
-    """Run `action` just ahead of the main thread's transaction with that number. Gives whether it got that far."""
-    original, counter, fired = Catalogue.transaction, itertools.count(), []
-
-    def transaction(self, write, notice):
-        is_outermost = threading.current_thread() is threading.main_thread() and self._active is None
-        if is_outermost and not fired and next(counter) == number:
-            fired.append(True)
-            action()
-        return original(self, write, notice)
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Catalogue, "transaction", transaction)
-        yield fired
-
-
 @pytest.mark.parametrize("name", [name for name in COMMANDS if name != "gc"])
 def test_gc_between_any_two_steps(fresh, name):
     COMMANDS[name](store := fresh())
@@ -137,55 +115,6 @@ def test_an_export_outlives_the_removal_of_its_ref(fresh):
 
     store.export("live", file := Meddler())
     assert read_rows(file.getvalue()) == LIVE
-
-
-def fail_at(patch, number, fail):
-    """Call `fail` in place of the write with that number; `fail` may let later ones fail too."""
-    counter = itertools.count()
-
-    def guard(owner, name, counts=lambda *_: True):
-        original = getattr(owner, name)
-
-        def guarded(*arguments, **options):
-            if counts(*arguments) and next(counter) >= number:
-                fail(name)
-            return original(*arguments, **options)
-
-        patch.setattr(owner, name, guarded)
-
-    for name in ("write", "fsync", "unlink", "truncate"):
-        guard(os, name)
-    guard(Transaction, "commit", lambda txn: txn._changes)
-
-
-def killed(store, command, number):
-    if child := os.fork():
-        status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
-        assert status in (0, -9)
-        return status == -9
-    try:
-        fail_at(pytest.MonkeyPatch(), number, lambda _: os.kill(os.getpid(), 9))
-        command(store)
-        os._exit(0)
-    finally:
-        os._exit(1)
-
-
-def disk_filled(store, command, number):
-    failures = []
-
-    def fail(name):
-        if name not in ("unlink", "truncate"):
-            failures.append(name)
-            raise OSError(errno.ENOSPC, "No space left on device")
-
-    with pytest.MonkeyPatch.context() as patch:
-        fail_at(patch, number, fail)
-        try:
-            command(store)
-        except OSError as error:
-            assert error.errno == errno.ENOSPC
-    return bool(failures)
 
 
 @pytest.mark.parametrize("interrupt", [killed, disk_filled])

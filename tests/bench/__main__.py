@@ -1,4 +1,4 @@
-"""The benchmarks: `python tests/bench/run.py [SUITE...]`. Peers come from the `bench` extra and the system."""
+"""The benchmarks: `python -m tests.bench [SUITE...]`. Peers come from the `bench` extra and the system."""
 
 import argparse
 import contextlib
@@ -17,45 +17,15 @@ import timeit
 from pathlib import Path
 
 import numpy as np
-import rows as generators
 import zstandard
-from harness import best, race, report, scratch, seconds, seconds_and_megabytes, stored
 
 import cas
-
-HERE = Path(__file__).resolve().parent
-GIT = "git init -q"
-DVC = f"{GIT} && dvc init -q && dvc config core.check_update false"
-OXEN = 'mkdir .oxen-config && printf \'name = "a"\\nemail = "a@example.org"\\n\' >.oxen-config/user_config.toml'
-
-
-def python_peer(name, setup="true"):
-    return f"$PEERS_PYTHON -c 'import {name}'", setup, f"$PEERS_PYTHON {HERE / 'peers.py'} {name} {{}}"
-
-
-# What shows that it is installed, its setup, and the command that is timed.
-TOOLS = {
-    "cas": ("true", "true", "cas add {}"),
-    "git": ("git version", GIT, "git add {}"),
-    "DuckDB": python_peer("duckdb"),
-    "datasets": python_peer("datasets"),
-    "DVC": ("command -v dvc", DVC, "dvc add -q {}"),
-    "Oxen": python_peer("oxen", OXEN),
-    "git-lfs": ("git lfs version", f"{GIT} && git lfs install --local && git lfs track '*'", "git add {}"),
-    "restic": ("restic version", "restic -r repo init", "restic -r repo --no-cache backup {}"),
-}
-
-
-def made(name, write):
-    if not (path := Path(name).absolute()).exists():
-        write(draft := path.with_name("draft"))
-        draft.rename(path)
-    return path
-
-
-def shaped(options, shape="prose", share=1.0):
-    count = int(options.rows * share)
-    return made(f"{shape}-{count}.jsonl", lambda path: generators.write_rows(path, count, shape))
+from tests.bench import data
+from tests.bench import rows as generators
+from tests.bench.data import made, shaped
+from tests.bench.harness import best, race, report, scratch, seconds, seconds_and_megabytes, stored
+from tests.bench.remotes import remotes
+from tests.bench.tools import DVC, GIT, HERE, TOOLS
 
 
 def first_add(path, runs=2):
@@ -98,8 +68,7 @@ def shapes(options):
 
 def versions(options):
     path = shaped(options)
-    edited = made(f"edited-{options.rows}.jsonl", lambda to: generators.write_edited(path, to))
-    shuffled = made(f"shuffled-{options.rows}.jsonl", lambda to: generators.write_shuffled(path, to))
+    edited, shuffled = data.edited(options), data.shuffled(options)
     with scratch(path, edited, shuffled):
         base = first_add(path)
         report("add unchanged / add", best(f"cas add {path.name} --name d") / base, at_most=0.2)
@@ -122,9 +91,10 @@ def versions(options):
 
 
 def quick_commands(options):
-    data = cas.open().dataset("d", records=True)
+    records = cas.open().dataset("d", records=True)
     ids = [
-        record["id"] for record in data.__getitems__(sorted(random.Random(1).sample(range(len(data)), len(data) // 10)))
+        record["id"]
+        for record in records.__getitems__(sorted(random.Random(1).sample(range(len(records)), len(records) // 10)))
     ]
     random.Random(2).shuffle(ids)
     Path("ids").write_text("\n".join(ids))
@@ -196,7 +166,6 @@ def derive(options):
             seconds(f"{DVC} && dvc stage add -n s -d step.py -d questions.jsonl -o out.json python step.py")
             report("no-op dvc repro / hit", best("dvc repro -q", 6) / hit, "x", at_least=2)
 
-        sys.path.insert(0, str(HERE.parents[1]))
         from tests.provenance.test_describe import make_ladder
 
         for rungs in (500, 5000):
@@ -346,7 +315,20 @@ def small_files(options):
 
 SUITES = {
     suite.__name__: suite
-    for suite in (add, shapes, versions, formats, derive, traces, models, scale, large_tensor, large_gc, small_files)
+    for suite in (
+        add,
+        shapes,
+        versions,
+        formats,
+        derive,
+        traces,
+        models,
+        scale,
+        large_tensor,
+        large_gc,
+        small_files,
+        remotes,
+    )
 }
 
 

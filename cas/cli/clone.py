@@ -1,0 +1,24 @@
+from typing import Annotated
+
+import typer
+
+import cas
+from cas.cli import terminal
+from cas.cli.common import Json
+from cas.cli.exchanging import Shallow
+
+
+def run(
+    url: Annotated[str, typer.Argument(metavar="URL", help="`s3://BUCKET/PREFIX`, or a folder.")],
+    folder: Annotated[
+        str | None, typer.Argument(metavar="[DIR]", help="Where to put `.cas`; by default the URL's last part.")
+    ] = None,
+    shallow: Shallow = False,
+    json: Json = False,
+) -> None:
+    """Make a store that has a remote as its `origin`, and pull everything."""
+    store = cas.clone(url, folder, shallow=shallow, reporter=terminal.reporter)
+    names = [version.name for version in store.ls()]
+    terminal.say(f"cloned {terminal.counted(len(names), 'ref')} into {store.path.parent}")
+    if json:
+        terminal.show_json({"path": str(store.path), "refs": names})

@@ -1,0 +1,79 @@
+"""What `push`, `pull` and `clone` have in common."""
+
+from collections.abc import Callable
+from typing import Annotated
+
+import typer
+
+import cas
+from cas.cli import terminal
+from cas.cli.common import complete_ref, complete_remote
+from cas.cli.terminal import counted, short, size
+from cas.errors import command
+from cas.remotes.exchange import DivergedError, Exchanged
+
+_MOST_NAMED = 10
+
+
+def _complete(incomplete: str) -> list[str]:
+    return complete_remote(incomplete) + complete_ref(incomplete)
+
+
+Words = Annotated[
+    list[str] | None,
+    typer.Argument(
+        metavar="[REMOTE] [REF]...",
+        help="By default the only remote, or `origin`; and all refs.",
+        autocompletion=_complete,
+        show_default=False,
+    ),
+]
+Force = Annotated[bool, typer.Option("--force", "-f", help="Move a diverged ref; its old version stays in its log.")]
+Shallow = Annotated[
+    bool, typer.Option("--shallow", help="Only records of earlier versions and inputs, not their bytes.")
+]
+DryRun = Annotated[bool, typer.Option("--dry-run", "-n", help="Report, and change nothing.")]
+
+
+def remote_and_refs(store: cas.Repository, words: list[str] | None) -> tuple[str | None, list[str]]:
+    first, *rest = words or [""]
+    if first not in [remote.name for remote in store.remotes()] and first in [version.name for version in store.ls()]:
+        return None, [first, *rest]
+    return first or None, rest
+
+
+def report(verb: str, exchange: Callable[[], Exchanged], json: bool) -> None:
+    try:
+        _show(verb, exchange(), json)
+    except DivergedError as error:
+        _show(verb, error.result, json)
+        raise
+
+
+def _show(verb: str, result: Exchanged, json: bool) -> None:
+    there = f"on {result.remote}"
+    sender, receiver = ("here", there) if verb == "push" else (there, "here")
+    for ref, status, old, new in result.refs:
+        removal = command("rm", *(["--remote", result.remote] if verb == "push" else []), ref)
+        remarks = {
+            "new": f"new, {short(new or '')}",
+            "updated": f"{short(old or '')} -> {short(new or '')}",
+            "forced": f"{short(old or '')} -> {short(new or '')}, forced",
+            "behind": f"there is a newer version {receiver}",
+            "removed": f"it was removed {receiver}; `{command(verb, result.remote, ref)}` brings it back",
+            "kept": f"it was removed {sender}, and stays {receiver} until `{removal}`",
+        }
+        if status in remarks:
+            terminal.say(f"{ref}: {remarks[status]}")
+    if upstream := result.upstream:
+        listed = ", ".join(upstream[:_MOST_NAMED]) + (", ..." if upstream[_MOST_NAMED:] else "")
+        terminal.say(f"with rows of earlier versions and inputs, which --shallow leaves out: {listed}")
+    for warning in result.warnings:
+        terminal.warn(warning)
+    amount = f"{counted(result.objects, 'object')} and {counted(result.rows, 'row')}"
+    moved = size(result.sent if verb == "push" else result.received)
+    terminal.say(
+        f"{result.remote}: would {verb} {amount}" if result.dry_run else f"{result.remote}: {verb}ed {amount}, {moved}"
+    )
+    if json:
+        terminal.show_json(result)

@@ -1,0 +1,13 @@
+from functools import partial
+
+from cas.cli.common import Json, repository
+from cas.cli.exchanging import DryRun, Force, Shallow, Words, remote_and_refs, report
+
+
+def run(
+    words: Words = None, force: Force = False, shallow: Shallow = False, dry_run: DryRun = False, json: Json = False
+) -> None:
+    """Take refs from a remote, with all that they need. Everything is checked against its id."""
+    store = repository()
+    pull = partial(store.pull, force=force, shallow=shallow, dry_run=dry_run)
+    report("pull", partial(pull, *remote_and_refs(store, words)), json)

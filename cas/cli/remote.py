@@ -1,0 +1,41 @@
+from typing import Annotated
+
+import typer
+
+from cas.cli import terminal
+from cas.cli.common import Json, complete_remote, repository, subcommands
+
+app = subcommands("Name the folders and buckets that this store exchanges objects with.")
+
+
+@app.callback(invoke_without_command=True)
+def _by_default_list(context: typer.Context, json: Json = False) -> None:
+    if context.invoked_subcommand is None:
+        list_remotes(json)
+
+
+@app.command()
+def add(
+    name: Annotated[str, typer.Argument(metavar="NAME", help="Such as `origin`.")],
+    url: Annotated[str, typer.Argument(metavar="URL", help="`s3://BUCKET/PREFIX`, or a folder.")],
+) -> None:
+    """Name a remote. An empty folder or prefix becomes one at the first push."""
+    repository().add_remote(name, url)
+
+
+@app.command("list")
+def list_remotes(json: Json = False) -> None:
+    """List the remotes."""
+    remotes = repository().remotes()
+    if json:
+        terminal.show_json(remotes)
+    else:
+        terminal.show_table(("remote", "url"), remotes)
+
+
+@app.command()
+def remove(
+    name: Annotated[str, typer.Argument(metavar="NAME", help="The remote.", autocompletion=complete_remote)],
+) -> None:
+    """Forget a remote. Nothing on it changes."""
+    repository().remove_remote(name)

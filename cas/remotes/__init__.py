@@ -1,0 +1,1 @@
+"""Exchanging objects with other stores, through a folder or a bucket."""

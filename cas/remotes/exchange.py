@@ -1,0 +1,189 @@
+"""What a push and a pull have in common: which refs move, what goes along, and how its catalogue entries land."""
+
+import json
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from cas.derivations import sources
+from cas.errors import ConflictError, command
+from cas.remotes import assignments, histories, merging, pins
+from cas.remotes.closure import Closure
+from cas.remotes.histories import Move, Status
+from cas.remotes.mirror import Mirror, OvertakenError
+from cas.splits import sets
+from cas.splits.access_log import Access
+from cas.splits.sets import SplitSet
+from cas.store import objects, refs
+from cas.store.objects import Contents
+from cas.store.store import Store
+from cas.store.tables import Table
+from cas.store.transaction import Transaction
+
+
+class Request(NamedTuple):
+    names: Sequence[str] = ()
+    """Of refs; none means all."""
+    force: bool = False
+    shallow: bool = False
+    dry_run: bool = False
+    objects: Sequence[str] = ()
+    """To be sent under no ref, in place of the refs."""
+
+    @property
+    def is_for_everything(self) -> bool:
+        return not self.names and not self.objects
+
+
+class RefChange(NamedTuple):
+    ref: str
+    status: Status
+    old: str | None
+    new: str | None
+
+
+@dataclass
+class Exchanged:
+    """What a push or a pull did."""
+
+    remote: str
+    url: str
+    refs: list[RefChange] = field(default_factory=list)
+    objects: int = 0
+    """Those whose bytes the receiver lacked."""
+    rows: int = 0
+    upstream: list[str] = field(default_factory=list)
+    """The earlier versions and inputs whose rows a push sent along."""
+    sent: int = 0
+    received: int = 0
+    """Bytes."""
+    warnings: list[str] = field(default_factory=list)
+    dry_run: bool = False
+
+
+class DivergedError(ConflictError):
+    """Some refs have moved on both sides. `result` tells of the others, which were exchanged."""
+
+    def __init__(self, result: Exchanged, diverged: list[str]) -> None:
+        super().__init__(
+            f"{', '.join(diverged)} {'have' if diverged[1:] else 'has'} diverged: this store and {result.remote} "
+            "each have a version that the other lacks",
+            f"keep theirs with `{command('pull', '--force', result.remote, *diverged)}`, or yours with "
+            f"`{command('push', '--force', result.remote, *diverged)}`; the other stays in the ref's log",
+        )
+        self.result = result
+
+
+def refuse_diverged(result: Exchanged) -> Exchanged:
+    if diverged := [change.ref for change in result.refs if change.status == "diverged"]:
+        raise DivergedError(result, diverged)
+    return result
+
+
+class Exchange:
+    """One attempt. `has_bytes` says whether the receiver holds an object whole."""
+
+    def __init__(
+        self, source: Store, receiver: Store, mirror: Mirror, request: Request, has_bytes: Callable[[str], bool]
+    ) -> None:
+        self._source, self._receiver, self._request, self._remote = source, receiver, request, mirror.remote
+        there = f"on {mirror.remote.name}"
+        self._sides = (there, "here") if source is mirror else ("here", there)
+        self.moves: list[Move] = []
+        if not request.objects:
+            self.moves = histories.plan_moves(
+                source, receiver, request.names, request.force, self._sides[0], self._hint
+            )
+        self.roots = [id for move in self.moves for id in move.wanted[-1 if request.shallow else 0 :]]
+        self.roots += request.objects
+        self.closure = Closure(source, has_bytes, request.shallow)
+        self._has_bytes = has_bytes
+        self.sets: dict[str, SplitSet] = {}
+        self.wanted: dict[str, Contents] = {}
+        """Where the bytes that the receiver lacks lie at the source."""
+
+    def _hint(self, name: str) -> str:
+        if self._sides[0] != "here":
+            return command("ls", "--remote", self._remote.name)
+        with self._receiver.read() as txn:
+            is_there = refs.lookup(txn, name)
+        return f"to remove it there: {command('rm', '--remote', self._remote.name, name)}" if is_there else "cas ls"
+
+    def gather(self) -> None:
+        self.closure.add(self.roots, (id for move in self.moves for id in move.known))
+        with self._source.read() as txn:
+            salts = refs.all_current(txn, refs.SPLITS)
+            named = [refs.lookup(txn, name) for name in self._request.names]
+        self.add_sets(version.id for version in salts if self._request.is_for_everything or version in named)
+        self.add_sets(self.closure.of_kind("split-set"))
+        held = self.closure.held(*objects.KINDS_WITH_BYTES)
+        self.wanted = {id: contents for id, contents in held.items() if not self._has_bytes(id)}
+
+    def add_sets(self, ids: Iterable[str]) -> None:
+        for id in list(ids):
+            with self._source.read() as txn:
+                split_set = sets.load_set(txn, id)
+                if sets.set_named(txn, split_set.salt) == split_set:  # or else it is only a record
+                    self.sets[id] = split_set
+        self.closure.add(self.sets)
+        with self._receiver.read() as txn:
+            self._check_salts(txn)
+
+    def wanted_of(self, *kinds: str) -> dict[str, Contents]:
+        return {id: contents for id, contents in self.wanted.items() if self.closure.facts[id].stored.kind in kinds}
+
+    def is_stale(self, txn: Transaction) -> bool:
+        return any(histories.is_stale(txn, move) for move in self.moves if move.arriving)
+
+    def write_sets(self, txn: Transaction) -> None:
+        self._check_salts(txn)
+        for id, split_set in self.sets.items():
+            if sets.set_named(txn, split_set.salt) is None:
+                with self._source.read() as theirs:
+                    version = refs.current(theirs, refs.SPLITS + split_set.salt)
+                assert version is not None
+                objects.put_canonical(txn, *self.closure.facts[id].stored)
+                refs.save(txn, version)
+
+    def write(self, txn: Transaction, arrived: dict[str, Contents]) -> list[str]:
+        """Everything but bytes, assignments and verdicts. Gives warnings."""
+        if self.is_stale(txn):
+            raise OvertakenError
+        self.write_sets(txn)
+        used = {
+            name for facts in self.closure.of_kind("derivation").values() for name in facts.stored.value["source_pins"]
+        }
+        with self._source.read() as theirs:
+            offered = [pin for pin in sources.history(theirs) if self._request.is_for_everything or pin.source in used]
+            shared = {
+                v.ref.removeprefix(refs.SPLITS)
+                for v in refs.all_current(theirs, refs.SPLITS)
+                if objects.exists(txn, v.id)
+            }
+            log = [
+                (k, v) for k, v in theirs.items(Table.ACCESS_LOG) if shared & Access(*json.loads(v)).test_rows.keys()
+            ]
+        doubtful = pins.doubtful(txn, offered)
+        if not self._request.objects:  # a step that is running must not see its pins move
+            pins.merge(txn, offered)
+        warnings = merging.merge(txn, self.closure, arrived, doubtful, set(self.roots) if self._request.force else ())
+        merging.append_missing(txn, Table.ACCESS_LOG, log)
+        for move in self.moves:
+            histories.apply(txn, move)
+        return warnings + [
+            f"both sides have pinned {source} as {version}, perhaps for different data, so neither reuses the "
+            f"other's builds of it: {command('source', 'bump', source)}"
+            for source, version in sorted(doubtful)
+            if source in used
+        ]
+
+    def result(self) -> Exchanged:
+        changes = [
+            RefChange(refs.short_name(m.ref), m.status, m.old and m.old.id, (head := m.head or m.old) and head.id)
+            for m in self.moves
+        ]
+        return Exchanged(*self._remote, changes, len(self.wanted), dry_run=self._request.dry_run)
+
+    def _check_salts(self, txn: Transaction) -> None:
+        for split_set in self.sets.values():
+            assignments.refuse_other_salt(txn, split_set, self._sides)

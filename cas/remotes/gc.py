@@ -1,0 +1,125 @@
+"""`gc --remote`: the plan of a local gc, carried out as one new state. Files go only once that state stands.
+
+No clock or lock protects a push. If it began before that state, it cannot commit without noticing it, and then
+sends again whatever it relied on that has gone.
+"""
+
+import os
+from datetime import datetime, timedelta
+
+from cas.maintenance.copying import copy_live
+from cas.maintenance.marking import Marks
+from cas.maintenance.plan import Plan, cutoff_of
+from cas.maintenance.report import GcReport
+from cas.maintenance.survey import Survey
+from cas.maintenance.sweeping import drop_contents
+from cas.maintenance.tidying import purge_record
+from cas.parallel import on_threads
+from cas.remotes.files import Bundler, Uploader, is_ours
+from cas.remotes.mirror import Mirror, note_files
+from cas.remotes.sending import Holdings
+from cas.remotes.transport import REQUESTS_AT_ONCE, Listed
+from cas.store import packs
+from cas.store.chunks import Extent
+from cas.store.packs import Pack
+from cas.store.stamp import now
+from cas.store.tables import Table, key_number, number_key
+from cas.store.transaction import Transaction
+
+# A file that nothing names may be part of a push that is still running, which would have to send it again.
+_LONGEST_PUSH = timedelta(days=1)
+# Beyond this, a new reader is better served by one file of the whole catalogue.
+_MOST_STATES = 16
+
+
+def collect(mirror: Mirror, delete: bool, grace: timedelta | str, purge: bool) -> GcReport:
+    cutoff = cutoff_of(grace)
+
+    def attempt() -> GcReport:
+        collector = _Collector(mirror, mirror.listing(), cutoff, purge, delete)
+        if delete:
+            collector.carry_out()
+        return collector.plan.report
+
+    return mirror.persist(attempt)
+
+
+class _Collector:
+    def __init__(self, mirror: Mirror, listing: dict[str, Listed], cutoff: datetime, purge: bool, delete: bool) -> None:
+        self._mirror, self._listing = mirror, listing
+        self.plan = Plan(mirror, cutoff, purge, delete, self._survey)
+        with mirror.read() as txn:
+            used = {key_number(key[32:]) for key in txn.keys(Table.ASSIGNMENT_FILES)} | self.plan.survey.segments.keys()
+            doomed = {os.fsdecode(key) for key in txn.keys(Table.DOOMED)}
+        self._unused = mirror.files.keys() - used
+        named = {mirror.files[segment].name for segment in used if segment in mirror.files}.union(mirror.journal)
+        strays = [f for name, f in listing.items() if name not in named and (is_ours(name) or name.endswith(".part"))]
+        limit = max(cutoff, now() - _LONGEST_PUSH).timestamp()
+        drafts = (now() - _LONGEST_PUSH).timestamp()  # their writers would fail, not try again
+        self._leftovers = {
+            f.name for f in strays if f.name in doomed or f.modified <= (limit if is_ours(f.name) else drafts)
+        }
+        report = self.plan.report
+        report.leftover_bytes += (size := sum(listing[name].size for name in self._leftovers))
+        report.freed_bytes += size
+        report.deferred_bytes += sum(file.size for file in strays) - size
+
+    def _survey(self, marks: Marks) -> Survey:
+        lost = Holdings(self._mirror, self._listing).lost
+        survey = Survey(self._mirror, lambda: {s: file.size for s, file in self._mirror.files.items() if s not in lost})
+        survey.weigh(marks, read=False)
+        return survey
+
+    def carry_out(self) -> None:
+        mirror, plan = self._mirror, self.plan
+        if not (plan.kinds or plan.going or plan.purgeable or self._leftovers or len(mirror.journal) > _MOST_STATES):
+            return
+        mirror.check_fit()
+        with mirror.uploader(self._listing) as uploader:
+            moved, bundlers = self._copy(uploader)
+            doomed = mirror.commit(lambda txn: self._write(txn, moved, bundlers), new_epoch=True)
+        for _ in on_threads(mirror.transport.delete, (f"data/{name}" for name in doomed), threads=REQUESTS_AT_ONCE):
+            pass
+        plan.report.freed_bytes = max(sum(self._listing[name].size for name in doomed) - mirror.sent, 0)
+
+    def _copy(self, uploader: Uploader) -> tuple[list["_Moved"], list[Bundler]]:
+        mirror, moved = self._mirror, []
+        bundlers = {str(sort): Bundler(uploader, sort) for sort in ("rows", "lists", "chunks")}
+        for done, segment in enumerate(self.plan.going):
+            bundler = bundlers[mirror.files[segment.id].sort]
+            for chunk, old in segment.parts():
+                moved.append((chunk, old, copy_live(mirror, self.plan.marks, chunk, old, bundler.append), bundler))
+            mirror.let_go([segment.id])
+            mirror.reporter.progress("rewriting files", done, len(self.plan.going))
+        for bundler in bundlers.values():
+            bundler.finish()
+        return moved, list(bundlers.values())
+
+    def _write(self, txn: Transaction, moved: list["_Moved"], bundlers: list[Bundler]) -> set[str]:
+        """Gives the files to delete."""
+        mirror, plan = self._mirror, self.plan
+        for id in plan.kinds:
+            drop_contents(txn, id)
+        # Removed versions stay in their histories, or the next push of an old clone would bring them back.
+        for id in plan.purgeable:
+            purge_record(txn, id)
+        for chunk, old, new, bundler in moved:
+            if isinstance(new, Pack):
+                packs.save_pack(txn, bundler.placed(new))
+            elif isinstance(old, Pack):
+                txn.delete(Table.PACKS, number_key(old.first))
+            elif new is not None:
+                txn.put(Table.CHUNKS, bytes.fromhex(chunk or ""), bundler.placed(new).to_bytes())
+            else:
+                txn.delete(Table.CHUNKS, bytes.fromhex(chunk or ""))
+        going = self._unused | {segment.id for segment in plan.going}
+        for segment in going:
+            txn.delete(Table.FILES, number_key(segment))
+        note_files(txn, fresh := [file for bundler in bundlers for file in bundler.files])
+        doomed = self._leftovers.union(mirror.journal, (mirror.files[s].name for s in going)) - {f.name for f in fresh}
+        for name in filter(is_ours, doomed):
+            txn.put(Table.DOOMED, name.encode())
+        return doomed & self._listing.keys()
+
+
+_Moved = tuple[str | None, Extent | Pack, Extent | Pack | None, Bundler]

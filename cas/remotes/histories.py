@@ -1,0 +1,135 @@
+"""Merging the versions of a ref. Nothing is ever taken away: `rm` and `archive` stay on the side where they ran."""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Sequence
+from typing import Literal, NamedTuple
+
+from cas.errors import DamagedError, NotFoundError, UsageError
+from cas.store import refs
+from cas.store.refs import Version
+from cas.store.stamp import stamp
+from cas.store.store import Store
+from cas.store.transaction import Transaction
+
+Status = Literal["new", "updated", "forced", "unchanged", "behind", "diverged", "removed", "kept"]
+
+
+class Move(NamedTuple):
+    """What an exchange does to one of the receiver's refs."""
+
+    ref: str
+    status: Status
+    before: list[Version]
+    """The receiver's history, oldest first."""
+    arriving: Sequence[Version] = ()
+    head: Version | None = None
+    """What is current afterwards."""
+    wanted: Sequence[str] = ()
+    """The objects whose bytes the receiver is to have; the newest comes last."""
+    known: Sequence[str] = ()
+    """The objects whose records it is to have."""
+
+    @property
+    def old(self) -> Version | None:
+        return _current(self.before)
+
+
+def _current(history: list[Version]) -> Version | None:
+    return history[-1] if history and not history[-1].removed else None
+
+
+def _history(txn: Transaction, ref: str) -> list[Version]:
+    return refs.history(txn, ref)[::-1]
+
+
+def _is_removed(version: Version) -> bool:
+    return version.removed is not None
+
+
+def _partners(sent: list[Version], held: list[Version]) -> dict[int, Version]:
+    """For the sender's versions, by number, the receiver's that are the same: made at once, or else equal."""
+    partners: dict[int, Version] = {}
+    keys: list[Callable[[Version], Hashable]] = [lambda v: (v.id, v.user, v.host, v.time), lambda v: v.id]
+    for key in keys:
+        taken, free = {other.number for other in partners.values()}, defaultdict(list)
+        for version in sorted(held, key=_is_removed)[::-1]:
+            if version.number not in taken:
+                free[key(version)].append(version)
+        for version in sorted(sent, key=_is_removed):
+            if version.number not in partners and free[key(version)]:
+                partners[version.number] = free[key(version)].pop()
+    return partners
+
+
+def plan_move(sent: list[Version], held: list[Version], force: bool, named: bool) -> Move:
+    """Both histories are oldest first. A ref that the receiver has removed comes back only if it was `named`."""
+    ref, old, partners = sent[0].ref, _current(held), _partners(sent, held)
+    released = {number for number, other in partners.items() if other.removed}
+    if named and (old is None or force):
+        released = released - {sent[-1].number} if old else set()
+    offered = [version for version in sent if not version.removed and version.number not in released]
+    if not offered:
+        return Move(ref, "removed", held)
+    tip = offered[-1]
+    is_new = {
+        version.number: version.number not in partners or bool(partners[version.number].removed) for version in offered
+    }
+    ours = next((version for version in sent if old and partners.get(version.number) == old), None)
+    status: Status
+    if old is None:
+        status = "new"
+    elif old.id == tip.id:
+        status = "unchanged"
+    elif ours and is_new[tip.number]:
+        status = "updated"
+    elif force:
+        status = "forced"
+    elif not is_new[tip.number] and (ours is None or ours.removed):
+        status = "behind"
+    else:
+        return Move(ref, "diverged", held)
+    arriving = [version for version in offered if is_new[version.number]]
+    if status == "forced" and not is_new[tip.number]:  # a version of its own, so that other stores follow
+        arriving.append(tip._replace(**stamp()))  # type: ignore[arg-type]
+    # A ref that went away and came back ends on the sender's version, so that their next one follows from it.
+    stays = status == "behind" or (status == "unchanged" and not (ours and is_new[tip.number]))
+    wanted = [v.id for v in offered if is_new[v.number] or partners[v.number].is_live]
+    return Move(ref, status, held, arriving, old if stays else arriving[-1], wanted, [v.id for v in offered])
+
+
+def plan_moves(
+    source: Store, receiver: Store, names: Sequence[str], force: bool, side: str, hint: Callable[[str], str]
+) -> list[Move]:
+    """For the roots that are named, or for all. `side` and `hint` are for a name that the source lacks."""
+    with source.read() as theirs, receiver.read() as ours:
+        chosen = [refs.lookup(theirs, name) for name in names] or refs.all_current(theirs, refs.ROOTS)
+        for name, version in zip(names, chosen, strict=False):
+            if version is None:
+                raise NotFoundError(f"there is no ref {name!r} {side}", hint(name))
+        moves = [
+            plan_move(_history(theirs, ref), _history(ours, ref), force, bool(names))
+            for ref in dict.fromkeys(
+                version.ref for version in chosen if version and version.ref.startswith(refs.ROOTS)
+            )
+        ]
+        for version in () if names else refs.all_current(ours, refs.ROOTS):
+            if (gone := refs.newest(theirs, version.ref)) and gone.removed and gone.id == version.id:
+                moves.append(Move(version.ref, "kept", _history(ours, version.ref), head=version))
+    for move in moves:
+        try:
+            refs.root_ref(move.ref)
+        except UsageError as error:
+            raise DamagedError(error.message, None) from None
+    return moves
+
+
+def is_stale(txn: Transaction, move: Move) -> bool:
+    return _history(txn, move.ref) != move.before
+
+
+def apply(txn: Transaction, move: Move) -> None:
+    """A version keeps its number if it can, so that `REF@{N}` means the same on both sides."""
+    for version in move.arriving:
+        refs.save(txn, version._replace(number=max(version.number, refs.next_number(txn, move.ref))))
+    if move.arriving and move.head is move.old and move.head:
+        refs.make_newest(txn, move.head)

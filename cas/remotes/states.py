@@ -1,0 +1,81 @@
+"""A remote's states: small numbered files. Creating the next one is the only way to change a remote.
+
+They are never deleted, so a slow writer cannot take a number that was used before.
+"""
+
+import json
+import os
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
+
+from blake3 import blake3
+
+from cas.errors import DamagedError
+from cas.remotes.transport import RemoteError, Transport
+
+FORMAT_VERSION = 1
+_DIGITS = 12
+_PROBE_ROUNDS = 3
+
+
+class State(NamedTuple):
+    number: int
+    """Counts from 1."""
+    changes: str
+    """The file of catalogue entries that it adds to the state before."""
+    epoch: int
+    """The newest state whose changes are the whole catalogue. Each gc begins an epoch."""
+    nonce: str
+
+
+NO_STATE = State(0, "", 0, "")
+
+
+def _key(number: int) -> str:
+    return f"state/{number:0{_DIGITS}}"
+
+
+def _sealed(text: bytes) -> bytes:
+    return b"%b\n%b\n" % (text, blake3(text).hexdigest().encode())
+
+
+def numbers_from(transport: Transport, first: int) -> set[int]:
+    names = (file.name for file in transport.list("state", f"{first - 1:0{_DIGITS}}" if first > 1 else ""))
+    return {int(name) for name in names if len(name) == _DIGITS and name.isdecimal()}
+
+
+def read(transport: Transport, url: str, number: int) -> State:
+    data = transport.get(_key(number)) or b""
+    if data != _sealed(text := data.partition(b"\n")[0]):
+        raise DamagedError(
+            f"{url}/{_key(number)} is {'damaged' if data else 'missing'}",
+            "delete it if it is there, and push from a store that was up to date with this remote",
+        )
+    fields = json.loads(text)
+    if (version := fields.pop("format")) > FORMAT_VERSION:
+        raise RemoteError(f"{url} has format {version}, and this cas reads up to {FORMAT_VERSION}", "upgrade cas")
+    return State(**fields)
+
+
+def create(transport: Transport, state: State) -> bool:
+    """False if someone else was first."""
+    data = _sealed(json.dumps({"format": FORMAT_VERSION, **state._asdict()}).encode())
+    transport.create(_key(state.number), data)
+    # A request that was repeated, because its answer got lost, is refused although it succeeded.
+    return transport.get(_key(state.number)) == data
+
+
+def probe(transport: Transport, url: str) -> None:
+    """Race against ourselves: of two writers of one key, exactly one must win."""
+    keys = [f"probe/{os.urandom(8).hex()}" for _ in range(_PROBE_ROUNDS)]
+    try:
+        with ThreadPoolExecutor(2 * len(keys)) as pool:
+            won = list(pool.map(lambda key: transport.create(key, b"probe"), sorted(keys * 2)))
+        if any(won[at] and won[at + 1] for at in range(0, len(won), 2)) or transport.create(keys[0], b"again"):
+            raise RemoteError(
+                f"{url} does not honour conditional writes, so two pushes could overwrite each other",
+                "upgrade the server to one that supports If-None-Match, or use a folder",
+            )
+    finally:
+        for key in keys:
+            transport.delete(key)
