@@ -99,6 +99,8 @@ def seaweed(bucket, program=None):
     ]
     settings = aws_settings(flags["s3.port"])
     with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "config").touch()  # DVC insists on a real file
+        settings["AWS_CONFIG_FILE"] = f"{folder}/config"
         Path(folder, "s3.json").write_text(json.dumps({"identities": [identity]}))
         with subprocess.Popen(words, cwd=folder, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:
             try:
