@@ -1,3 +1,9 @@
+"""A read is logged once for each split set, before its first test row leaves the store. No command changes or deletes
+an entry.
+
+$ cas access-log
+"""
+
 from cas.cli import terminal
 from cas.cli.common import Json, repository
 

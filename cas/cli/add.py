@@ -1,3 +1,16 @@
+"""JSON Lines, JSON, CSV, TSV and Parquet become datasets, also when compressed with gzip or zstd. A folder becomes a
+tree, a checkpoint a blob with its tensors, and anything else a blob. With no store, it creates one here.
+
+The ref is the path without its extensions, unless --name is given. Adding a changed file makes a new version.
+
+Without --input, a ref keeps its last mapping, and a new ref's is recognised from its fields and printed. A FIELD
+may be a path, such as `doc.question` or `messages[:-1]`. All other fields are metadata.
+
+$ cas add questions.jsonl -m 'first draft'
+$ cas add questions.jsonl --name quiz --input question --reference answer
+$ cas add outputs.jsonl --run baseline --output small --against questions
+"""
+
 import shlex
 import sys
 from typing import Annotated, Any

@@ -1,3 +1,8 @@
+"""It deletes nothing itself. After the next `gc --delete`, the step is `collected`, and running it again builds it.
+
+$ cas archive count --keep-last 2
+"""
+
 from typing import Annotated
 
 import typer

@@ -1,3 +1,11 @@
+"""It looks for the inputs of --against in every row and all code upstream of NAME: by example, by input, by group, and
+as text within a longer string. It does not find paraphrases.
+
+$ cas audit count --against questions:test
+
+Exit 1: SEEN, or UNKNOWN because something upstream cannot be looked into.
+"""
+
 from typing import Annotated
 
 import typer

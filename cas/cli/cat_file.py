@@ -1,3 +1,12 @@
+"""What -p prints of a record has the record's id as its SHA-256. In a batch, a name that stands for nothing gives the
+line `NAME missing`. Printing a test example is logged.
+
+$ cas cat-file -p questions | sha256sum
+$ echo questions | cas cat-file --batch-check
+
+Exit 1: the object is absent, under -e.
+"""
+
 import os
 import select
 import sys

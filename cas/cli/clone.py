@@ -1,3 +1,8 @@
+"""DIR may hold other files, as a git checkout does. After an interruption, the same command goes on where it stopped.
+
+$ cas clone shared colleague
+"""
+
 from typing import Annotated
 
 import typer

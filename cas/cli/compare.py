@@ -1,3 +1,9 @@
+"""It pairs the examples that have a PASS or a FAIL in both runs. The 95% interval of the difference is robust to
+groups, and repeats do not count as more examples.
+
+$ cas compare large small --pile dev
+"""
+
 from typing import Annotated
 
 from cas.cli import terminal

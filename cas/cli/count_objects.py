@@ -1,3 +1,8 @@
+"""A row counts once, however many datasets hold it.
+
+$ cas count-objects -v -H
+"""
+
 from typing import Annotated
 
 import typer

@@ -1,3 +1,13 @@
+"""The step's id covers its inputs, settings, code, source pins and engine versions. If this store or a remote holds
+the outputs of that id, they are copied here and nothing runs.
+
+The command runs with no shell, in a folder that holds only its inputs and code, and sees only runtime variables and
+those that are named. Code is --code, every word that names a file here, and the local modules that Python code
+imports. Absolute paths and network reads inside the code escape the id: declare them with --source.
+
+$ cas derive --kind sample --in rows=questions:train --set n=5 --out few.jsonl -- sh -c 'head -{n} {rows} >few.jsonl'
+"""
+
 import os
 from collections import defaultdict
 from typing import Annotated

@@ -1,3 +1,10 @@
+"""It takes any object, a single example or trace too. It shows the inputs, code, pins and engines above it, what was
+made from it, and the root that keeps it alive. It never prints a test row.
+
+$ cas describe questions:train
+$ cas describe count --format mermaid
+"""
+
 from typing import Annotated, Literal
 
 import typer

@@ -1,3 +1,12 @@
+"""Datasets are compared row by row, whatever their order. A changed row has the same input as before, and another
+reference or other metadata. Trees, models, derivations and runs are compared by the names of their parts.
+
+$ cas diff questions questions:train
+$ cas diff small large --rows
+
+Exit 1: A and B differ, and --exit-code was given.
+"""
+
 from json import dumps
 from typing import Annotated, Any
 

@@ -1,3 +1,10 @@
+"""An engine is an installed distribution that can change a step's output. Those that a step's code imports count
+anyway; name here the ones that it does not import itself.
+
+$ cas engine set model numpy
+$ cas engine list
+"""
+
 from typing import Annotated
 
 import typer

@@ -1,3 +1,11 @@
+"""A clean JSON Lines file, a blob or a tree comes back byte for byte, and any other dataset as the same values in the
+same order. A file appears whole or not at all. Reading test rows is logged, and a test pile needs --purpose.
+
+$ cas export questions:train -o train.jsonl
+$ cas export questions:test --purpose 'final evaluation'
+$ cas export questions --records
+"""
+
 from typing import Annotated, BinaryIO, Literal, cast
 
 import typer

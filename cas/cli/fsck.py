@@ -1,3 +1,11 @@
+"""It lists what is damaged, and which refs need it. Adding the same content again heals an object.
+
+$ cas fsck
+$ cas fsck --connectivity-only
+
+Exit 1: something is damaged.
+"""
+
 from typing import Annotated
 
 import typer

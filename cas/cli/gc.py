@@ -1,3 +1,12 @@
+"""It takes the outputs of archived steps that can be built again, what `rm` released once the grace period is over,
+and the leftovers of killed commands. It never touches split assignments or the access log. If a live object cannot
+be read, it deletes nothing. TIME is a number with s, m, h, d or w.
+
+$ cas gc
+$ cas gc --delete --grace 0d
+$ cas gc --remote --delete
+"""
+
 from typing import Annotated
 
 import typer

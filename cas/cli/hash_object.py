@@ -1,3 +1,9 @@
+"""With `-t tree` it takes a folder, and with `-t model` a checkpoint, whose fingerprint it prints.
+
+$ cas hash-object questions.jsonl
+$ echo '["example-v1", "2+2", "4"]' | cas hash-object -t example --stdin
+"""
+
 import sys
 from typing import Annotated, BinaryIO
 

@@ -1,3 +1,9 @@
+"""It makes the folder `.cas` in DIR, or else `$CAS_DIR`, or else `.cas` here. An existing store is kept, so --shared
+can be applied later.
+
+$ cas init team --shared
+"""
+
 from typing import Annotated
 
 import typer

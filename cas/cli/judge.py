@@ -1,3 +1,12 @@
+"""COMMAND gets a line of JSON for each trace, and must answer with a flushed line that has `trace_id` and `outcome`:
+PASS, FAIL or UNKNOWN. Each verdict is committed as it comes, and is reused for the same example, output and
+contexts in any run. Only the two files name the judge, so raise its `template_version` when its program changes.
+
+$ cas judge small --criterion criterion.json --judge judge.json -j 4 -- python exact_answer.py
+
+Exit 1: some calls failed; the next run tries those again.
+"""
+
 import os
 from typing import Annotated
 

@@ -1,3 +1,10 @@
+"""Each row has `trace_id` and `outcome`, and perhaps `annotator`, `note`, `inclusion_probability` and `criterion_id`.
+Several labels on one trace all stand. `cas export RUN --records` gives the traces with their ids.
+
+$ cas export small --records | head -1 | sed 's/^{/{"outcome": "PASS", /' >labels.jsonl
+$ cas label small labels.jsonl --criterion criterion.json
+"""
+
 import sys
 from typing import Annotated
 

@@ -1,3 +1,8 @@
+"""`REF@{N}` names the version N before the newest. Removed versions stay listed until `gc --purge`.
+
+$ cas log questions
+"""
+
 from typing import Annotated
 
 from cas.cli import terminal

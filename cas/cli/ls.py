@@ -1,3 +1,9 @@
+"""In a pipe it prints a line for each ref, with tabs between name, id, kind, rows, size, owner and time.
+
+$ cas ls
+$ cas ls --remote origin --json
+"""
+
 from cas.cli import terminal
 from cas.cli.common import Json, OnRemote, repository
 

@@ -16,7 +16,7 @@ from cas.errors import CasError, UsageError
 from cas.version import __version__
 
 COMMANDS = {
-    "Everyday commands": ("init", "add", "ls", "log", "describe", "split", "export", "diff", "access-log"),
+    "Everyday commands": ("init", "add", "ls", "log", "describe", "split", "export", "diff", "access-log", "help"),
     "Provenance": ("derive", "audit", "source", "engine", "stream", "prediction"),
     "Evaluation": ("judge", "label", "pairs", "compare"),
     "Remotes": ("remote", "push", "pull", "clone"),
@@ -71,7 +71,12 @@ class LazyGroup(TyperGroup):
             raise typer.Exit(128 + signal.SIGPIPE) from None
 
 
-app = typer.Typer(cls=LazyGroup, rich_markup_mode="markdown", context_settings={"help_option_names": ["-h", "--help"]})
+app = typer.Typer(
+    cls=LazyGroup,
+    rich_markup_mode="markdown",
+    epilog="`cas help COMMAND` shows a manual page, with examples.",
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
 
 
 def _print_version(wanted: bool) -> None:

@@ -1,3 +1,8 @@
+"""Use it to check a judge against labels. If the traces include test examples, the read is logged.
+
+$ cas pairs small --pile dev --purpose 'calibrating the judge'
+"""
+
 from cas.cli import terminal
 from cas.cli.common import Json, OnePile, Purpose, RunName, Salt, repository
 from cas.cli.terminal import short

@@ -1,3 +1,9 @@
+"""Predictions are never merged or removed, and they keep their model and inputs alive.
+
+$ cas prediction add count --in data=questions:dev --value 0.93
+$ cas prediction list count
+"""
+
 from json import dumps
 from typing import Annotated
 

@@ -1,3 +1,10 @@
+"""A ref that has moved on both sides is refused, and the others come. If salts or assignments conflict, nothing comes.
+Access logs merge. A pull never removes anything here.
+
+$ cas pull
+$ cas pull origin questions --force
+"""
+
 from functools import partial
 
 from cas.cli.common import Json, repository

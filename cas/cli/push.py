@@ -1,3 +1,13 @@
+"""It sends only what the remote lacks, and no row that the refs do not need. They do need their earlier versions and
+their inputs, unless --shallow is given. Sending test rows is logged.
+
+A ref that has moved on both sides is refused, and the others go. If salts or assignments conflict, nothing goes.
+After an interruption, the same command goes on where it stopped.
+
+$ cas push
+$ cas push origin count --shallow --dry-run
+"""
+
 from functools import partial
 
 from cas.cli.common import Json, Purpose, repository

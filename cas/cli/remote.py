@@ -1,3 +1,10 @@
+"""A folder needs only hard links, so NFSv3 serves. S3 needs the extra `s3`, and takes its credentials, region and
+endpoint from the usual AWS settings. With no subcommand, the remotes are listed.
+
+$ cas remote add backup backup-folder
+$ cas remote list
+"""
+
 from typing import Annotated
 
 import typer

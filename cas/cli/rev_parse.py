@@ -1,3 +1,10 @@
+"""`--short=N` is the same as `--short --digits N`.
+
+$ cas rev-parse --short questions questions:train
+
+Exit 1: a name stands for nothing, under --quiet.
+"""
+
 from typing import Annotated
 
 import typer

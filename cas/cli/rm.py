@@ -1,3 +1,10 @@
+"""It deletes nothing itself, and whatever a live object needs stays. If the newest version is removed, the one before
+becomes current. A split set cannot be removed.
+
+$ cas rm count
+$ cas rm count --remote origin
+"""
+
 from cas.cli import terminal
 from cas.cli.common import Json, Name, OnRemote, report_versions, repository
 from cas.errors import command

@@ -1,3 +1,10 @@
+"""It prints each id with the ref's full name.
+
+$ cas show-ref questions
+
+Exit 1: no ref matches.
+"""
+
 from typing import Annotated
 
 import typer

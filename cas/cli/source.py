@@ -1,3 +1,10 @@
+"""A step that declares `--source NAME` takes the source's current version into its id. With no version it always
+rebuilds. A version is never used twice.
+
+$ cas source bump events 2027-01-01 --fingerprint rows=1200
+$ cas source list events
+"""
+
 from typing import Annotated
 
 import typer

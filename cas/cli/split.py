@@ -1,3 +1,14 @@
+"""An example's pile depends only on its key and on the set's salt and ratios, so it is the same on every machine. No
+command can change it afterwards. The piles are then `NAME:train`, `NAME:dev` and `NAME:test`.
+
+A salt names one configuration in a store. A new salt does not make studied data unseen, so never try salts in
+search of a good score.
+
+$ cas split questions --dry-run
+$ cas split questions --salt large-train --ratios 0.8,0.1,0.1
+$ cas split questions --salt published --as test
+"""
+
 from typing import Annotated
 
 import typer

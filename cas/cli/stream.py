@@ -1,3 +1,9 @@
+"""Its id covers only the schema and the generator, and says nothing of its rows. A step that takes it gets that record
+as a JSON file.
+
+$ cas stream noise --schema '{"x": "float"}' --generator '{"seed": 1}'
+"""
+
 from typing import Annotated
 
 import typer

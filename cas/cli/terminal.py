@@ -57,6 +57,16 @@ def show(*lines: str) -> None:
     sys.stdout.buffer.flush()
 
 
+def page(text: str) -> None:
+    """Text of our own, through the user's pager on a terminal."""
+    if sys.stdout.isatty():
+        import pydoc
+
+        pydoc.pager(text)
+    else:
+        write(text.encode())
+
+
 def say(message: str) -> None:
     stop_progress()
     print(safe(message), file=sys.stderr)

@@ -1,3 +1,8 @@
+"""It undoes `cas archive`.
+
+$ cas unarchive count
+"""
+
 from cas.cli.common import Json, Name, OnRemote, report_versions, repository
 
 

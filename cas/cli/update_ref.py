@@ -1,3 +1,9 @@
+"""The old value stays in the ref's log.
+
+$ cas update-ref best count ''
+$ cas update-ref -d best
+"""
+
 from typing import Annotated
 
 import typer

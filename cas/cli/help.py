@@ -1,0 +1,23 @@
+"""These are the pages that `man cas-COMMAND` shows.
+
+$ cas help split
+"""
+
+from typing import Annotated
+
+import typer
+
+from cas.cli import manual, terminal
+
+
+def _complete(incomplete: str) -> list[str]:
+    return [name for name in manual.command_names() if name.startswith(incomplete)]
+
+
+def run(
+    words: Annotated[
+        list[str] | None, typer.Argument(metavar="[COMMAND]", help="By default, cas itself.", autocompletion=_complete)
+    ] = None,
+) -> None:
+    """Show a command's manual page."""
+    terminal.page(manual.as_text(manual.page_of(words[0] if words else None)))
