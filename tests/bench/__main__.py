@@ -22,10 +22,11 @@ import zstandard
 import cas
 from tests.bench import data
 from tests.bench import rows as generators
+from tests.bench.commands import EVERYTHING, commands
 from tests.bench.data import made, shaped
 from tests.bench.harness import best, race, report, scratch, seconds, seconds_and_megabytes, stored
 from tests.bench.remotes import remotes
-from tests.bench.tools import DVC, GIT, HERE, TOOLS
+from tests.bench.tools import DVC, HERE, TOOLS
 
 
 def first_add(path, runs=2):
@@ -81,33 +82,21 @@ def versions(options):
             report(f"add {name} / add", seconds(f"cas add {version.name} --name {name}") / base)
             report(f"growth by {name} / file", 100 * (stored(".cas") - before) / path.stat().st_size, "%", at_most=5)
             report(f"diff {name} / add", best(f"cas diff d {name}") / base, at_most=0.3)
-        report("export shuffled / export", best("cas export shuffled -o out", 2, "rm out") / export, at_most=2)
+        scattered = best("cas export shuffled -o out", before="rm out")
+        report(f"export shuffled / add ({scattered / export:.2f} of export)", scattered / base, at_most=0.8)
         seconds("cp -r .cas unsplit")
         report("split / add", best("cas split d", 2, "rm -r .cas && cp -r unsplit .cas && sync") / base, at_most=1)
         for line in ("split edited", "diff d edited"):
             took, memory = seconds_and_megabytes(f"cas {line}")
             report(f"{line} ({took:.1f} s), peak memory", memory, "MB", at_most=500)
-        quick_commands(options)
-
-
-def quick_commands(options):
-    records = cas.open().dataset("d", records=True)
-    ids = [
-        record["id"]
-        for record in records.__getitems__(sorted(random.Random(1).sample(range(len(records)), len(records) // 10)))
-    ]
-    random.Random(2).shuffle(ids)
-    Path("ids").write_text("\n".join(ids))
-    report("cat-file --batch, random examples", len(ids) / best("cas cat-file --batch <ids", 2), "/s", at_least=20_000)
-    Path("empty.py").write_text("import typer\napp = typer.Typer()\napp.command()(lambda: None)\napp()")
-    empty = report("an empty typer app", 1000 * best("python empty.py", 15), "ms") / 1000
-    for line in ("ls", "rev-parse d", "describe d", f"describe {ids[0][:10]}", f"cat-file -t {ids[0][:10]}"):
-        report(f"{line} / empty app", best(f"cas {line}", 15) / empty, at_most=1.25)
+        with contextlib.suppress(RuntimeError):
+            seconds(f"{DVC} && dvc add -q {path.name}")
+            report("dvc status / describe (a goal)", best("dvc status", 5) / best("cas describe d", 5), "x", at_least=2)
 
 
 def scale(options):
     small = shaped(options)
-    large = made(f"tenfold-{options.rows}.jsonl", lambda to: generators.write_multiplied(small, to, 10))
+    large = shaped(options, share=10)
     times = []
     for path in (small, large):
         with scratch(*{path, small}):
@@ -301,16 +290,9 @@ def large_gc(options):
 
 
 def small_files(options):
-    def write(folder):
-        for number in range(options.rows // 10):
-            (folder / str(number % 100)).mkdir(parents=True, exist_ok=True)
-            (folder / str(number % 100) / f"{number}.txt").write_text(f"file {number}\n" * 40)
-
-    folder = made(f"files-{options.rows // 10}", write)
-    with scratch():
-        seconds(f"cp -rl {folder} files && {GIT} && sync")
-        ours = report(f"add {options.rows // 10:,} small files", seconds("cas add files"), "s")
-        report("git add / cas", seconds("git add files") / ours, "x", at_least=2)
+    times = race(data.small_files(options), {name: TOOLS[name] for name in ("cas", "git", "DVC", "Oxen")}, options.runs)
+    for peer in list(times)[1:]:
+        report(f"{peer} / cas", times[peer] / times["cas"], "x", at_least=2)
 
 
 SUITES = {
@@ -328,6 +310,7 @@ SUITES = {
         large_gc,
         small_files,
         remotes,
+        commands,
     )
 }
 
@@ -338,6 +321,8 @@ def main():
     parser.add_argument("--rows", type=int, default=1_000_000)
     parser.add_argument("--runs", type=int, default=3)
     parser.add_argument("--work", type=Path, default=Path(tempfile.gettempdir(), "cas-bench"), help="keeps the data")
+    parser.add_argument("--on", nargs="+", default=EVERYTHING, help="for `commands`: SHAPE:ROWS, files or refs")
+    parser.add_argument("--no-api", dest="api", action="store_false", help="for `commands`")
     options = parser.parse_args()
     os.environ.setdefault("PEERS_PYTHON", sys.executable)
     options.work.mkdir(exist_ok=True)

@@ -49,7 +49,8 @@ def seconds_and_megabytes(line):
     ) as job:
         while job.poll() is None:
             peak = max(peak, anonymous_bytes(job.pid))
-            time.sleep(0.05)
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                job.wait(0.05 if time.perf_counter() - start > 1 else 0.008)
     if job.returncode:
         raise RuntimeError(f"{line} failed")
     return time.perf_counter() - start, peak / 1e6
@@ -74,8 +75,7 @@ def scratch(*inputs):
     folder = Path(f"scratch-{os.urandom(4).hex()}").absolute()
     folder.mkdir()
     for path in inputs:
-        os.link(path, folder / path.name)
-        seconds(f"cat {path}")
+        seconds(f"cp -rl {path} {folder} && find {path} -type f -exec cat {{}} +")
     os.sync()
     try:
         with contextlib.chdir(folder):
@@ -107,7 +107,7 @@ def race(path, tools, runs):
                 _, setup, line = tools[name]
                 seconds(setup)
                 times[name].append(seconds(line.format(path.name)))
-                sizes[name] = stored() / path.stat().st_size - 1
+                sizes[name] = stored() / (stored(path) or path.stat().st_size) - 1
     return {
         name: report(f"{name} (stores {sizes[name]:.0%} of the file)", min(found), "s") for name, found in times.items()
     }
