@@ -12,6 +12,7 @@ import tempfile
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import chain, islice
 from typing import IO, Any, Self, TypeVar
 
 from cas.errors import CasError
@@ -44,12 +45,16 @@ def on_threads(
     threads: int | None = None,
 ) -> Generator[R, None, None]:
     """`map` for functions that release the GIL. `weigh` gives the bytes that an item holds in memory."""
+    head = list(islice(remaining := iter(items), 2))
+    if len(head) < 2:  # not worth a thread
+        yield from map(function, head)
+        return
     threads = threads or cores()
     running: deque[tuple[Future[R], int]] = deque()
     load = 0
     pool = ThreadPoolExecutor(threads)
     try:
-        for item in items:
+        for item in chain((head.pop(0) for _ in range(2)), remaining):
             weight = weigh(item)
             running.append((pool.submit(function, item), weight))
             load += weight

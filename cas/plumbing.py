@@ -67,12 +67,14 @@ def cat_files(
 
 
 def _canonical_examples(store: Store, ids: list[str]) -> dict[str, bytes]:
+    examples = {}
     if len(ids) >= _MANY_IDS:
         from cas.datasets.bulk_lookup import canonical_examples
 
         with contextlib.suppress(DamagedError):
-            return canonical_examples(store, ids)
-    return {found.id: found.example.canonical for found in ExampleFinder(store).find_all(ids) if found}
+            examples = canonical_examples(store, ids)
+    rest = ExampleFinder(store).find_all([id for id in ids if id not in examples])
+    return examples | {found.id: found.example.canonical for found in rest if found}
 
 
 def _example(gate: Gate, id: str, canonical: bytes) -> ObjectData:

@@ -2,7 +2,7 @@
 
 import json
 import shlex
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from cas.cli import terminal
@@ -130,18 +130,16 @@ _LISTS: dict[str, Callable[[Any], str]] = {
 
 
 def outline(facts: Facts, everything: bool) -> Outline:
-    def shortened(lines: Iterable[str]) -> list[Outline]:
-        items: list[Outline] = [(line, []) for line in lines]
-        if everything or len(items) <= _MOST_ITEMS:
-            return items
-        return [*items[:_MOST_ITEMS], (f"and {len(items) - _MOST_ITEMS:,} more, which --all lists", [])]
+    def shortened(show: Callable[[Any], str], items: list[Any]) -> list[Outline]:
+        lines: list[Outline] = [(show(item), []) for item in items[: None if everything else _MOST_ITEMS]]
+        return lines + [(f"and {len(items) - len(lines):,} more, which --all lists", [])] * (len(items) > len(lines))
 
     def title(key: str) -> str:
         return key.replace("_", " ")
 
     present = {key: value for key, value in facts.items() if value or (value == 0 and value is not False)}
     branches: list[Outline] = [(f"{title(k)}: {show(present[k])}", []) for k, show in _LINES.items() if k in present]
-    branches += [(title(k), shortened(map(show, present[k]))) for k, show in _LISTS.items() if k in present]
+    branches += [(title(k), shortened(show, present[k])) for k, show in _LISTS.items() if k in present]
     for direction in ("upstream", "downstream"):
         if len(facts[direction]) > 1:
             branches.append(_graph(direction, facts[direction], everything))

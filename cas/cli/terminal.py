@@ -5,7 +5,8 @@ import math
 import sys
 import time
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any, TextIO
 
 from cas.errors import CasError
 from cas.reporting import Reporter
@@ -14,6 +15,8 @@ if TYPE_CHECKING:
     from rich.progress import Progress, TaskID
 
 _PROGRESS_AFTER_SECONDS = 0.3
+# rich takes a millisecond a row.
+_MOST_RICH_ROWS = 100
 # Joiners shape Indic and Arabic text and emoji, and control nothing.
 _HARMLESS = "\u200c\u200d\u00a0\u3000"
 
@@ -102,10 +105,14 @@ def show_json(value: Any) -> None:
 
 def show_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """Aligned under a header on a terminal; otherwise a line per row, with tabs between the cells."""
-    cells = [[safe("-" if cell is None else cell) for cell in row] for row in rows]
+    cells = [["-" if cell is None else str(cell) for cell in row] for row in rows]
+    cells = [row if "".join(row).isprintable() else list(map(safe, row)) for row in cells]
     stop_progress()
     if not sys.stdout.isatty():
-        write("".join("\t".join(row) + "\n" for row in cells).encode())
+        write("".join(["\t".join(row) + "\n" for row in cells]).encode())
+    elif len(cells) > _MOST_RICH_ROWS:
+        widths = [max(map(len, column)) for column in zip(header, *cells, strict=True)]
+        show(*("  ".join(map(str.ljust, row, widths)).rstrip() for row in (header, *cells)))
     elif cells:
         from rich.console import Console
         from rich.table import Column, Table
@@ -145,17 +152,24 @@ def show_outline(outline: Outline) -> None:
 def size(count: int | None) -> str:
     if count is None:
         return "-"
-    scale = min(max(count.bit_length() - 1, 0) // 10, 4)
-    return f"{count / 1024**scale:.1f} {'KMGT'[scale - 1]}iB" if scale else f"{count} B"
+    if count < 1024:
+        return f"{count} B"
+    scale = min((count.bit_length() - 1) // 10, 4)
+    return f"{count / 1024**scale:.1f} {'KMGT'[scale - 1]}iB"
 
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+@lru_cache(1)
+def _is_terminal(stream: TextIO) -> bool:
+    return stream.isatty()
+
+
 def when(time: str) -> str:
     """Minutes are enough for a person; a program gets all of it."""
-    return time[:16].replace("T", " ") + " UTC" if sys.stdout.isatty() else time
+    return time[:16].replace("T", " ") + " UTC" if _is_terminal(sys.stdout) else time
 
 
 def assignments(values: dict[str, Any]) -> str:

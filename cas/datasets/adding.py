@@ -96,6 +96,7 @@ class DatasetWriter:
 
         if self._rows is None:
             self._rows = self._stack.enter_context(RowWriter(self._writer))
+        self._rows.begin_dataset()
         return self._rows
 
 

@@ -9,15 +9,16 @@ from cas.datasets.scan import examples_of
 from cas.store import row_index, sorting
 from cas.store.index_entry import ENTRY_BYTES, ID_BYTES
 from cas.store.lines import groups
-from cas.store.packs import BATCH_SHIFT
-from cas.store.row_reader import RowReader
+from cas.store.packs import BATCH_SHIFT, packs_of
+from cas.store.row_reader import RowReader, collected_rows
+from cas.store.row_sets import RowSet
 from cas.store.row_writer import entry_numbers
 from cas.store.store import Store
 from cas.store.tables import Table, number_key
 
 
 def canonical_examples(store: Store, ids: Sequence[str]) -> dict[str, bytes]:
-    """The JSON of those that are found. It tries one row for each, and raises if that has been collected."""
+    """The JSON of those that are found. It tries only one row for each, which may have been collected."""
     with store.read() as txn:
         runs = [sorting.Sorted.of_run(run) for run in row_index.open_runs(store, txn)]
         starts = sorting.prefixes(np.frombuffer(bytes.fromhex("".join(ids)), "S32"), ID_BYTES)
@@ -25,8 +26,12 @@ def canonical_examples(store: Store, ids: Sequence[str]) -> dict[str, bytes]:
     numbers, found = np.sort(entry_numbers(entries[hit])), dict[str, bytes]()
     for batch, places in groups(numbers >> BATCH_SHIFT):
         with store.read() as txn:
-            record = txn.load(Table.BATCHES, number_key(batch))
-        for lines in RowReader(store, [batch]).blocks(numbers[places]):
+            record, present = txn.load(Table.BATCHES, number_key(batch)), RowSet()
+            for pack in packs_of(txn, batch):
+                present.add_pack(pack, ~collected_rows(pack))
+        if not len(wanted := numbers[places][present.get(numbers[places])]):
+            continue
+        for lines in RowReader(store, [batch]).blocks(wanted):
             examples = examples_of(lines, Mapping.from_json(record["mapping"]))
             found.update(zip(examples.ids().hex(" ", 32).split(), examples.canonical, strict=True))
     return found

@@ -76,7 +76,7 @@ class ExampleFinder:
 
     def rows_of(self, id: str) -> set[int]:
         """The numbers of the rows that hold an example."""
-        return set(row_index.row_numbers(self._runs, bytes.fromhex(id[: 2 * ID_BYTES])))
+        return row_index.all_row_numbers(self._runs, bytes.fromhex(id[: 2 * ID_BYTES]))
 
     def _first_readable(self, starts: Sequence[bytes]) -> list[Found | None]:
         """For each start of an id, its example. One that lies in several rows survives damage to some."""

@@ -60,7 +60,7 @@ class Code:
         )
 
     def add_path(self, path: Path) -> None:
-        for file in list_files(path, self._is_clutter).values() if path.is_dir() else [path]:
+        for file in map(Path, list_files(path, self._is_clutter).values()) if path.is_dir() else [path]:
             self._add_file(file, (file.parent, self.folder), script=True)
         self._drain()
 
@@ -155,7 +155,7 @@ class Code:
             self._read.add((package, ()))
             if not (package.parent / "__init__.py").exists():
                 for member in list_files(package, self._is_clutter).values():
-                    self._add_file(member, first)
+                    self._add_file(Path(member), first)
 
 
 def _has_python_shebang(file: Path) -> bool:

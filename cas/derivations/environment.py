@@ -7,7 +7,7 @@ from pathlib import Path
 
 from cas.errors import BadInputError, UsageError
 from cas.files.folders import list_files
-from cas.formats.input import Input
+from cas.formats.input import FileSource, Input
 
 _RUNTIME = frozenset(
     "PATH HOME USER LOGNAME SHELL TERM TMPDIR LANG LANGUAGE LD_LIBRARY_PATH DYLD_LIBRARY_PATH VIRTUAL_ENV "  # noqa: SIM905
@@ -37,7 +37,7 @@ def value_digests(variables: Mapping[str, str]) -> dict[str, str]:
     return {name: hashlib.sha256(os.fsencode(value)).hexdigest() for name, value in variables.items()}
 
 
-def refuse_secrets(secrets: Mapping[str, str], files: Mapping[str, Path | bytes], what: str) -> None:
+def refuse_secrets(secrets: Mapping[str, str], files: Mapping[str, FileSource], what: str) -> None:
     values = {name: os.fsencode(value) for name, value in secrets.items() if len(value) >= _SHORTEST_SECRET}
     overlap = max(map(len, values.values()), default=0)
     for label, file in files.items() if values else ():
@@ -59,5 +59,9 @@ def refuse_secrets(secrets: Mapping[str, str], files: Mapping[str, Path | bytes]
 
 def refuse_secrets_in(secrets: Mapping[str, str], path: Path, name: str, what: str) -> None:
     if secrets:
-        files = {f"{name}/{inner}": file for inner, file in list_files(path).items()} if path.is_dir() else {name: path}
+        files = (
+            {f"{name}/{inner}": file for inner, file in list_files(path).items()}
+            if path.is_dir()
+            else {name: str(path)}
+        )
         refuse_secrets(secrets, files, what)

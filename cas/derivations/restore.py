@@ -6,8 +6,8 @@ from pathlib import Path
 
 from cas.errors import ConflictError
 from cas.exporting import write_object
-from cas.files.blobs import blob_id_of
 from cas.files.folders import is_executable, list_files
+from cas.files.small import blob_id_of
 from cas.files.trees import tree_files, write_files
 from cas.formats.input import Input
 from cas.splits.gate import Gate
@@ -65,7 +65,7 @@ def restore(store: Store, gate: Gate, folder: Path, outputs: Mapping[str, str], 
         }
         trees.append((place, stale))
         present = list_files(place) if place.is_dir() else {}
-        leftovers += [file for path, file in present.items() if path not in members and _was_output(store, name, file)]
+        leftovers += [Path(f) for path, f in present.items() if path not in members and _was_output(store, name, f)]
     for name, target in files:
         write_object(store, gate, name, target, folder / name, follow=False)
     for place, stale in trees:
@@ -74,7 +74,7 @@ def restore(store: Store, gate: Gate, folder: Path, outputs: Mapping[str, str], 
         file.unlink()
 
 
-def _was_output(store: Store, name: str, file: Path) -> bool:
+def _was_output(store: Store, name: str, file: str) -> bool:
     """Whether an earlier build put this file into the folder called `name`."""
     blob = blob_id_of(Input(file).digest())
     with store.read() as txn:

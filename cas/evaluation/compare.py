@@ -15,8 +15,6 @@ from cas.splits.gate import Gate
 from cas.store import objects
 from cas.store.store import Store
 
-_LOOKUPS_PER_TRANSACTION = 2000
-
 Scores = dict[tuple[str, str], dict[str, list[bool]]]
 """By criterion and judge, then by example: whether each repeat passed. UNKNOWN is left out."""
 
@@ -46,12 +44,11 @@ class Comparison(NamedTuple):
 
 def _scores(run: Run) -> Scores:
     scores: Scores = defaultdict(lambda: defaultdict(list))
-    for start in range(0, len(run.entries), _LOOKUPS_PER_TRANSACTION):
-        with run.store.read() as txn:
-            for entry in run.entries[start : start + _LOOKUPS_PER_TRANSACTION]:
-                for verdict in verdicts.all_of(txn, entry.content):
-                    if verdict.outcome != "UNKNOWN":
-                        scores[verdict.criterion, verdict.judge][entry.example].append(verdict.outcome == "PASS")
+    found = run.store.read_each(verdicts.all_of, (entry.content for entry in run.entries))
+    for entry, said in zip(run.entries, found, strict=True):
+        for verdict in said:
+            if verdict.outcome != "UNKNOWN":
+                scores[verdict.criterion, verdict.judge][entry.example].append(verdict.outcome == "PASS")
     return scores
 
 

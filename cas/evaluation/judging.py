@@ -5,7 +5,7 @@ import math
 import os
 import threading
 import time
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass, field
@@ -28,7 +28,7 @@ from cas.store.leases import Lease
 from cas.store.store import Store
 from cas.store.transaction import Transaction
 
-_LOOKUPS_PER_TRANSACTION = 5000
+_VERDICTS_PER_TRANSACTION = 5000
 _POLL_SECONDS = 0.05
 # As Inspect writes them.
 _LETTERS: dict[object, Outcome] = {"C": "PASS", "I": "FAIL", "N": "UNKNOWN"}
@@ -87,18 +87,17 @@ class Judging:
                 time.sleep(_POLL_SECONDS)  # another process is asking about these
         return self._result
 
-    def take_recorded(self, score: Callable[[Trace], Any], pass_at: float | None) -> Judged:
+    def take_recorded(self, score: Callable[[dict[str, Any]], Any], pass_at: float | None) -> Judged:
         with self._session() as (traces, waiting):
             found = []
-            for entry, trace in zip(waiting, traces.read(waiting), strict=True):
+            for entry, row in zip(waiting, traces.rows(waiting), strict=True):
                 try:
-                    found.append((entry, _recorded_outcome(score(trace), pass_at)))
+                    found.append((entry, _recorded_outcome(score(row), pass_at), None))
                 except BadInputError as error:
                     self._result.failures.append(Failure(entry.id, error.message))
-            for start in range(0, len(found), _LOOKUPS_PER_TRANSACTION):
+            for start in range(0, len(found), _VERDICTS_PER_TRANSACTION):
                 with self._store.write() as txn:
-                    for entry, outcome in found[start : start + _LOOKUPS_PER_TRANSACTION]:
-                        self._commit(txn, entry, outcome, None)
+                    self._commit(txn, found[start : start + _VERDICTS_PER_TRANSACTION])
         return self._result
 
     @contextlib.contextmanager
@@ -107,10 +106,7 @@ class Judging:
         with Lease(self._store, [self._run.id]):
             traces = self._run.release(Gate(self._store, "judge", self._options.get("purpose")))
             distinct = list({entry.content: entry for entry in self._run.entries}.values())
-            for start in range(0, len(distinct), _LOOKUPS_PER_TRANSACTION):
-                with self._store.read() as txn:
-                    for entry in distinct[start : start + _LOOKUPS_PER_TRANSACTION]:
-                        self._look_up(txn, entry)
+            deque(self._store.read_each(self._look_up, distinct), maxlen=0)
             self._total, self._is_kept = len(distinct), False
             yield traces, [entry for entry in distinct if entry.content not in self._known]
             if self._known:
@@ -132,10 +128,13 @@ class Judging:
             keep_for_ever(txn, self._run.id, "judged with", *(objects.put(txn, record) for record in self._records))
             self._is_kept = True
 
-    def _commit(self, txn: Transaction, entry: TraceEntry, outcome: Outcome, note: str | None) -> None:
+    def _commit(self, txn: Transaction, said: Sequence[tuple[TraceEntry, Outcome, str | None]]) -> None:
         self._keep(txn)
-        self._known[entry.content] = verdicts.add_if_new(txn, self._key(entry), entry.id, outcome, note)
-        self._result.new += 1
+        standing = verdicts.add_if_new(
+            txn, {self._key(entry): (outcome, note, entry.id) for entry, outcome, note in said}
+        )
+        self._known.update(zip((entry.content for entry, _, _ in said), standing, strict=True))
+        self._result.new += len(said)
 
     def _round(
         self, ask: Ask, claims: LockFile, traces: Traces, waiting: list[TraceEntry], jobs: int
@@ -185,7 +184,7 @@ class Judging:
             self._result.failures.append(Failure(entry.id, cause))
             return
         with self._store.write() as txn:
-            self._commit(txn, entry, outcome, None if note is None else str(note))
+            self._commit(txn, [(entry, outcome, None if note is None else str(note))])
 
 
 def _recorded_outcome(score: Any, pass_at: float | None) -> Outcome:
@@ -218,7 +217,5 @@ def import_scores(
     }
     criterion = criterion or {"name": score_name, "question": "Does the recorded score pass?"}
 
-    def score(trace: Trace) -> Any:
-        return trace["metadata"].get(field, follow(trace["metadata"], path))
-
-    return Judging(store, name, criterion, judge, options).take_recorded(score, pass_at)
+    judging = Judging(store, name, criterion, judge, options)
+    return judging.take_recorded(lambda row: row.get(field, follow(row, path)), pass_at)

@@ -113,10 +113,7 @@ def paired(store: Store, name: str, pile: Pile | None, salt: str | None, purpose
     """Each trace that has a label or a verdict, with all of them."""
     gate, run = Gate(store, "pairs", purpose), Run(store, name, pile, salt)
     gate.insist_on_purpose("reading labels and verdicts together")
-    said = {}
-    for entry in run.entries:
-        with store.read() as txn:
-            said[entry.id] = said_of(txn, entry)
+    said = dict(zip((entry.id for entry in run.entries), store.read_each(said_of, run.entries), strict=True))
     run.entries = [entry for entry in run.entries if any(said[entry.id].values())]
     run.release(gate)
     return [

@@ -100,6 +100,15 @@ class Traces:
         )
 
     def read(self, entries: Sequence[TraceEntry]) -> Iterator[Trace]:
+        return (trace for batch in self._batches(entries) for trace in assemble(self._store, *batch))
+
+    def rows(self, entries: Sequence[TraceEntry]) -> Iterator[dict[str, Any]]:
+        """Each one's row, as it was added."""
+        return (row for _, _, rows in self._batches(entries) for row in rows)
+
+    def _batches(
+        self, entries: Sequence[TraceEntry]
+    ) -> Iterator[tuple[Mapping, list[TraceEntry], list[dict[str, Any]]]]:
         from cas.datasets.records import parse_stored
         from cas.identity.bulk import split_lines
 
@@ -107,9 +116,7 @@ class Traces:
             released = self._released[dataset]
             while batch := list(islice(stretch, _TRACES_PER_READ)):
                 lines = released.lines_at([self._positions[dataset][entry.position] for entry in batch])
-                yield from assemble(
-                    self._store, released.dataset.mapping, batch, list(map(parse_stored, split_lines(lines)))
-                )
+                yield released.dataset.mapping, batch, list(map(parse_stored, split_lines(lines)))
 
 
 def assemble(

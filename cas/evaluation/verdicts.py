@@ -1,5 +1,6 @@
 """The verdict cache. A verdict belongs to what was judged, so every trace with that content shares it."""
 
+import json
 from typing import Any, Literal, NamedTuple, get_args
 
 from cas.errors import BadInputError
@@ -50,8 +51,9 @@ def all_of(txn: Transaction, content: bytes) -> list[Verdict]:
     return [_verdict(*entry) for entry in txn.load_all(Table.VERDICTS, content)]
 
 
-def add_if_new(txn: Transaction, key: bytes, trace: str, outcome: Outcome, note: str | None) -> Outcome:
-    """Gives the outcome that stands."""
-    if (standing := outcome_at(txn, key)) is None:
-        txn.save(Table.VERDICTS, key, [outcome, note, trace, *stamp().values()])
-    return standing or outcome
+def add_if_new(txn: Transaction, said: dict[bytes, tuple[Outcome, str | None, str]]) -> list[Outcome]:
+    """Takes an outcome, a note and a trace for each key, and gives the outcomes that stand."""
+    standing, by = {key: outcome_at(txn, key) for key in said}, stamp().values()
+    fresh = {key: json.dumps([*fields, *by]).encode() for key, fields in said.items() if not standing[key]}
+    txn.put_all(Table.VERDICTS, fresh)
+    return [standing[key] or fields[0] for key, fields in said.items()]

@@ -2,18 +2,19 @@
 
 from collections.abc import Iterator, Sequence
 from hashlib import sha256
-from itertools import chain, islice
 from typing import TYPE_CHECKING, NamedTuple
 
 from blake3 import blake3
 
 from cas.errors import DamagedError
+from cas.files.small import SMALL_FILE_BYTES, blob_id_of, blob_record
 from cas.formats.input import Input
 from cas.formats.weights import DTYPES, PIECE_BYTES, TensorData
+from cas.identity.canonical import valid_json
 from cas.parallel import on_threads
 from cas.store import objects
 from cas.store.chunk_writer import ChunkWriter
-from cas.store.chunks import read_chunks
+from cas.store.chunks import chunk_id, decode, find_chunk, read_chunks, read_extent
 from cas.store.objects import Contents
 from cas.store.store import Store
 from cas.store.transaction import Transaction
@@ -39,30 +40,14 @@ class Span(NamedTuple):
     chunks: list[str]
 
 
-def _canonical(digest: str) -> bytes:
-    """What `BlobRecord` hashes. Building a model for each of a folder's files would take longer than storing it."""
-    return b'["blob-v1","%b"]' % digest.encode()
+def stage_contents(writer: Writer, blobs: dict[str, Contents]) -> None:
+    """Have the writer publish blobs, which are keyed by digest."""
 
-
-def blob_id_of(digest: str) -> str:
-    return sha256(_canonical(digest)).hexdigest()
-
-
-def _stage(writer: Writer, digest: str, contents: Contents) -> StagedFile:
     def publish(txn: Transaction) -> None:
-        objects.set_contents(txn, objects.put_canonical(txn, "blob", _canonical(digest)), contents)
+        ids = objects.put_all(txn, [("blob", blob_record(digest)) for digest in blobs])
+        objects.set_all_contents(txn, dict(zip(ids, blobs.values(), strict=True)))
 
     writer.on_publish(publish)
-    return StagedFile(blob_id_of(digest), "blob", contents)
-
-
-def stage_small_blobs(writer: Writer, chunks: ChunkWriter, files: Sequence[bytes]) -> list[StagedFile]:
-    """Each is one chunk, which has the file's own digest for its name."""
-    digests = chunks.put_all(files)
-    return [
-        _stage(writer, digest, {"size": len(data), "chunks": [digest]})
-        for digest, data in zip(digests, files, strict=True)
-    ]
 
 
 def blob_id(file: Input) -> str:
@@ -72,19 +57,18 @@ def blob_id(file: Input) -> str:
 
 
 def put_pieces(chunks: ChunkWriter, pieces: Iterator[Piece]) -> list[str]:
-    def put(piece: Piece) -> str:
-        return chunks.put(*piece)
-
-    head = list(islice(pieces, 2))
-    return list(map(put, head) if len(head) < 2 else on_threads(put, chain(head, pieces)))
+    return list(on_threads(lambda piece: chunks.put(*piece), pieces))
 
 
 def stage_record(writer: Writer, record: "Record", contents: Contents) -> StagedFile:
+    """The record must be fresh from its validation: that of a large tree is too slow to repeat."""
+    canonical = valid_json(record.hashed())
+
     def publish(txn: Transaction) -> None:
-        objects.set_contents(txn, objects.put(txn, record), contents)
+        objects.set_contents(txn, objects.put(txn, record, canonical), contents)
 
     writer.on_publish(publish)
-    return StagedFile(record.id, record.object_kind, contents)
+    return StagedFile(sha256(canonical).hexdigest(), record.object_kind, contents)
 
 
 def stage_blob(
@@ -116,7 +100,8 @@ def stage_blob(
 
     ids = put_pieces(chunks, pieces())
     file.check_unchanged()
-    blob = _stage(writer, digest.hexdigest(), {"size": size, "chunks": ids})
+    blob = StagedFile(blob_id_of(digest.hexdigest()), "blob", {"size": size, "chunks": ids})
+    stage_contents(writer, {digest.hexdigest(): blob.contents})
     return blob, [Span(own, ids[places]) for own, places in spans]
 
 
@@ -130,3 +115,15 @@ def read_blob(store: Store, id: str) -> Iterator[bytes]:
         yield piece
     if digest.hexdigest() != expected:
         raise DamagedError(f"the bytes of {id[:12]} do not hash to its id")
+
+
+def read_if_one_chunk(store: Store, txn: Transaction, id: str) -> bytes | None:
+    """A small blob, checked. It is quick enough to be read inside a transaction, along with many others."""
+    contents = objects.find_contents(txn, id)
+    if contents is None or contents["size"] > SMALL_FILE_BYTES or len(contents["chunks"]) != 1:
+        return None
+    if (extent := find_chunk(txn, contents["chunks"][0])) is None:
+        return None
+    if blob_id_of(chunk_id(data := decode(extent.codec, read_extent(store, extent)))) != id:
+        raise DamagedError(f"the bytes of {id[:12]} do not hash to its id")
+    return data

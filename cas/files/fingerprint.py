@@ -10,7 +10,7 @@ from blake3 import blake3
 from cas.errors import BadInputError
 from cas.files.folders import list_files
 from cas.formats import checkpoints
-from cas.formats.input import Input
+from cas.formats.input import FileSource, Input
 from cas.formats.weights import TensorData
 from cas.parallel import cores
 from cas.records.files import ModelRecord, TensorRecord
@@ -42,14 +42,9 @@ def file_tensor_ids(file: Input) -> dict[str, str]:
     if file.path and checkpoints.is_checkpoint(file.path.name):
         files, chosen = {"": file}, {"": ("", set[str]())}
     else:
-        is_index = file.path and checkpoints.is_index(file.path.name)
-        paths = (
-            list_files(file.folder)
-            if file.folder
-            else checkpoints.sharded_files(file.path)
-            if file.path and is_index
-            else {}
-        )
+        paths: Mapping[str, FileSource] = list_files(file.folder) if file.folder else {}
+        if file.path and checkpoints.is_index(file.path.name):
+            paths = checkpoints.sharded_files(file.path)
         chosen = checkpoints.model_files(paths)
         files = {name: Input(paths[name]) for name in chosen}
     if not chosen:

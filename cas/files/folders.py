@@ -6,27 +6,28 @@ from collections.abc import Callable
 from pathlib import Path
 
 from cas.errors import BadInputError
+from cas.formats.input import FileSource
 from cas.store.folder import FOLDER_NAME, looks_like_store
 
 _NEVER = (FOLDER_NAME, ".git")
 
 
-def list_files(folder: Path, skip: Callable[[Path], bool] | None = None) -> dict[str, Path]:
+def list_files(folder: Path, skip: Callable[[Path], bool] | None = None) -> dict[str, str]:
     """Every file below a folder, by its relative path. Links to files are read through; stores are left out."""
-    files: dict[str, Path] = {}
-    waiting = [(folder, "")]
+    files: dict[str, str] = {}
+    waiting = [(os.fspath(folder), "")]
     while waiting:
         here, prefix = waiting.pop()
         for entry in os.scandir(here):
-            path = here / entry.name
-            if entry.name in _NEVER or (skip and skip(path)):
+            path = entry.path
+            if entry.name in _NEVER or (skip and skip(Path(path))):
                 continue
             if not entry.name.isascii() and any("\ud800" <= char <= "\udfff" for char in entry.name):
                 raise BadInputError(f"the name of {path} is not UTF-8", "rename it")
             if entry.is_file():
                 files[prefix + entry.name] = path
             elif entry.is_dir(follow_symlinks=False):
-                if not looks_like_store(path):
+                if not looks_like_store(Path(path)):
                     waiting.append((path, f"{prefix}{entry.name}/"))
             else:
                 link = "a link to a folder" if entry.is_dir() else "a broken link"
@@ -37,5 +38,5 @@ def list_files(folder: Path, skip: Callable[[Path], bool] | None = None) -> dict
     return dict(sorted(files.items()))
 
 
-def is_executable(file: Path | bytes) -> bool:
-    return isinstance(file, Path) and bool(file.stat().st_mode & stat.S_IXUSR)
+def is_executable(file: FileSource) -> bool:
+    return not isinstance(file, bytes) and bool(os.stat(file).st_mode & stat.S_IXUSR)

@@ -48,7 +48,7 @@ class Tensor(NamedTuple):
 
 def model_of(txn: Transaction, id: str) -> str | None:
     """The model that an object is, or that a checkpoint holds."""
-    if objects.get(txn, id).kind == "model":
+    if objects.kind_of(txn, id) == "model":
         return id
     if (contents := objects.find_contents(txn, id)) and "model" in contents:
         return str(contents["model"])

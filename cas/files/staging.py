@@ -1,23 +1,19 @@
 """Storing files, folders and weights within one write."""
 
-import stat
 from collections.abc import Iterator, Mapping
-from itertools import islice
-from pathlib import Path
 
 from blake3 import blake3
 
-from cas.files.blobs import Piece, Span, StagedFile, put_pieces, stage_blob, stage_record, stage_small_blobs
+from cas.files.blobs import Piece, Span, StagedFile, put_pieces, stage_blob, stage_contents, stage_record
 from cas.files.folders import is_executable, list_files
+from cas.files.small import in_batches
 from cas.formats import checkpoints
-from cas.formats.input import Input, read_if_small
+from cas.formats.input import FileSource, Input
 from cas.formats.weights import DTYPES, NotTensorsError, TensorData
 from cas.store import objects
 from cas.store.chunk_writer import ChunkWriter
-from cas.store.objects import MODEL_ROLE, Link, Tie
+from cas.store.objects import MODEL_ROLE, Contents, Link, Tie
 from cas.store.writer import Writer
-
-_FILES_PER_BATCH, _SMALL_FILE_BYTES = 256, 64 << 10
 
 
 class FileWriter:
@@ -52,17 +48,23 @@ class FileWriter:
             self._attach_model(blob, self._tensors[blob.id])
         return blob
 
-    def tree(self, files: Mapping[str, Path | bytes]) -> StagedFile:
+    def tree(self, files: Mapping[str, FileSource]) -> StagedFile:
         from cas.records.files import TreeRecord
 
         shards = checkpoints.model_files(files) if self._find_tensors else {}
         entries: dict[str, tuple[str, bool]] = {}
-        size, remaining = 0, iter(files.items())
-        while batch := list(islice(remaining, _FILES_PER_BATCH)):
-            for name, blob, executable in self._files(batch):
-                entries[name] = blob.id, executable
+        size, small = 0, dict[str, Contents]()
+        for batch in in_batches(files, encoded=True):
+            self._chunks.put_encoded({chunk: batch.chunks[chunk] for chunk in self._chunks.take_on(batch.chunks)})
+            small |= {digest: {"size": length, "chunks": (digest,)} for digest, length in batch.sizes.items()}
+            entries |= batch.entries
+            size += batch.size
+            for name, source in batch.others.items():
+                blob = self.file(Input(source))
+                entries[name] = blob.id, is_executable(source)
                 size += blob.contents["size"]
             self._writer.store.reporter.progress("adding files", len(entries), len(files))
+        stage_contents(self._writer, small)
         tree = stage_record(
             self._writer, TreeRecord.of(files=entries), {"size": size, "chunks": [], "files": len(entries)}
         )
@@ -73,18 +75,6 @@ class FileWriter:
             except NotTensorsError as error:
                 self._writer.store.reporter.notice(f"the folder gets no model fingerprint: {error.message}")
         return tree
-
-    def _files(self, batch: list[tuple[str, Path | bytes]]) -> Iterator[tuple[str, StagedFile, bool]]:
-        small = {}
-        for name, source in batch:
-            path = source if isinstance(source, Path) and not checkpoints.is_checkpoint(name) else None
-            if path and (found := read_if_small(path, _SMALL_FILE_BYTES)):
-                small[name] = found
-            else:
-                yield name, self.file(Input(source)), is_executable(source)
-        blobs = stage_small_blobs(self._writer, self._chunks, [data for data, _ in small.values()])
-        for (name, (_, mode)), blob in zip(small.items(), blobs, strict=True):
-            yield name, blob, bool(mode & stat.S_IXUSR)
 
     def model(self, tensors: list[TensorData]) -> StagedFile:
         from cas.files.fingerprint import model_record

@@ -1,13 +1,15 @@
 """Trees: a folder's files, by path."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
 from pathlib import Path
 
 from cas.errors import ConflictError
-from cas.files.blobs import blob_id, read_blob
+from cas.files.blobs import blob_id, read_blob, read_if_one_chunk
 from cas.files.folders import is_executable
-from cas.formats.input import Input
+from cas.files.small import in_batches
+from cas.formats.input import FileSource, Input
 from cas.formats.output import writing, writing_folder
 from cas.store import objects
 from cas.store.store import Store
@@ -17,10 +19,14 @@ TreeFiles = dict[str, tuple[str, bool]]
 """Each path's blob, and whether it is executable."""
 
 
-def tree_id(files: Mapping[str, Path | bytes]) -> str:
+def tree_id(files: Mapping[str, FileSource]) -> str:
     from cas.records.files import TreeRecord
 
-    return TreeRecord.of(files={name: (blob_id(Input(file)), is_executable(file)) for name, file in files.items()}).id
+    entries: TreeFiles = {}
+    for batch in in_batches(files, encoded=False):
+        entries |= batch.entries
+        entries |= {name: (blob_id(Input(file)), is_executable(file)) for name, file in batch.others.items()}
+    return TreeRecord.of(files=entries).id
 
 
 def tree_files(txn: Transaction, id: str) -> TreeFiles:
@@ -46,10 +52,26 @@ def write_files(store: Store, files: TreeFiles, folder: Path) -> None:
     """Each file appears whole. Other files in the folder stay, and a link is replaced, never written through."""
     places = {path: inside(folder, path) for path in files}
     folder.mkdir(parents=True, exist_ok=True)
-    for done, (path, (blob, executable)) in enumerate(files.items()):
-        with writing(places[path], executable=executable, follow=False) as file:
-            file.writelines(read_blob(store, blob))
+    for path, pieces in _contents(store, files):
+        with writing(places[path], executable=files[path][1], follow=False) as file:
+            file.writelines(pieces)
+
+
+def _contents(store: Store, files: TreeFiles) -> Iterator[tuple[str, Iterable[bytes]]]:
+    small = store.read_each(partial(read_if_one_chunk, store), (blob for blob, _ in files.values()))
+    for done, ((path, (blob, _)), data) in enumerate(zip(files.items(), small, strict=True)):
+        yield path, read_blob(store, blob) if data is None else [data]
         store.reporter.progress("writing files", done, len(files))
+
+
+def _fill_new_folder(store: Store, files: TreeFiles, folder: Path) -> None:
+    """Nothing can be in the way, and nobody sees a file before the whole folder is in place."""
+    for parent in {path.rpartition("/")[0] for path in files}:
+        inside(folder, f"{parent}/_" if parent else "_").parent.mkdir(parents=True, exist_ok=True)
+    for path, pieces in _contents(store, files):
+        fd = os.open(f"{folder}/{path}", os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o777 if files[path][1] else 0o666)
+        with open(fd, "wb") as file:
+            file.writelines(pieces)
 
 
 def export_tree(store: Store, id: str, folder: Path) -> None:
@@ -61,4 +83,4 @@ def export_tree(store: Store, id: str, folder: Path) -> None:
         write_files(store, files, folder)
     else:
         with writing_folder(folder) as draft:
-            write_files(store, files, draft)
+            _fill_new_folder(store, files, draft)

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from cas.errors import BadInputError
-from cas.formats.input import Input
+from cas.formats.input import FileSource, Input
 from cas.formats.safetensors import INDEX_SUFFIX, read_index, read_safetensors
 from cas.formats.weights import NotTensorsError, TensorData
 
@@ -39,12 +39,13 @@ def sharded_files(index: Path) -> dict[str, Path]:
     return {index.name: index, **{shard: index.parent / shard for shard in read_index(Input(index)).values()}}
 
 
-def model_files(files: Mapping[str, Path | bytes]) -> dict[str, tuple[str, set[str]]]:
+def model_files(files: Mapping[str, FileSource]) -> dict[str, tuple[str, set[str]]]:
     """The files that make up a folder's model, each with a prefix for its names and the names that it must have.
 
     Those at the top win over those in subfolders, an index over loose files, and safetensors over .npz.
     """
-    weights = [name for name in files if not name.rpartition("/")[2].startswith("optimizer")]
+    weights = [name for name in files if name.lower().endswith((*SUFFIXES, INDEX_SUFFIX))]
+    weights = [name for name in weights if not name.rpartition("/")[2].startswith("optimizer")]
     indexes = {name: read_index(Input(files[name])) for name in weights if is_index(name)}
     loose = [name for name in weights if name.lower().endswith(".safetensors")]
     loose = loose or [name for name in weights if name.lower().endswith(".npz")]

@@ -12,6 +12,9 @@ from blake3 import blake3
 
 from cas.errors import BadInputError
 
+FileSource = str | Path | bytes
+"""A file's path, or its bytes."""
+
 _HASH_BYTES = 4 << 20
 
 
@@ -71,13 +74,12 @@ class Input:
             )
 
 
-def read_if_small(path: Path, most: int) -> tuple[bytes, int] | None:
+def read_if_small(path: str | Path, most: int) -> tuple[bytes, int] | None:
     """A file's bytes and mode; None if it is empty, larger, or being written, all of which need an `Input`."""
     fd = os.open(path, os.O_RDONLY)
     try:
         status = os.fstat(fd)
         data = os.read(fd, status.st_size + 1) if 0 < status.st_size <= most else b""
-        is_whole = data and len(data) == status.st_size and _version(os.fstat(fd)) == _version(status)
     finally:
         os.close(fd)
-    return (data, status.st_mode) if is_whole else None
+    return (data, status.st_mode) if data and len(data) == status.st_size else None

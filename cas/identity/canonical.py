@@ -17,6 +17,11 @@ _encode = json.JSONEncoder(
 def canonical_json(value: Any) -> bytes:
     """The bytes that `content_id` hashes."""
     check_json(value)
+    return valid_json(value)
+
+
+def valid_json(value: Any) -> bytes:
+    """The same, for a value that is known to pass `check_json`."""
     try:
         return _encode(value).encode()
     except UnicodeEncodeError as error:

@@ -1,11 +1,12 @@
 """The checks that `fsck` makes. Each raises `DamagedError`. Without `deep`, none reads bulk bytes."""
 
+import contextlib
 from collections import deque
 from functools import partial
 
 from cas.datasets.reindex import all_batches, expected_entries
 from cas.errors import DamagedError, NotFoundError
-from cas.files.blobs import read_blob
+from cas.files.blobs import read_blob, read_if_one_chunk
 from cas.identity.text import UNICODE_VERSION
 from cas.splits import sets
 from cas.store import assignments, locking, objects, refs, row_index, sorting
@@ -20,6 +21,14 @@ from cas.store.sorting import Sorted
 from cas.store.store import Store
 from cas.store.tables import Table
 from cas.store.transaction import Transaction
+
+
+def is_sound_small_blob(store: Store, txn: Transaction, id: str) -> bool:
+    """The quick way for most objects of a large store. False leaves it to `check_object`."""
+    with contextlib.suppress(DamagedError):
+        is_plain_blob = (stored := objects.find(txn, id)) and stored.kind == "blob" and not objects.links(txn, id)
+        return bool(is_plain_blob and read_if_one_chunk(store, txn, id))
+    return False
 
 
 def check_object(store: Store, id: str, deep: bool) -> None:
@@ -58,7 +67,12 @@ def _check_links(txn: Transaction, id: str, stored: Stored, contents: Contents |
             raise DamagedError(f"it links to {link.id[:12]}, which is missing")
         if not txn.has(Table.BACKLINKS, bytes.fromhex(link.id) + link.tie + bytes.fromhex(id)):
             raise DamagedError(f"the link back from {link.id[:12]} is missing")
-        if stored.kind == "tree" and contents and link.id in files and not objects.find_contents(txn, link.id):
+        if (
+            stored.kind == "tree"
+            and contents
+            and link.id in files
+            and not txn.has(Table.CONTENTS, bytes.fromhex(link.id))
+        ):
             raise DamagedError(f"its file {link.role} is missing")
 
 
@@ -102,7 +116,6 @@ def check_assignments(store: Store, split_set: str, deep: bool) -> None:
     for entries in sorting.merge([Sorted.of_run(run) for run in locked.examples]):
         if not sorting.firsts(locking.example_ids(entries)).all():
             raise DamagedError("an example has two assignments")
-        entries = entries[sorting.sort_order(locking.keys_of(entries))]
         if (
             locking.marks_of(locked.marks, locking.keys_of(entries)) & KEY_BITS != 1 << locking.piles_of(entries)
         ).any():

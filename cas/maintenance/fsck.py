@@ -4,6 +4,7 @@ import contextlib
 import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -85,9 +86,11 @@ class _Checker:
     def check_objects(self) -> None:
         with self._checking("catalogue"):
             ids = [key.hex() for key, _ in self._store.scan(Table.OBJECTS)]
-            for id in ids:
-                with self._checking(id):
-                    checks.check_object(self._store, id, self._deep)
+            quickly = self._store.read_each(partial(checks.is_sound_small_blob, self._store), ids)
+            for id, is_sound in zip(ids, quickly, strict=True):
+                if not is_sound:
+                    with self._checking(id):
+                        checks.check_object(self._store, id, self._deep)
                 self.report.objects += 1
                 self._store.reporter.progress("checking objects", self.report.objects, len(ids))
 

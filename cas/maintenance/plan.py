@@ -42,12 +42,12 @@ class Plan:
             raise DamagedError(f"gc deletes nothing while a live object cannot be read: {error.message}") from None
         dead: dict[str, Contents] = {}
         self.kinds: dict[str, str] = {}
-        for key, value in store.scan(Table.CONTENTS):
-            if value is not None and not self.marks.keeps(id := key.hex()):
-                with store.read() as txn:
-                    kind = objects.get(txn, id).kind
-                if kind in objects.KINDS_WITH_BYTES:
-                    dead[id], self.kinds[id] = json.loads(value), kind
+        unkept = {
+            key.hex(): value for key, value in store.scan(Table.CONTENTS) if value and not self.marks.keeps(key.hex())
+        }
+        for (id, value), kind in zip(unkept.items(), store.read_each(objects.kind_of, unkept), strict=True):
+            if kind in objects.KINDS_WITH_BYTES:
+                dead[id], self.kinds[id] = json.loads(value), kind
         self.going = self.survey.worth_rewriting(purge)
         self.purgeable = tidying.purgeable(store, self.marks.records) if purge else []
         self.report = report = GcReport(writing, purged_records=len(self.purgeable))

@@ -1,5 +1,6 @@
 """What gc found: the objects that lose their bytes, with owners, and how much that really frees."""
 
+from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -54,7 +55,9 @@ class GcReport:
 
 def list_items(store: Store, marks: Marks, dead: dict[str, Contents], going: list[Segment], report: GcReport) -> None:
     chunks = {chunk: e.length for s in going for chunk, e in s.chunks.items() if chunk not in marks.chunks}
-    weights = {p.first: (p, row_weights(p) * ~marks.rows.of_pack(p)) for s in going for p in s.packs}
+    weights = defaultdict(list)
+    for pack in (pack for segment in going for pack in segment.packs):
+        weights[batch_of(pack.first)].append((pack, row_weights(pack) * ~marks.rows.of_pack(pack)))
 
     def take(contents: Contents) -> int:
         total = sum(chunks.pop(chunk, 0) for chunk in objects.chunks_of(contents))
@@ -64,10 +67,9 @@ def list_items(store: Store, marks: Marks, dead: dict[str, Contents], going: lis
                 rows.add(load_numbers(store, contents))
             except DamagedError:  # it is on its way out anyway
                 return total
-            for pack, weight in weights.values():
-                if batch_of(pack.first) in contents["batches"]:
-                    total += int(weight[rows.of_pack(pack)].sum())
-                    weight[rows.of_pack(pack)] = 0
+            for pack, weight in (each for batch in contents["batches"] for each in weights[batch]):
+                total += int(weight[rows.of_pack(pack)].sum())
+                weight[rows.of_pack(pack)] = 0
         return total
 
     def parts(txn: Transaction, id: str) -> list[objects.Link]:

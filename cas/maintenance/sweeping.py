@@ -104,12 +104,14 @@ class Sweeper:
                     for (segment, chunk, old), new in zip(step, moved, strict=True)
                     if segment.id not in pinned and self._repoint(txn, chunk, old, new)
                 ]
+        gone = set()
         for segment, chunk, old in freed:  # only now that it is committed
             if isinstance(old, Pack):
-                segment.packs.remove(old)
+                gone.add(old.first)
             elif chunk is not None:
                 del segment.chunks[chunk]
         for segment in {segment.id: segment for segment, _, _ in step if segment.id not in pinned}.values():
+            segment.packs = [pack for pack in segment.packs if pack.first not in gone]
             self._cut(segment.id, end_of(segment.chunks.values(), segment.packs))
         self.freed -= writer.data.written
 

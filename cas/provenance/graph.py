@@ -56,17 +56,16 @@ def wholes_of(txn: Transaction, pile: str) -> list[Link]:
 
 def upstream(txn: Transaction, id: str) -> list[Link]:
     """A pile comes from the datasets that it was cut from; the dataset of its own rows is only its body."""
-    if (stored := objects.find(txn, id)) is not None and stored.kind == "pile":
+    if (kind := objects.kind_of(txn, id)) == "pile":
         return [link._replace(role="cut from") for link in wholes_of(txn, id)]
-    if stored is not None and stored.kind == "model":
+    if kind == "model":
         return [link._replace(role="weights of") for link in checkpoints_of(txn, id)]
     links = objects.links(txn, id, *UPSTREAM)
     return [link._replace(role="built by") if link.tie is Tie.BUILT_BY else link for link in links]
 
 
 def downstream(txn: Transaction, id: str) -> list[Link]:
-    stored = objects.find(txn, id)
-    piles = objects.links(txn, id, Tie.HOLDS) if stored is not None and stored.kind == "dataset" else []
+    piles = objects.links(txn, id, Tie.HOLDS) if objects.kind_of(txn, id) == "dataset" else []
     return objects.backlinks(txn, id, *UPSTREAM) + [link for link in piles if link.role in PILES]
 
 

@@ -10,30 +10,30 @@ from cas.store.transaction import Transaction
 
 def names_of(txn: Transaction, id: str) -> list[str]:
     """Every NAME of an object but its id; the newest first."""
-    stored = objects.find(txn, id)
-    parts = wholes_of(txn, id) if stored and stored.kind == "pile" else objects.links(txn, id, Tie.BUILT_BY)
+    kind = objects.kind_of(txn, id)
+    parts = wholes_of(txn, id) if kind == "pile" else objects.links(txn, id, Tie.BUILT_BY)
     own = [version for version in refs.naming(txn, id) if not version.removed]
     names = [refs.label(txn, version) for version in reversed(own)]
     names += [f"{name}:{part.role}" for part in parts for name in names_of(txn, part.id)]
-    if stored and stored.kind == "model":
+    if kind == "model":
         names += [name for link in objects.checkpoints_of(txn, id) for name in names_of(txn, link.id)]
     return sorted(names, key=lambda name: "@{" in name)
 
 
 def node(txn: Transaction, id: str) -> dict[str, Any]:
-    stored = objects.find(txn, id)
-    facts: dict[str, Any] = {"id": id, "kind": stored.kind if stored else "unknown"}
+    kind = objects.kind_of(txn, id)
+    facts: dict[str, Any] = {"id": id, "kind": kind or "unknown"}
     facts["name"] = next(iter(names_of(txn, id)), None)
-    if stored and stored.kind == "derivation":
-        value = stored.value
+    if kind == "derivation":
+        value = objects.get(txn, id).value
         facts |= {
             "derivation_kind": value["kind"],
             "source_pins": value["source_pins"],
             "engines": value["engine_versions"],
             "config": value["config"],
         }
-    elif stored and stored.kind == "pile":
-        facts["pile"] = stored.value[3]
+    elif kind == "pile":
+        facts["pile"] = objects.get(txn, id).value[3]
     elif facts["name"] is None:
         files = [file["path"] for event in objects.events(txn, id, "add") for file in event["files"]]
         facts["file"] = next(filter(None, files), None)

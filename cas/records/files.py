@@ -1,11 +1,15 @@
 """Files, folders and model weights."""
 
+import re
 from collections.abc import Iterable
 from pathlib import PurePosixPath
+from typing import Any
 
 from pydantic import StrictBool, StrictStr, field_validator
 
 from cas.records.base import Count, Id, Name, Record
+
+_ODD_PATH = re.compile(r"\x00|/\.{0,2}/")
 
 
 class BlobRecord(Record):
@@ -21,14 +25,17 @@ class TreeRecord(Record):
     @field_validator("files")
     @classmethod
     def _stay_inside(cls, files: dict[str, tuple[str, bool]]) -> dict[str, tuple[str, bool]]:
-        for path in files:
-            if "\0" in path or not {"", ".", ".."}.isdisjoint(path.split("/")):
+        for path in files if _ODD_PATH.search(f"/{'/'.join(files)}/") else ():
+            if _ODD_PATH.search(f"/{path}/"):
                 raise ValueError(f"{path!r} is not a plain relative path")
         for folder in {path.rpartition("/")[0] for path in files}:
             for name in map(str, [folder, *PurePosixPath(folder).parents]):
                 if name in files:
                     raise ValueError(f"{name!r} is both a file and a folder")
         return files
+
+    def hashed(self) -> Any:
+        return ["tree-v1", self.files]  # as by default, but with no copy
 
     def links(self) -> Iterable[tuple[str, str]]:
         return [(path, blob) for path, (blob, _) in self.files.items()]

@@ -102,18 +102,19 @@ class Gatherer:
         dataset = load_dataset(self._store, id)
         numbers = load_numbers(self._store, dataset.contents)
         self._cover(numbers, set(dataset.contents["batches"]))
-        rest, start = np.unique(numbers[~self._looked_at.get(numbers)]), 0
+        rest, start, proposed = sorting.distinct(numbers[~self._looked_at.get(numbers)]), 0, Sorter(self._store)
         blocks = (
             scan(self._store, dataset, rest, partial(assign, self._set), "finding assignments") if len(rest) else ()
         )
         for _, (proposals, _) in blocks:
-            order = sorting.sort_order(proposals)
-            known, entries = sorting.find_last(self._examples, locking.example_ids(proposals[order]), EXAMPLE_BYTES)
-            inputs = locking.inputs_of(proposals[order])[known]
+            proposed.add(sorting.sort_distinct(sorting.join_fields(proposals, rest[start : start + len(proposals)])))
+            start += len(proposals)
+        for numbered in sorting.merge(proposed.parts):  # in order, they are found several times faster
+            known, entries = sorting.find_last(self._examples, locking.example_ids(numbered), EXAMPLE_BYTES)
+            inputs = locking.inputs_of(numbered)[known]
             piles = locking.marks_of(self._locked.marks, inputs) >> INPUT_SHIFT
             self._found.add(sorting.sort_distinct(sorting.join_fields(entries[known], inputs, piles)))
-            self._rows.add(rest[start + order[known]])
-            start += len(proposals)
+            self._rows.add(sorting.field(numbered, PROPOSAL_BYTES, "i8")[known])
         self._looked_at.add(rest)
         return bool(self._rows.get(numbers).any())
 

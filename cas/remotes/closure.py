@@ -34,6 +34,8 @@ class Closure:
 
     def __init__(self, source: Store, has_whole: Callable[[str], bool], shallow: bool) -> None:
         self._source, self._has_whole, self._shallow = source, has_whole, shallow
+        with source.read() as txn:
+            self._has_predictions = bool(txn.keys(Table.PREDICTIONS, limit=1))
         self.facts: dict[str, Facts] = {}
         self.with_bytes: dict[str, str | None] = {}
         self._with_records: dict[str, str | None] = {}
@@ -63,9 +65,11 @@ class Closure:
     def _history(self, txn: Transaction, id: str) -> list[Link]:
         facts = self._read(txn, id)
         links = facts.links + (graph.wholes_of(txn, id) if facts.stored.kind == "pile" else [])
+        if not links:
+            return links
         optional = [link for link in links if link.tie is Tie.HOLDS and link.id not in self.with_bytes]
         rows = {
-            link.id for link in optional if facts.stored.kind != "tree" and objects.get(txn, link.id).kind in ROW_KINDS
+            link.id for link in optional if facts.stored.kind != "tree" and objects.kind_of(txn, link.id) in ROW_KINDS
         }
         return [link for link in links if link.id not in rows]
 
@@ -83,7 +87,7 @@ class Closure:
                 [event for event in objects.events(txn, id) if event["type"] != "collect"],
                 objects.find_contents(txn, id),
                 sets.splits_of(txn, id) if kind == "dataset" else [],
-                txn.items(Table.PREDICTIONS, key),
+                txn.items(Table.PREDICTIONS, key) if self._has_predictions else [],
                 kind == "run" and txn.has(Table.EVALUATED, key),
             )
         return self.facts[id]

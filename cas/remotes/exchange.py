@@ -117,7 +117,8 @@ class Exchange:
         self.add_sets(version.id for version in salts if self._request.is_for_everything or version in named)
         self.add_sets(self.closure.of_kind("split-set"))
         held = self.closure.held(*objects.KINDS_WITH_BYTES)
-        self.wanted = {id: contents for id, contents in held.items() if not self._has_bytes(id)}
+        has = self._receiver.read_each(lambda _, id: self._has_bytes(id), held)
+        self.wanted = {id: contents for (id, contents), is_there in zip(held.items(), has, strict=True) if not is_there}
 
     def add_sets(self, ids: Iterable[str]) -> None:
         for id in list(ids):

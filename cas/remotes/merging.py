@@ -22,24 +22,24 @@ def merge(
 ) -> list[str]:
     """Gives warnings. `arrived` says where new bytes lie, `doubtful` which pins may mean something else here,
     and `forced` the steps whose builds replace ours."""
+    new = {id for id in closure.facts if txn.salvage(Table.OBJECTS, bytes.fromhex(id)) is None}
+    objects.put_all(txn, [closure.facts[id].stored for id in new])
+    datasets = closure.of_kind("dataset")
+    objects.set_all_contents(txn, {id: contents for id, contents in arrived.items() if id not in datasets})
     for id, facts in closure.facts.items():
-        is_new = not objects.exists(txn, id)
-        if is_new:
-            objects.put_canonical(txn, *facts.stored)
-        known = () if is_new else {(link.id, link.tie) for link in objects.links(txn, id)}
-        for link in facts.links:
-            if link.id in closure.facts and (link.id, link.tie) not in known:
-                objects.link(txn, id, link)
-        if id in arrived:
-            (save_row_list if facts.stored.kind == "dataset" else objects.set_contents)(txn, id, arrived[id])
-        elif is_new and facts.stored.kind in objects.KINDS_WITH_BYTES:
+        known = () if id in new or not facts.links else {(link.id, link.tie) for link in objects.links(txn, id)}
+        objects.link_all(txn, id, [x for x in facts.links if x.id in closure.facts and (x.id, x.tie) not in known])
+        if id in arrived and id in datasets:
+            save_row_list(txn, id, arrived[id])
+        elif id in new and id not in arrived and facts.stored.kind in objects.KINDS_WITH_BYTES:
             objects.add_event(txn, id, {"type": "collect"})
         if id in closure.with_bytes:
             _merge_uses(txn, id, facts)
     steps = closure.of_kind("derivation").items()
     warnings = [warning for id, facts in steps if (warning := _merge_build(txn, id, facts, doubtful, id in forced))]
     for id, facts in closure.facts.items():
-        _merge_events(txn, id, facts.events)
+        if facts.events:
+            _merge_events(txn, id, facts.events)
     splits = (split for facts in closure.facts.values() for split in facts.splits)
     for split in sorted(splits, key=lambda split: split.number):
         if sets.find_split(txn, split.dataset, split.split_set) is None:
@@ -63,7 +63,7 @@ def append_missing(txn: Transaction, table: Table, entries: list[tuple[bytes, by
 
 
 def _merge_events(txn: Transaction, id: str, events: list[dict[str, Any]]) -> None:
-    known = Counter(map(json.dumps, objects.events(txn, id) if events else ()))
+    known = Counter(map(json.dumps, objects.events(txn, id)))
     for event in events:
         known[text := json.dumps(event)] -= 1
         if known[text] < 0:

@@ -56,6 +56,17 @@ def _is_shared(key: bytes) -> bool:
     return key[:1] != Table.META or key in _SHARED_SETTINGS
 
 
+def _apply(txn: Transaction, changes: Changes) -> None:
+    puts: dict[bytes, dict[bytes, bytes]] = defaultdict(dict)
+    for key, value in changes.items():
+        if value is None:
+            txn.delete(Table(key[:1]), key[1:])
+        elif _is_shared(key):
+            puts[key[:1]][key[1:]] = value
+    for letter, entries in puts.items():
+        txn.put_all(Table(letter), entries)
+
+
 class Mirror(Store):
     def __init__(self, home: Store, remote: Remote, patient: bool) -> None:
         self.home, self.remote, self.transport = home, remote, connect(remote.url, patient)
@@ -151,15 +162,17 @@ class Mirror(Store):
         """Make `change` the remote's next state. If someone else was first, nothing changes here either."""
         with self.write() as txn:
             result, number = change(txn), self.state.number + 1
-            changes = {key: value for key, value in txn.changes().items() if _is_shared(key)}
-            if new_epoch := new_epoch or self.has_gaps or (number == 1 and bool(changes)):
-                everything = ((table + key, value) for table in Table for key, value in txn.items(table))
-                changes = {key: value for key, value in everything if _is_shared(key)}
-            elif not changes:
+            if new_epoch := new_epoch or self.has_gaps:
+                entries = ((table + key, value) for table in Table for key, value in txn.items(table))
+            if not (
+                changes := {key: value for key, value in (entries if new_epoch else txn.changes()) if _is_shared(key)}
+            ):
                 return result
             data = compress(msgspec.msgpack.encode(changes))
             self._upload((file := File.of(self.state.epoch, "changes", data)).name, data)
-            state = State(number, file.name, number if new_epoch else self.state.epoch, os.urandom(8).hex())
+            state = State(
+                number, file.name, number if new_epoch or number == 1 else self.state.epoch, os.urandom(8).hex()
+            )
             if not states.create(self.transport, state):
                 raise OvertakenError
             self._advance(txn, state)
@@ -203,11 +216,7 @@ class Mirror(Store):
         lacking = range(max(self.state.number + 1, newest.epoch), newest.number + 1)
         for state, changes in on_threads(fetch, lacking, threads=REQUESTS_AT_ONCE):
             with self.write() as txn:
-                for key, value in changes.items():
-                    if value is None:
-                        txn.delete(Table(key[:1]), key[1:])
-                    elif _is_shared(key):
-                        txn.put(Table(key[:1]), key[1:], value)
+                _apply(txn, changes)
                 self._advance(txn, state)
         self.has_gaps = bool(numbers) and not numbers >= set(range(newest.epoch, newest.number))
 

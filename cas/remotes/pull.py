@@ -5,7 +5,7 @@ from dataclasses import replace
 from cas.derivations import engines
 from cas.derivations.step import output_names
 from cas.errors import BadInputError, CasError, DamagedError
-from cas.files.blobs import blob_id_of
+from cas.files.small import blob_id_of
 from cas.records.kinds import parse_record
 from cas.remotes import assignments, merging
 from cas.remotes.closure import Closure, Facts

@@ -26,6 +26,7 @@ from cas.store.packs import BATCH_SHIFT
 from cas.store.row_reader import Numbers, RowReader, digest_rows, load_numbers
 from cas.store.row_sets import RowSet
 from cas.store.row_writer import RowListWriter
+from cas.store.sorting import distinct
 from cas.store.writer import Writer
 
 # Chunks are kept in stages, so that downloads need little room and a killed pull loses little.
@@ -57,7 +58,7 @@ class Receiver:
         segments = []
         with self._mirror.read() as txn:
             for numbers in self._lacking.values():
-                for batch in np.unique(numbers >> BATCH_SHIFT).tolist():
+                for batch in distinct(numbers >> BATCH_SHIFT).tolist():
                     for pack in packs.packs_of(txn, batch):
                         low, high = np.searchsorted(numbers, [pack.first, pack.first + pack.rows])
                         segments += [pack.segment] if high > low else []

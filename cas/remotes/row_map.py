@@ -10,6 +10,7 @@ from cas.store.packs import BATCH_SHIFT
 from cas.store.row_lists import datasets_drawing_on
 from cas.store.row_reader import Numbers, load_numbers
 from cas.store.row_sets import RowValues
+from cas.store.sorting import distinct
 from cas.store.store import Store
 
 
@@ -31,7 +32,7 @@ class RowMap:
 
     def _learn(self, wanted: Numbers) -> bool:
         """From the dataset that is likeliest to hold these rows. False if none is left."""
-        batches = set(np.unique(wanted >> BATCH_SHIFT).tolist())
+        batches = set(distinct(wanted >> BATCH_SHIFT).tolist())
         with self._source.read() as txn:
             ids = set(datasets_drawing_on(txn, [batch << BATCH_SHIFT for batch in batches])) - self._tried
             candidates = [(id, contents) for id in sorted(ids) if (contents := objects.find_contents(txn, id))]

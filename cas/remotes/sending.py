@@ -1,6 +1,6 @@
 """The bytes of a push: only the rows and chunks that the remote lacks, packed afresh so that no other row goes."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 from xxhash import xxh3_64_intdigest
@@ -55,6 +55,7 @@ class Sender:
         self._chunks: dict[str, tuple[Bundler, Extent]] = {}
         self._packs: list[Pack] = []
         self._batches: dict[str, int] = {}
+        self._taken: set[int] = set()
         self.lacking: dict[str, Indexes] = {}
         """For each dataset that has rows to send, their positions."""
 
@@ -85,9 +86,12 @@ class Sender:
         self._rows.flush()
 
     def send_chunks(self, chunks: list[str]) -> None:
-        for done, chunk in enumerate(chunks):
-            self._put(self._bytes, chunk, lambda chunk: read_encoded(self._store, chunk))
-            self._store.reporter.progress("sending files", done, len(chunks))
+        chunks = list(dict.fromkeys(chunks))
+        held = self._mirror.read_each(self._holdings.has_chunk, chunks)
+        lacking = [chunk for chunk, is_there in zip(chunks, held, strict=True) if not is_there]
+        for done, (chunk, extent) in enumerate(zip(lacking, self._store.read_each(find_chunk, lacking), strict=True)):
+            self._put(self._bytes, chunk, read_encoded(self._store, chunk, extent))
+            self._store.reporter.progress("sending files", done, len(lacking))
 
     def finish(self) -> None:
         for bundler in (self._rows, self._lists, self._bytes):
@@ -100,25 +104,27 @@ class Sender:
         note_files(txn, [*self._rows.files, *self._lists.files, *self._bytes.files])
         for pack in self._packs:
             packs.save_pack(txn, self._rows.placed(pack))
-        for chunk, (bundler, extent) in self._chunks.items():
-            if not self._holdings.has_chunk(txn, chunk):
-                txn.put(Table.CHUNKS, bytes.fromhex(chunk), bundler.placed(extent).to_bytes())
+        lacking = (entry for entry in self._chunks.items() if not self._holdings.has_chunk(txn, entry[0]))
+        txn.put_all(
+            Table.CHUNKS, {bytes.fromhex(c): bundler.placed(extent).to_bytes() for c, (bundler, extent) in lacking}
+        )
 
     def _free_batch(self, id: str) -> int:
         """It follows from the dataset, so a second attempt makes the same files, and two pushes seldom collide."""
         batch = int(id[:8], 16) % _BATCHES + 1
         with self._mirror.read() as txn:
-            while batch in self._batches.values() or txn.keys(Table.PACKS, batch.to_bytes(4, "big"), limit=1):
+            while batch in self._taken or txn.keys(Table.PACKS, batch.to_bytes(4, "big"), limit=1):
                 batch = batch % _BATCHES + 1
+        self._taken.add(batch)
         return batch
 
     def _put_list(self, data: bytes) -> str:
-        self._put(self._lists, chunk := chunk_id(data), lambda _: encode(data, 0))
+        with self._mirror.read() as txn:
+            is_there = (chunk := chunk_id(data)) in self._chunks or self._holdings.has_chunk(txn, chunk)
+        if not is_there:
+            self._put(self._lists, chunk, encode(data, 0))
         return chunk
 
-    def _put(self, bundler: Bundler, chunk: str, encoded: Callable[[str], Encoded]) -> None:
-        with self._mirror.read() as txn:
-            if chunk in self._chunks or self._holdings.has_chunk(txn, chunk):
-                return
-        codec, data = encoded(chunk)
+    def _put(self, bundler: Bundler, chunk: str, encoded: Encoded) -> None:
+        codec, data = encoded
         self._chunks[chunk] = bundler, Extent(*bundler.append(data), len(data), xxh3_64_intdigest(data), codec)

@@ -28,7 +28,6 @@ class Tally:
         if not self._other_sets:
             return
         inputs = locking.inputs_of(proposals)[piles == _TEST]
-        inputs = inputs[sorting.sort_order(inputs)]
         for salt, other in self._other_sets.items():
             marks = locking.marks_of(other.marks, inputs) >> INPUT_SHIFT
             in_train = marks >> _TRAIN & 1

@@ -23,7 +23,7 @@ from cas.store.tables import Table
 from cas.store.transaction import Transaction
 
 # Mapping far more than the file would fail under `ulimit -v`.
-MAP_HEADROOM = 64 << 20
+MAP_HEADROOM = 192 << 20
 _MIN_FILE_BYTES = 8192
 _CHECKSUMMED_FILE_BYTES = 2 << 20
 _SPARE_PAGES = 16

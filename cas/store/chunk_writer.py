@@ -70,9 +70,11 @@ class ChunkWriter:
         return {chunk for chunk in extents if chunk not in self._damaged}
 
     def _publish(self, txn: Transaction) -> None:
-        for chunk in sorted(self._written):
+        fresh = {}
+        for chunk, extent in self._written.items():
             # If another writer was first, its copy stands: a third may have pinned it.
             if (other := find_chunk(txn, chunk)) is None or other == self._damaged.get(chunk):
-                txn.put(Table.CHUNKS, bytes.fromhex(chunk), self._written[chunk].to_bytes())
+                fresh[bytes.fromhex(chunk)] = extent.to_bytes()
             else:
                 self._writer.lease.pin(txn, [other.segment])
+        txn.put_all(Table.CHUNKS, fresh)

@@ -82,11 +82,11 @@ def read_extent(store: Store, extent: Extent) -> bytes:
     return stored
 
 
-def read_encoded(store: Store, chunk: str) -> Encoded:
+def read_encoded(store: Store, chunk: str, last_seen: Extent | None = None) -> Encoded:
     def read(extent: Extent) -> Encoded:
         return extent.codec, read_extent(store, extent)
 
-    return following_moves(locate(store, chunk), read, lambda: locate(store, chunk))
+    return following_moves(last_seen or locate(store, chunk), read, lambda: locate(store, chunk))
 
 
 def read_chunk(store: Store, chunk: str) -> bytes:
@@ -94,8 +94,6 @@ def read_chunk(store: Store, chunk: str) -> bytes:
 
 
 def read_chunks(store: Store, chunks: Sequence[str]) -> Iterator[bytes]:
-    if len(chunks) < 3:
-        return (read_chunk(store, chunk) for chunk in chunks)
-    from cas.parallel import on_threads
+    from cas.parallel import on_threads  # quick commands do without it
 
     return on_threads(partial(read_chunk, store), chunks)

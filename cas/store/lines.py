@@ -23,6 +23,8 @@ def groups(labels: NDArray[np.integer]) -> list[tuple[int, Indexes]]:
     """Each label with the places where it occurs, both in rising order."""
     if not len(labels):
         return []
+    if labels[0] == labels[-1] and (labels == labels[0]).all():
+        return [(int(labels[0]), np.arange(len(labels)))]
     order = np.argsort(labels, kind="stable")
     cuts = np.flatnonzero(np.diff(labels[order])) + 1
     return [(int(labels[places[0]]), places) for places in np.split(order, cuts)]

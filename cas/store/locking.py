@@ -63,9 +63,10 @@ def inputs_of(entries: Entries) -> Entries:
 def marks_of(runs: list[Run], digests: Entries) -> Bits:
     """All that the runs say of some keys or inputs."""
     marks = np.zeros(len(digests), np.uint8)
+    order = np.argsort(sorting.heads(digests)) if runs else marks  # in order, they are found much faster
     for run in runs:
-        hit, entries = Sorted.of_run(run).find_last(digests)
-        marks |= field(entries, DIGEST_BYTES, "u1") * hit
+        hit, entries = Sorted.of_run(run).find_last(digests[order])
+        marks[order] |= field(entries, DIGEST_BYTES, "u1") * hit
     return marks
 
 

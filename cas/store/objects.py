@@ -1,6 +1,7 @@
 """Records by id, the links between them, and what is known of each beyond its id."""
 
 import json
+from collections.abc import Iterable, Mapping, Sequence
 from enum import Enum
 from hashlib import sha256
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -28,7 +29,7 @@ class Stored(NamedTuple):
 
     @property
     def value(self) -> Any:
-        return json.loads(self.canonical)
+        return json.loads(self.canonical.decode())
 
 
 class Tie(bytes, Enum):
@@ -45,24 +46,28 @@ class Link(NamedTuple):
     tie: Tie
 
 
+_TIES = {tie[0]: tie for tie in Tie}
 UPSTREAM = (Tie.MADE_FROM, Tie.BUILT_BY)
 KEEPING = (Tie.MADE_FROM, Tie.HOLDS)
 
 
-def put(txn: Transaction, record: "Record") -> str:
-    id = put_canonical(txn, record.object_kind, record.canonical())
+def put(txn: Transaction, record: "Record", canonical: bytes | None = None) -> str:
+    id = put_canonical(txn, record.object_kind, canonical or record.canonical())
     tie = Tie.HOLDS if record.is_container else Tie.MADE_FROM
-    for role, target in record.links():
-        link(txn, id, Link(target, role, tie))
+    link_all(txn, id, [(target, role, tie) for role, target in record.links()])
     return id
 
 
 def put_canonical(txn: Transaction, kind: str, canonical: bytes) -> str:
-    """For a record that has no links, and is too simple to need validating."""
-    key = sha256(canonical).digest()
-    txn.put(Table.OBJECTS, key, kind.encode() + b"\0" + canonical)
-    journal.touch(txn, [key.hex()])
-    return key.hex()
+    """For a record that is known to be valid. Its links are up to the caller."""
+    return put_all(txn, [(kind, canonical)])[0]
+
+
+def put_all(txn: Transaction, records: Iterable[tuple[str, bytes]]) -> list[str]:
+    entries = {sha256(canonical).digest(): b"%b\0%b" % (kind.encode(), canonical) for kind, canonical in records}
+    txn.put_all(Table.OBJECTS, entries)
+    journal.touch(txn, ids := list(map(bytes.hex, entries)))
+    return ids
 
 
 def exists(txn: Transaction, id: str) -> bool:
@@ -79,6 +84,12 @@ def find(txn: Transaction, id: str) -> Stored | None:
     return Stored(kind.decode(), canonical)
 
 
+def kind_of(txn: Transaction, id: str) -> str | None:
+    """Spares hashing a large record."""
+    value = txn.get(Table.OBJECTS, bytes.fromhex(id))
+    return None if value is None else value[: value.index(0)].decode()
+
+
 def get(txn: Transaction, id: str) -> Stored:
     if (stored := find(txn, id)) is None:
         raise NotFoundError(f"the store has no object {id}")
@@ -92,10 +103,15 @@ def ids_with_prefix(txn: Transaction, prefix: str, limit: int) -> list[str]:
 
 
 def link(txn: Transaction, holder: str, to: Link) -> None:
-    journal.touch(txn, [holder])
-    source, target = bytes.fromhex(holder), bytes.fromhex(to.id)
-    txn.put(Table.LINKS, source + to.tie + target, to.role.encode())
-    txn.put(Table.BACKLINKS, target + to.tie + source, to.role.encode())
+    link_all(txn, holder, [to])
+
+
+def link_all(txn: Transaction, holder: str, targets: Sequence[tuple[str, str, Tie]]) -> None:
+    if targets:
+        journal.touch(txn, [holder])
+        source, ends = bytes.fromhex(holder), [(bytes.fromhex(id), role.encode(), tie) for id, role, tie in targets]
+        txn.put_all(Table.LINKS, {source + tie + target: role for target, role, tie in ends})
+        txn.put_all(Table.BACKLINKS, {target + tie + source: role for target, role, tie in ends})
 
 
 def links(txn: Transaction, id: str, *ties: Tie) -> list[Link]:
@@ -113,7 +129,7 @@ def checkpoints_of(txn: Transaction, model: str) -> list[Link]:
 
 def _links(txn: Transaction, table: Table, id: str, ties: tuple[Tie, ...]) -> list[Link]:
     entries = (entry for tie in ties or (b"",) for entry in txn.items(table, bytes.fromhex(id) + tie))
-    return [Link(key[33:].hex(), role.decode(), Tie(key[32:33])) for key, role in entries]
+    return [Link(key[33:].hex(), role.decode(), _TIES[key[32]]) for key, role in entries]
 
 
 def find_contents(txn: Transaction, id: str) -> Contents | None:
@@ -145,6 +161,13 @@ def salvage_contents(txn: Transaction, id: str) -> Contents | None:
 def set_contents(txn: Transaction, id: str, contents: Contents) -> None:
     journal.touch(txn, [id])
     txn.save(Table.CONTENTS, bytes.fromhex(id), contents)
+
+
+def set_all_contents(txn: Transaction, contents: Mapping[str, Contents]) -> None:
+    from msgspec.json import encode
+
+    journal.touch(txn, contents)
+    txn.put_all(Table.CONTENTS, {bytes.fromhex(id): encode(each) for id, each in contents.items()})
 
 
 def add_event(txn: Transaction, id: str, event: dict[str, Any]) -> None:

@@ -3,7 +3,9 @@
 An entry can outlive its row; the pack says whether the row is still there.
 """
 
+import struct
 from collections.abc import Iterator
+from operator import itemgetter
 
 from cas.errors import DamagedError
 from cas.store.index_entry import ENTRY_BYTES, ID_BYTES, KEY_BYTES
@@ -25,6 +27,12 @@ def open_runs(store: Store, txn: Transaction) -> list[Run]:
 def row_numbers(runs: list[Run], id_start: bytes) -> Iterator[int]:
     """The rows whose example's id begins with these eight bytes."""
     return (key_number(entry[KEY_BYTES:]) for run in runs for entry in run.starting_with(id_start))
+
+
+def all_row_numbers(runs: list[Run], id_start: bytes) -> set[int]:
+    """The same, all at once: there may be a million."""
+    entries = b"".join(run.span(id_start) for run in runs)
+    return set(map(itemgetter(0), struct.iter_unpack(f">{KEY_BYTES}xQ", entries)))
 
 
 def id_starts(runs: list[Run], prefix: str) -> Iterator[bytes]:

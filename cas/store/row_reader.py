@@ -17,7 +17,7 @@ from cas.store.lines import Indexes, groups, take_lines
 from cas.store.objects import Contents
 from cas.store.packs import Pack
 from cas.store.row_lists import NUMBERS_PER_CHUNK
-from cas.store.sorting import Mask, firsts
+from cas.store.sorting import Mask, distinct, firsts
 from cas.store.store import Store
 
 Numbers = NDArray[np.int64]
@@ -69,7 +69,7 @@ class RowReader:
         cuts = self._cuts(numbers, frames, WINDOW_BYTES)
         budget, reads = _MOST_REREADING * np.count_nonzero(np.bincount(frames)), 0
         for start, stop in pairwise(cuts):
-            if (reads := reads + len(_distinct(frames[start:stop]))) > budget:
+            if (reads := reads + len(distinct(frames[start:stop]))) > budget:
                 return self._scattered(numbers, frames)
         return on_threads(self.window, (numbers[start:stop] for start, stop in pairwise(cuts)), self._weigh)
 
@@ -78,8 +78,8 @@ class RowReader:
         if not len(numbers):
             return b""
         if not (numbers[1:] > numbers[:-1]).all():
-            distinct, places = np.unique(numbers, return_inverse=True)
-            return take_lines(self.window(distinct), places)
+            once, places = np.unique(numbers, return_inverse=True)
+            return take_lines(self.window(once), places)
         frames = self._frames(numbers)
         bounds = np.flatnonzero(firsts(self._pack[frames])).tolist()
         parts = (self._from_pack(numbers[a:b], frames[a:b]) for a, b in pairwise([*bounds, len(numbers)]))
@@ -87,11 +87,11 @@ class RowReader:
 
     def _from_pack(self, numbers: Numbers, frames: Indexes) -> list[bytes]:
         index, is_new = self._pack[frames[0]], firsts(frames)
-        distinct = frames[is_new]
-        pack, plain = packs.read_frames(self._store, self._packs[index], (distinct - self._first_frame[index]).tolist())
+        wanted = frames[is_new]
+        pack, plain = packs.read_frames(self._store, self._packs[index], (wanted - self._first_frame[index]).tolist())
         if pack.collected and collected_rows(pack)[numbers - pack.first].any():
             raise packs.missing_rows()
-        rows = self._rows[distinct]
+        rows = self._rows[wanted]
         if len(numbers) == rows.sum():
             return plain
         lines_before = (np.cumsum(rows) - rows)[np.cumsum(is_new) - 1]
@@ -198,8 +198,3 @@ def is_whole(store: Store, contents: Contents) -> bool:
 
 def _column(values: Iterable[int]) -> Numbers:
     return np.fromiter(values, np.int64)
-
-
-def _distinct(values: NDArray[np.int32]) -> NDArray[np.int32]:
-    values = np.sort(values[firsts(values)])
-    return values[firsts(values)]

@@ -57,7 +57,8 @@ class RowWriter:
         self._reusable = _ReusableRows(writer)
         self._pending = Sorter(store)
         self._filter = _BloomFilter()  # spares most rows a search of the pending entries
-        self._next: dict[str, int] = {}
+        self._next: int | None = None
+        self._spare_batches: deque[int] = deque()
         self._pool = ThreadPoolExecutor(cores())
         self._packing: deque[tuple[Future[Pack], int]] = deque()
         self._packs: list[Pack] = []
@@ -76,6 +77,10 @@ class RowWriter:
     def damaged(self) -> dict[int, int]:
         """For each damaged row that has now been stored again, its old and its new number."""
         return self._reusable.replaced
+
+    def begin_dataset(self) -> None:
+        """Each gets a batch of its own, so that reading one need not look at the packs of thousands of others."""
+        self._next = None
 
     def put(self, lines: bytes, ends: Indexes, keys: Entries, mapping: dict[str, Any]) -> StoredRows:
         """Store the rows that the store lacks. `keys` has the first part of each row's index entry."""
@@ -114,16 +119,16 @@ class RowWriter:
         return hit, found
 
     def _allocate(self, mapping: dict[str, Any], count: int) -> int:
-        name = json.dumps(mapping, sort_keys=True)
-        first = self._next.get(name)
+        first = self._next
         if first is None or packs.batch_of(first + count) != packs.batch_of(first):
-            with self._writer.store.write() as txn:
-                batch = txn.next_number(b"batches")
-            record = {"mapping": mapping, "unicode": UNICODE_VERSION}
+            if not self._spare_batches:  # more each time, since it takes a commit
+                with self._writer.store.write() as txn:
+                    self._spare_batches += (txn.next_number(b"batches") for _ in range(len(self._reusable.ours) + 1))
+            batch, record = self._spare_batches.popleft(), {"mapping": mapping, "unicode": UNICODE_VERSION}
             self._writer.on_publish(lambda txn: txn.save(Table.BATCHES, number_key(batch), record))
             self._reusable.ours.add(batch)
             first = batch << BATCH_SHIFT
-        self._next[name] = first + count
+        self._next = first + count
         return first
 
     def _pack(self, first: int, lines: bytes, ends: Indexes, wanted: Indexes) -> None:

@@ -73,6 +73,15 @@ class Run:
         self.check([max(index - 1, 0) // PAGE_ENTRIES, min(index, self.count - 1) // PAGE_ENTRIES])
         return index
 
+    def span(self, prefix: bytes) -> bytes:
+        """The entries that begin with a prefix, joined."""
+        first = last = self.position(prefix)
+        if first < self.count and self.entry(first).startswith(prefix):
+            is_alone = first + 1 == self.count or not self.entry(first + 1).startswith(prefix)
+            last = first + 1 if is_alone else self.position(prefix.ljust(self.width + 1, b"\xff"))
+            self.check(range(first // PAGE_ENTRIES, (last - 1) // PAGE_ENTRIES + 1))
+        return self.data[first * self.width : last * self.width]
+
     def starting_with(self, prefix: bytes) -> Iterable[bytes]:
         for index in range(self.position(prefix), self.count):
             entry = self.entry(index)

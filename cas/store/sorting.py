@@ -62,6 +62,12 @@ def firsts(values: NDArray[Any]) -> Mask:
     return mask
 
 
+def distinct(values: NDArray[Any]) -> NDArray[Any]:
+    """`np.unique`, which hashes and is several times slower on values that are almost in order."""
+    values = np.sort(values[firsts(values)])
+    return values[firsts(values)]
+
+
 class Sorted:
     """Sorted entries, in memory or in a run whose pages are checked as they are used."""
 

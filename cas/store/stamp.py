@@ -3,8 +3,10 @@
 import os
 import pwd
 from datetime import UTC, datetime
+from functools import cache
 
 
+@cache
 def user_name(uid: int) -> str:
     try:
         return pwd.getpwuid(uid).pw_name

@@ -2,10 +2,11 @@
 
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
+from itertools import islice
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, TypeVar
 
 from cas.reporting import Reporter
 from cas.store import folder, migrations
@@ -13,7 +14,11 @@ from cas.store.catalogue import Catalogue
 from cas.store.tables import Table
 from cas.store.transaction import Transaction
 
+T = TypeVar("T")
+R = TypeVar("R")
+
 _SCAN_ENTRIES = 5000
+_READS_PER_TRANSACTION = 500
 
 
 class Store:
@@ -49,11 +54,19 @@ class Store:
         after = None
         while True:
             with self.read() as txn:
-                entries = [(key, txn.salvage(table, key)) for key in txn.keys(table, after=after, limit=_SCAN_ENTRIES)]
+                entries = txn.salvage_items(table, after, _SCAN_ENTRIES)
             if not entries:
                 return
             yield from entries
             after = entries[-1][0]
+
+    def read_each(self, read: Callable[[Transaction, T], R], items: Iterable[T]) -> Iterator[R]:
+        """`read` for many items, which share short transactions. No lock is held between the results."""
+        remaining = iter(items)
+        while batch := list(islice(remaining, _READS_PER_TRANSACTION)):
+            with self.read() as txn:
+                results = [read(txn, item) for item in batch]
+            yield from results
 
     def bring(self, segment: int) -> None:
         """Called before a segment is opened, for the sake of a store whose segments lie elsewhere."""
