@@ -78,6 +78,8 @@ class Added:
     """Rows whose input or reference changed under normalisation."""
     mapping: dict[str, Any] | None = None
     mapping_origin: str | None = None
+    fields: list[str] = field(default_factory=list)
+    """Those of the first rows, unless the file was known already."""
     skipped: list[Skipped] = field(default_factory=list)
     traces: int | None = None
     """For a run: those in this file, which is stored as `dataset`."""
@@ -137,6 +139,16 @@ def add_model(store: Store, weights: Any, name: str, message: str | None) -> Add
         with writer.publish() as txn:
             _name(txn, Item(None, [], [], ref), added, {"files": []}, AddOptions(name=name, message=message))
     return added
+
+
+def add_stream(store: Store, name: str, schema: Any, generator: Any, message: str | None) -> str:
+    from cas.identity.config import config_json
+    from cas.records.data import StreamRecord
+
+    record = StreamRecord.of(row_schema=config_json(schema), generator=config_json(generator))
+    with store.write() as txn:
+        refs.advance(txn, refs.root_ref(name), objects.put(txn, record), "stream", message=message)
+    return record.id
 
 
 def add_held(store: Store, lease: Lease, path: Path, options: AddOptions, output: str | None = None) -> Target:
@@ -252,6 +264,7 @@ def _stage(
         normalized=staged.normalized,
         mapping=staged.choice.mapping.to_json(),
         mapping_origin=staged.choice.origin,
+        fields=staged.fields,
         skipped=staged.skipped,
         traces=staged.contents.get("traces"),
         unmatched=staged.unmatched,

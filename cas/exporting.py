@@ -3,7 +3,7 @@
 import contextlib
 import os
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -12,8 +12,8 @@ from cas.errors import UsageError, command
 from cas.files.blobs import read_blob
 from cas.files.models import as_safetensors
 from cas.files.trees import export_tree, inside
-from cas.formats.output import Destination, writing
-from cas.names import output_of, outputs_of, resolve, resolve_data
+from cas.formats.output import Destination, writing, writing_lines
+from cas.names import output_of, outputs_of, resolve_data
 from cas.parallel import Workers
 from cas.splits.gate import Gate, Released
 from cas.store.leases import Lease, holding
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from cas.reading import Rows
 
 
-def open_rows(store: Store, name: str, records: bool, salt: str | None, purpose: str | None, action: str) -> "Rows":
+def open_rows(store: Store, name: str, records: bool, salt: str | None, purpose: str | None) -> "Rows":
     """gc keeps the rows for as long as the result, in this process, exists."""
     from cas.reading import Rows
 
@@ -32,69 +32,75 @@ def open_rows(store: Store, name: str, records: bool, salt: str | None, purpose:
     lease = holding(store, [target.id])
     with contextlib.ExitStack() as stack:
         stack.enter_context(lease)
-        rows = Rows(target.id, Gate(store, action, purpose).dataset(name, target.id), records)
+        rows = Rows(target.id, Gate(store, "read", purpose).dataset(name, target.id), records)
         stack.pop_all()
     if isinstance(lease, Lease):
         weakref.finalize(rows, lease.abandon)
     return rows
 
 
-def choose_format(store: Store, target: Target, format: str | None, to: Destination) -> str:
+def choose_format(store: Store, target: Target, format: str | None, to: Destination) -> str | None:
+    """None for what has no rows."""
     if format not in (None, "jsonl", "parquet"):
         raise UsageError(f"cannot export as {format!r}", "use jsonl or parquet")
-    is_named_parquet = isinstance(to, (str, os.PathLike)) and Path(to).suffix.lower() == ".parquet"
-    if is_named_parquet and target.kind == "derivation" and len(outputs_of(store, target.id)) == 1:
+    if target.kind == "derivation" and len(outputs_of(store, target.id)) == 1:
         target = output_of(store, target, target.id, None)
-    return format or ("parquet" if is_named_parquet and target.kind in ("dataset", "pile", "run") else "jsonl")
+    if format or target.kind not in ("dataset", "pile", "run"):
+        return format
+    suffixes = [suffix.lower() for suffix in Path(to).suffixes] if isinstance(to, (str, os.PathLike)) else []
+    if [suffix for suffix in suffixes if suffix not in (".gz", ".zst")][-1:] in ([".csv"], [".tsv"]):
+        raise UsageError(f"rows come as JSON Lines or Parquet, which {to} would hide", "name it .jsonl or .parquet")
+    return "parquet" if suffixes[-1:] == [".parquet"] else "jsonl"
 
 
 def export(
-    store: Store, name: str, to: Destination, format: str, records: bool, salt: str | None, purpose: str | None
+    store: Store, gate: Gate, name: str, target: Target, to: Destination, format: str | None, records: bool
 ) -> None:
-    if format == "parquet":
-        from cas.formats.parquet import write_parquet
-
-        rows = open_rows(store, name, records, salt, purpose, "export")
-        with writing(to) as file:
-            write_parquet(rows.batches, file)
-        return
-    target, gate = resolve(store, name, salt), Gate(store, "export", purpose)
     with holding(store, [target.id]):
-        if target.kind == "derivation" and len(outputs := outputs_of(store, target.id)) > 1 and not records:
+        if target.kind == "derivation" and len(outputs := outputs_of(store, target.id)) > 1 and not (records or format):
             folder = _folder(to, name)
             for output in outputs:
                 part = output_of(store, target, name, output)
                 place = folder / output if part.kind == "tree" else inside(folder, output)
                 write_object(store, gate, f"{name}:{output}", part, place, follow=False)
+            return
+        target = output_of(store, target, name, None) if target.kind == "derivation" else target
+        if not (records or format):
+            write_object(store, gate, name, target, to)
+        elif target.kind in ("dataset", "pile"):
+            rows = gate.dataset(name, target.id)
+            write_rows(partial(_records, rows) if records else rows.blocks, to, format)
         else:
-            target = output_of(store, target, name, None) if target.kind == "derivation" else target
-            write_object(store, gate, name, target, to, records=records)
+            raise UsageError(f"{name} is a {target.kind}, which has no rows", command("export", name))
 
 
-def write_object(
-    store: Store,
-    gate: Gate,
-    name: str,
-    target: Target,
-    to: Destination,
-    *,
-    records: bool = False,
-    follow: bool = True,
-) -> None:
+def write_rows(blocks: Callable[[], Iterable[bytes]], to: Destination, format: str | None) -> None:
+    """`blocks` gives JSON Lines, and is called twice for Parquet."""
+    if format == "parquet":
+        from cas.datasets.records import parse_lines
+        from cas.formats.parquet import write_parquet
+
+        with writing(to) as file:
+            write_parquet(lambda: map(parse_lines, blocks()), file)
+    else:
+        with writing_lines(to) as file:
+            for block in blocks():
+                file.write(block)
+
+
+def write_object(store: Store, gate: Gate, name: str, target: Target, to: Destination, *, follow: bool = True) -> None:
     pieces: Iterable[bytes]
     if target.kind in ("dataset", "pile"):
-        rows = gate.dataset(name, target.id)
-        pieces = _records(rows) if records else rows.blocks()
-    elif target.kind in ("blob", "tensor") and not records:
+        pieces = gate.dataset(name, target.id).blocks()
+    elif target.kind in ("blob", "tensor"):
         pieces = read_blob(store, target.id)
-    elif target.kind == "model" and not records:
+    elif target.kind == "model":
         pieces = as_safetensors(store, target.id)
-    elif target.kind == "tree" and not records:
+    elif target.kind == "tree":
         export_tree(store, target.id, _folder(to, name))
         return
     else:
-        lacks = "rows" if records else "file to give back"
-        raise UsageError(f"{name} is a {target.kind}, which has no {lacks}", command("cat-file", "-p", name))
+        raise UsageError(f"{name} is a {target.kind}, which has no file to give back", command("cat-file", "-p", name))
     with writing(to, follow=follow) as file:
         for piece in pieces:
             file.write(piece)

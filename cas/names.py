@@ -2,6 +2,7 @@
 
 import os
 import re
+import unicodedata
 from collections.abc import Callable
 from itertools import islice
 
@@ -100,9 +101,12 @@ def find_version(txn: Transaction, name: str) -> Version | None:
     return version
 
 
-def current_versions(store: Store) -> list[Version]:
+def current_versions(store: Store, prefix: str) -> list[Version]:
     with store.read() as txn:
-        return refs.all_current(txn)
+        if not prefix:
+            return refs.all_current(txn)
+        names = [name for name in refs.all_names(txn) if name.startswith(unicodedata.normalize("NFC", prefix))]
+        return list(filter(None, (refs.lookup(txn, name) for name in names)))
 
 
 def versions_of(store: Store, ref: str) -> list[Version]:

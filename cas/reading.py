@@ -4,8 +4,7 @@ import operator
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, overload
 
-from cas.datasets.records import parse_stored, records_of
-from cas.identity.bulk import split_lines
+from cas.datasets.records import parse_lines, records_of
 from cas.splits.gate import Released
 
 if TYPE_CHECKING:
@@ -61,4 +60,4 @@ class Rows(Sequence[Row]):
     def _parse(self, lines: bytes) -> list[Row]:
         if self._records:
             return records_of(self._released.dataset.mapping, lines)
-        return list(map(parse_stored, split_lines(lines)))
+        return parse_lines(lines)

@@ -152,22 +152,21 @@ class Repository:
         """Write out what was added, to a path or a binary file. `records` gives normalised examples."""
         from cas.exporting import choose_format, export
         from cas.names import resolve
+        from cas.splits.gate import Gate
 
         store = self._opened()
         target = resolve(store, name, salt)
-        chosen = choose_format(store, target, format, to)
         if target.kind == "run":
-            from cas.evaluation.exporting import export_run
-
-            export_run(store, name, to, chosen, records, purpose)
-        else:
-            export(store, name, to, chosen, records, salt, purpose)
+            from cas.evaluation.exporting import export
+        export(
+            store, Gate(store, "export", purpose), name, target, to, choose_format(store, target, format, to), records
+        )
 
     def dataset(self, name: str, *, records: bool = False, salt: str | None = None, purpose: str | None = None) -> Rows:
         """A dataset or pile as a sequence of dicts: the rows as they were added, or else normalised `records`."""
         from cas.exporting import open_rows
 
-        return open_rows(self._opened(), name, records, salt, purpose, "read")
+        return open_rows(self._opened(), name, records, salt, purpose)
 
     def split(
         self,
@@ -245,14 +244,9 @@ class Repository:
 
     def add_stream(self, name: str, *, schema: Any, generator: Any, message: str | None = None) -> str:
         """Name data that is never materialised by its schema and by what generates it."""
-        from cas.identity.config import config_json
-        from cas.records.data import StreamRecord
-        from cas.store import objects, refs
+        from cas.adding import add_stream
 
-        record = StreamRecord.of(row_schema=config_json(schema), generator=config_json(generator))
-        with self._opened(create=True).write() as txn:
-            refs.advance(txn, refs.root_ref(name), objects.put(txn, record), "stream", message=message)
-        return record.id
+        return add_stream(self._opened(create=True), name, schema, generator, message)
 
     def add_prediction(
         self,
@@ -441,11 +435,11 @@ class Repository:
 
         return fsck(self._opened(), connectivity_only, repair)
 
-    def ls(self, *, remote: str | None = None) -> list[Version]:
-        """The current version of every ref."""
+    def ls(self, prefix: str = "", *, remote: str | None = None) -> list[Version]:
+        """The current version of every ref, or of those whose names begin in some way."""
         from cas.names import current_versions
 
-        return self._on(remote, current_versions)
+        return self._on(remote, lambda store: current_versions(store, prefix))
 
     def log(self, ref: str, *, remote: str | None = None) -> list[Version]:
         """A ref's versions, newest first."""

@@ -130,7 +130,10 @@ def _report(added: Added) -> None:
     if added.mapping is not None:
         mapping = Mapping.from_json(added.mapping)
         if is_whole_row(mapping) and added.mapping_origin != "flags":
-            terminal.say("no known fields, so the whole row is the input; to choose one, add again with --input")
+            choices = f" and one of: {shlex.join(added.fields[:30])}" if added.fields else ""
+            terminal.say(
+                f"no known fields, so the whole row is the input; to split it, add again with --input{choices}"
+            )
         elif added.mapping_origin != "flags":
             terminal.say(f"mapping ({added.mapping_origin}): {shlex.join(mapping.flags())}")
         facts = [

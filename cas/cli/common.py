@@ -22,7 +22,7 @@ def repository() -> cas.Repository:
 
 def complete_ref(incomplete: str) -> list[str]:
     try:
-        return [version.name for version in cas.open().ls() if version.name.startswith(incomplete)]
+        return [version.name for version in cas.open().ls(incomplete)]
     except (cas.CasError, OSError):
         return []
 
@@ -47,7 +47,7 @@ def field_option(help: str) -> object:
 
 
 def subcommands(help: str) -> typer.Typer:
-    return typer.Typer(help=help, add_completion=False, rich_markup_mode="markdown")
+    return typer.Typer(help=help, add_completion=False)
 
 
 def pairs(flag: str, words: list[str] | None) -> dict[str, str]:

@@ -17,8 +17,8 @@ from cas.cli.common import Json, Purpose, Salt, name_argument, repository
 
 
 def run(
-    old: Annotated[str, name_argument("A", "The old version.")],
-    new: Annotated[str, name_argument("B", "The new version.")],
+    old: Annotated[str, name_argument("A", "The old version; or, alone, a ref to compare with its last version.")],
+    new: Annotated[str | None, name_argument("[B]", "The new version.")] = None,
     rows: Annotated[bool, typer.Option("--rows", help="Also print the rows that differ.")] = False,
     exit_code: Annotated[bool, typer.Option("--exit-code", help="Exit with 1 if A and B differ.")] = False,
     salt: Salt = None,
@@ -26,6 +26,7 @@ def run(
     json: Json = False,
 ) -> None:
     """Show the rows, files or tensors that were added, removed or changed."""
+    old, new = (f"{old}@{{1}}", old) if new is None else (old, new)
     difference = repository().diff(old, new, rows=rows, salt=salt, purpose=purpose)
     if json:
         summary = {"old": difference.old, "new": difference.new, **difference.counts}

@@ -8,10 +8,11 @@ from typing import Annotated
 import typer
 
 from cas.cli import manual, terminal
+from cas.cli.main import NAMES
 
 
 def _complete(incomplete: str) -> list[str]:
-    return [name for name in manual.command_names() if name.startswith(incomplete)]
+    return [name for name in NAMES if name.startswith(incomplete)]
 
 
 def run(

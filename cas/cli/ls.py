@@ -4,13 +4,19 @@ $ cas ls
 $ cas ls --remote origin --json
 """
 
+from typing import Annotated
+
 from cas.cli import terminal
-from cas.cli.common import Json, OnRemote, repository
+from cas.cli.common import Json, OnRemote, name_argument, repository
 
 
-def run(remote: OnRemote = None, json: Json = False) -> None:
+def run(
+    prefix: Annotated[str | None, name_argument("[PREFIX]", "Only the refs whose names begin so.")] = None,
+    remote: OnRemote = None,
+    json: Json = False,
+) -> None:
     """List the refs, with owner and size."""
-    versions = repository().ls(remote=remote)
+    versions = repository().ls(prefix or "", remote=remote)
     if json:
         terminal.show_json([{"name": version.name, **version._asdict()} for version in versions])
         return

@@ -23,7 +23,16 @@ COMMANDS = {
     "Upkeep": ("archive", "unarchive", "rm", "gc", "fsck"),
     "Plumbing": ("hash-object", "cat-file", "rev-parse", "update-ref", "show-ref", "count-objects"),
 }
-_PANELS = {name: panel for panel, names in COMMANDS.items() for name in names}
+# What users of git and DVC will try.
+_ELSEWHERE = {
+    "status": "`cas ls` lists the refs, and adding a file again says whether it has changed",
+    "commit": "there is no staging: `cas add FILE -m TEXT` makes the version",
+    "show": "cas describe NAME",
+    "checkout": "cas export NAME -o PATH",
+    "fetch": "cas pull",
+    "repro": "run the same `cas derive` again; it builds only if something has changed",
+}
+NAMES = [name for names in COMMANDS.values() for name in names]
 
 
 def _spelled_out(words: list[str]) -> list[str]:
@@ -38,27 +47,39 @@ def _spelled_out(words: list[str]) -> list[str]:
     return spelled + words[end:]
 
 
+def _brief_help(name: str | None) -> str:
+    from cas.cli import manual
+
+    return manual.as_text(manual.page_of(name), brief=True).rstrip()
+
+
 class LazyGroup(TyperGroup):
     """Imports only the command that runs. A command's module has a function `run`, or a Typer `app`."""
 
     def list_commands(self, ctx: Any) -> list[str]:
-        return list(_PANELS)
+        return NAMES
 
     def get_command(self, ctx: Any, cmd_name: str) -> Any:
-        if cmd_name not in _PANELS:
-            self.commands = dict.fromkeys(_PANELS)  # type: ignore[assignment]  # for "did you mean"
+        if cmd_name not in NAMES:
+            self.commands = dict.fromkeys(NAMES)  # type: ignore[assignment]  # for "did you mean"
             return None
         module = importlib.import_module(f"cas.cli.{cmd_name.replace('-', '_')}")
         app = getattr(module, "app", None)
         if app is None:
-            app = typer.Typer(add_completion=False, rich_markup_mode="markdown")
+            app = typer.Typer(add_completion=False)
             app.command(cmd_name)(module.run)
         command: Any = typer.main.get_command(app)
         command.name = cmd_name
-        command.rich_help_panel = _PANELS[cmd_name]
+        for each in (command, *getattr(command, "commands", {}).values()):
+            each.get_help = lambda _: _brief_help(cmd_name)
         return command
 
+    def get_help(self, ctx: Any) -> str:
+        return _brief_help(None)
+
     def resolve_command(self, ctx: Any, args: list[str]) -> Any:
+        if args[0] in _ELSEWHERE and not ctx.resilient_parsing:
+            raise UsageError(f"there is no command {args[0]!r}", _ELSEWHERE[args[0]])
         return super().resolve_command(ctx, _spelled_out(args))
 
     def invoke(self, ctx: Any) -> Any:
@@ -73,8 +94,6 @@ class LazyGroup(TyperGroup):
 
 app = typer.Typer(
     cls=LazyGroup,
-    rich_markup_mode="markdown",
-    epilog="`cas help COMMAND` shows a manual page, with examples.",
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
@@ -85,7 +104,7 @@ def _print_version(wanted: bool) -> None:
         raise typer.Exit
 
 
-@app.callback(no_args_is_help=True)
+@app.callback()
 def _options(
     folder: Annotated[str | None, typer.Option("-C", metavar="DIR", help="Run as if started in DIR.")] = None,
     version: Annotated[
@@ -98,6 +117,9 @@ def _options(
 
 
 def run(arguments: list[str]) -> int:
+    if not arguments and "_CAS_COMPLETE" not in os.environ:
+        terminal.show(*_brief_help(None).split("\n"))
+        return UsageError.exit_code
     try:
         try:
             status = typer.main.get_command(app).main(arguments, "cas", standalone_mode=False)
@@ -108,8 +130,11 @@ def run(arguments: list[str]) -> int:
         return terminal.fail(error)
     except typer.TyperException as error:
         context = getattr(error, "ctx", None)
-        hint = f"{context.command_path if context else 'cas'} --help"
-        return terminal.fail(UsageError(error.format_message(), hint)) if arguments else UsageError.exit_code
+        path = context.command_path if context else "cas"
+        hint = f"{path} --help"
+        if path in ("cas derive", "cas judge") and "--" not in arguments:
+            hint = f"put `--` ahead of the command to run; see {hint}"
+        return terminal.fail(UsageError(error.format_message(), hint))
     except OSError as error:
         place = f"{os.fsdecode(error.filename)}: " if isinstance(error.filename, (str, bytes)) else ""
         advice = "`cas gc` shows what can be freed" if error.errno in (errno.ENOSPC, errno.EDQUOT) else None

@@ -14,11 +14,11 @@ from typing import Any, NamedTuple
 
 import typer
 
-from cas.cli.main import COMMANDS, app
+from cas.cli.main import COMMANDS, NAMES, app
 from cas.errors import UsageError
 from cas.version import RELEASE_DATE, __version__
 
-_WIDTH = 78
+_WIDTH, _TERM_WIDTH = 78, 26
 _NEGATIVE = "Exit 1: "
 _OVERVIEW = """cas names data by its content, locks examples into train, dev and test, caches the steps that are run on
 them, and frees space without costing anyone their work. The store is the nearest folder `.cas` upward from here.
@@ -57,13 +57,9 @@ class Page(NamedTuple):
     sections: dict[str, list[str | Entry | Code]]
 
 
-def command_names() -> list[str]:
-    return [name for names in COMMANDS.values() for name in names]
-
-
 def page_of(name: str | None) -> Page:
     root: Any = typer.main.get_command(app)
-    if name is not None and name not in command_names():
+    if name is not None and name not in NAMES:
         raise UsageError(f"there is no command {name!r}", "cas help")
     command = root if name is None else root.get_command(None, name)
     text = _OVERVIEW if name is None else importlib.import_module(f"cas.cli.{name.replace('-', '_')}").__doc__ or ""
@@ -122,19 +118,23 @@ def _wrapped(text: str, indent: int) -> list[str]:
     return [" " * indent + line for line in lines]
 
 
-def as_text(page: Page) -> str:
+def as_text(page: Page, brief: bool = False) -> str:
     lines = []
     for heading, blocks in page.sections.items():
-        lines.append(heading)
-        for block in blocks:
+        if brief and heading in ("NAME", "ENVIRONMENT", "EXIT STATUS", "SEE ALSO"):
+            continue
+        lines += ["", heading]
+        for index, block in enumerate(blocks[:1] if brief and heading == "DESCRIPTION" else blocks):
             if isinstance(block, Code):
-                lines += [f"    {line}" for line in block.lines]
+                lines += [f"  {line}" for line in block.lines]
             elif isinstance(block, Entry):
-                lines += [f"    {block.term}", *_wrapped(block.text, 8)]
+                term, (first, *rest) = f"  {block.term}", _wrapped(block.text, _TERM_WIDTH)
+                lines += [term + first[len(term) :], *rest] if len(term) < _TERM_WIDTH - 1 else [term, first, *rest]
             else:
-                lines += _wrapped(block, 4)
-            lines.append("")
-    return "\n".join(lines)
+                lines += [""] * (index > 0) + _wrapped(block, 2)
+    if brief:
+        lines += ["", f"`cas help {page.name.partition('-')[2] or 'COMMAND'}` tells more."]
+    return "\n".join(lines[1:]) + "\n"
 
 
 def _escaped(text: str) -> str:
@@ -162,7 +162,7 @@ def as_roff(page: Page) -> str:
 
 def all_pages() -> dict[str, str]:
     """By file name."""
-    return {f"{page.name}.1": as_roff(page) for page in map(page_of, [None, *command_names()])}
+    return {f"{page.name}.1": as_roff(page) for page in map(page_of, [None, *NAMES])}
 
 
 if __name__ == "__main__":

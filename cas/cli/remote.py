@@ -16,7 +16,9 @@ app = subcommands("Name the folders and buckets that this store exchanges object
 
 
 @app.callback(invoke_without_command=True)
-def _by_default_list(context: typer.Context, json: Json = False) -> None:
+def _by_default_list(
+    context: typer.Context, json: Json = False, _: Annotated[bool, typer.Option("-v", hidden=True)] = False
+) -> None:
     if context.invoked_subcommand is None:
         list_remotes(json)
 

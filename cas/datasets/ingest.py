@@ -120,6 +120,7 @@ class Ingest:
             self._skipped,
             self._unmatched,
             verbatim,
+            self._fields,
         )
 
     def _blocks(self) -> Generator[tuple[int, Block], None, None]:

@@ -8,6 +8,7 @@ from cas.datasets.mapping import Mapping, clean_tags
 from cas.datasets.scan import examples_of
 from cas.formats.jsonl import parse_row
 from cas.formats.values import encode_rows
+from cas.identity.bulk import split_lines
 
 
 def parse_stored(line: bytes) -> dict[str, Any]:
@@ -15,6 +16,10 @@ def parse_stored(line: bytes) -> dict[str, Any]:
         return msgspec.json.decode(line)  # type: ignore[no-any-return]
     except msgspec.MsgspecError:  # NaN, or a lone surrogate
         return parse_row(line)
+
+
+def parse_lines(lines: bytes) -> list[dict[str, Any]]:
+    return list(map(parse_stored, split_lines(lines)))
 
 
 def records_of(mapping: Mapping, lines: bytes) -> list[dict[str, Any]]:

@@ -47,3 +47,5 @@ class StagedDataset:
     """Rows of a run that are stored, but give no trace."""
     verbatim: bool = False
     """Whether the rows are the file's very bytes."""
+    fields: list[str] = field(default_factory=list)
+    """Those of the first rows, if they were read."""

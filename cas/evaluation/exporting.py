@@ -5,19 +5,21 @@ from itertools import islice
 
 import numpy as np
 
-from cas.datasets.records import parse_stored
 from cas.evaluation.runs import Run
-from cas.formats.output import Destination, writing
+from cas.exporting import write_rows
+from cas.formats.output import Destination
 from cas.formats.values import encode_rows
-from cas.identity.bulk import split_lines
 from cas.splits.gate import Gate
 from cas.store.leases import holding
 from cas.store.store import Store
+from cas.store.target import Target
 
 
-def export_run(store: Store, name: str, to: Destination, format: str, records: bool, purpose: str | None) -> None:
+def export(
+    store: Store, gate: Gate, name: str, target: Target, to: Destination, format: str | None, records: bool
+) -> None:
     """Rows come file by file. Of a later file, only those come that added a trace."""
-    run, gate = Run(store, name), Gate(store, "export", purpose)
+    run = Run(store, name, target=target)
     with holding(store, [run.id]):
         if records:
             traces = run.release(gate)
@@ -35,11 +37,4 @@ def export_run(store: Store, name: str, to: Destination, format: str, records: b
             def pieces() -> Iterator[bytes]:
                 return (block for part in parts for block in part.blocks())
 
-        with writing(to) as file:
-            if format == "parquet":
-                from cas.formats.parquet import write_parquet
-
-                write_parquet(lambda: (list(map(parse_stored, split_lines(piece))) for piece in pieces()), file)
-            else:
-                for piece in pieces():
-                    file.write(piece)
+        write_rows(pieces, to, format)

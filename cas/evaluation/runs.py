@@ -21,6 +21,7 @@ from cas.store import journal, objects
 from cas.store.objects import Link, Tie
 from cas.store.store import Store
 from cas.store.tables import Table
+from cas.store.target import Target
 from cas.store.transaction import Transaction
 
 Trace = dict[str, Any]
@@ -44,8 +45,10 @@ def keep_for_ever(txn: Transaction, run: str, role: str, *ids: str) -> None:
 class Run:
     """`entries` are its distinct traces, in the order of its files; all of them, or those of one pile."""
 
-    def __init__(self, store: Store, name: str, pile: Pile | None = None, salt: str | None = None) -> None:
-        target = resolve(store, name)
+    def __init__(
+        self, store: Store, name: str, pile: Pile | None = None, salt: str | None = None, target: Target | None = None
+    ) -> None:
+        target = target or resolve(store, name)
         if target.kind != "run":
             raise UsageError(f"{name} is a {target.kind}, not a run", "cas add FILE --run NAME --output FIELD")
         self.store, self.name, self.id, self.pile = store, name, target.id, pile
@@ -109,14 +112,13 @@ class Traces:
     def _batches(
         self, entries: Sequence[TraceEntry]
     ) -> Iterator[tuple[Mapping, list[TraceEntry], list[dict[str, Any]]]]:
-        from cas.datasets.records import parse_stored
-        from cas.identity.bulk import split_lines
+        from cas.datasets.records import parse_lines
 
         for dataset, stretch in groupby(entries, lambda entry: entry.dataset):
             released = self._released[dataset]
             while batch := list(islice(stretch, _TRACES_PER_READ)):
                 lines = released.lines_at([self._positions[dataset][entry.position] for entry in batch])
-                yield released.dataset.mapping, batch, list(map(parse_stored, split_lines(lines)))
+                yield released.dataset.mapping, batch, parse_lines(lines)
 
 
 def assemble(

@@ -6,7 +6,7 @@ import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, cast
 
 Destination = str | os.PathLike[str] | BinaryIO
 
@@ -52,3 +52,24 @@ def writing_folder(path: Path) -> Iterator[Path]:
     except BaseException:
         shutil.rmtree(draft, ignore_errors=True)
         raise
+
+
+@contextmanager
+def writing_lines(to: Destination) -> Iterator[BinaryIO]:
+    """`writing`, compressed if the name says so."""
+    suffix = Path(to).suffix.lower() if isinstance(to, (str, os.PathLike)) else ""
+    with writing(to) as file:
+        if suffix == ".gz":
+            import gzip
+
+            with gzip.GzipFile("", "wb", 6, file, mtime=0) as packed:
+                yield cast(BinaryIO, packed)
+        elif suffix == ".zst":
+            import zstandard
+
+            with zstandard.ZstdCompressor(write_checksum=True, threads=-1).stream_writer(
+                file, closefd=False
+            ) as packed_too:
+                yield packed_too
+        else:
+            yield file

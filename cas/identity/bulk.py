@@ -8,7 +8,7 @@ import binascii
 import io
 import math
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from hashlib import sha256
 from itertools import repeat
 from typing import Any
@@ -16,6 +16,9 @@ from typing import Any
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
+
+from cas.identity.canonical import canonical_json
+from cas.identity.piles import pile_limits
 
 encode = msgspec.json.Encoder(order="sorted").encode
 _digest = type(sha256()).digest
@@ -88,3 +91,13 @@ def tagged_digests(tag: str, values: Iterable[Any]) -> NDArray[np.bytes_]:
 
 def hex_texts(digests: NDArray[np.bytes_]) -> list[bytes]:
     return list(np.frombuffer(binascii.hexlify(digests.tobytes()), "S64").tolist())
+
+
+def draw_piles(keys: NDArray[np.bytes_], salt: str, ratios: Sequence[float]) -> NDArray[np.uint8]:
+    """For each key, given as 32 bytes, the index of its pile."""
+    before, after = canonical_json(["split-v1", salt, "KEY"]).rsplit(b"KEY", 1)
+    texts = np.empty((len(keys), len(before) + 64 + len(after)), np.uint8)
+    texts[:] = np.frombuffer(before + bytes(64) + after, np.uint8)
+    texts[:, len(before) : -len(after)] = np.frombuffer(binascii.hexlify(keys.tobytes()), np.uint8).reshape(-1, 64)
+    draws = np.frombuffer(digests(texts.view(f"S{texts.shape[1]}").ravel().tolist()), ">u4")[::8]
+    return np.searchsorted(pile_limits(ratios), draws, "right").astype(np.uint8)

@@ -1,12 +1,9 @@
-"""The rule that puts an example into train, dev or test."""
+"""The piles and their limits. `bulk.draw_piles` makes the draw."""
 
 import math
-from bisect import bisect_right
 from collections.abc import Sequence
 from itertools import accumulate
 from typing import Literal, get_args
-
-from cas.identity.canonical import content_id
 
 Pile = Literal["train", "dev", "test"]
 SplitBy = Literal["input", "group_id", "example_id"]
@@ -24,8 +21,3 @@ def pile_limits(ratios: Sequence[float]) -> list[int]:
     shares = accumulate(ratio / total for ratio in ratios)
     # Scaling by a power of two is exact, so `draw < limit` is the same test as `draw / 16**8 < share`.
     return [16**8 if index >= last else min(math.ceil(share * 16**8), 16**8) for index, share in enumerate(shares)]
-
-
-def pile_of(key: str, salt: str, ratios: Sequence[float]) -> Pile:
-    draw = int(content_id(["split-v1", salt, key])[:8], 16)
-    return PILES[bisect_right(pile_limits(ratios), draw)]

@@ -1,6 +1,5 @@
-"""A worker's share of a split: the bulk form of the rule in `cas.identity.piles`."""
+"""A worker's share of a split: each row's key, pile and tags."""
 
-import binascii
 from collections import defaultdict
 from typing import NamedTuple
 
@@ -9,12 +8,10 @@ import numpy as np
 from cas.datasets.extract import Examples
 from cas.datasets.mapping import clean_tags
 from cas.identity import bulk
-from cas.identity.canonical import canonical_json
-from cas.identity.piles import pile_limits
 from cas.splits.sets import SplitSet
 from cas.store import locking
 from cas.store.lines import Indexes
-from cas.store.sorting import Entries, field
+from cas.store.sorting import Entries
 
 
 class Assigned(NamedTuple):
@@ -39,16 +36,10 @@ def assign(split_set: SplitSet, examples: Examples) -> Assigned:
         groups[grouped] = bulk.tagged_digests("group", names)[which[grouped]]
         if split_set.by != "example_id":
             keys = np.where(grouped, groups, keys)
-    return Assigned(locking.proposals(ids, keys, groups, _draw(split_set, keys), inputs), _rows_by_tag(examples))
-
-
-def _draw(split_set: SplitSet, keys: Entries) -> locking.Bits:
-    before, after = canonical_json(["split-v1", split_set.salt, "KEY"]).rsplit(b"KEY", 1)
-    texts = np.empty((len(keys), len(before) + 64 + len(after)), np.uint8)
-    texts[:] = np.frombuffer(before + bytes(64) + after, np.uint8)
-    texts[:, len(before) : -len(after)] = np.frombuffer(binascii.hexlify(keys.tobytes()), np.uint8).reshape(-1, 64)
-    digests = np.frombuffer(bulk.digests(texts.view(f"S{texts.shape[1]}").ravel().tolist()), "S32")
-    return np.searchsorted(pile_limits(split_set.ratios), field(digests, 0, ">u4"), "right").astype(np.uint8)
+    return Assigned(
+        locking.proposals(ids, keys, groups, bulk.draw_piles(keys, split_set.salt, split_set.ratios), inputs),
+        _rows_by_tag(examples),
+    )
 
 
 def _rows_by_tag(examples: Examples) -> dict[str, Indexes]:

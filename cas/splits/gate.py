@@ -76,16 +76,16 @@ class Gate:
 
         for id, _ in wanted:
             self.require_purpose(name, id)
-        locked, counts, released = self._unlogged_sets(), dict[str, int](), []
+        locked, counts, released, revealed = self._unlogged_sets(), dict[str, int](), [], ""
         for id, positions in wanted:
             dataset = load_dataset(self._store, id)
             numbers = load_numbers(self._store, dataset.contents)
             numbers = numbers if positions is None else numbers[positions]
             for salt, of_set in locked.items():
                 if count := self._count_test_rows(id, dataset, numbers, of_set, positions is None):
-                    counts[salt] = counts.get(salt, 0) + count
+                    counts[salt], revealed = counts.get(salt, 0) + count, id
             released.append(Released(self._store, dataset, numbers, positions is None))
-        self._log(name, wanted[-1][0], counts)
+        self._log(name, revealed, counts)
         return released
 
     def example(self, id: str, canonical: bytes) -> None:

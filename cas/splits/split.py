@@ -74,7 +74,10 @@ def _record(salt: str, ratios: Sequence[float], by: str) -> SplitSetRecord:
     try:
         return SplitSetRecord.of(salt=salt, ratios=tuple(ratios), by=by)
     except BadInputError as error:
-        raise UsageError(error.message, "the defaults are --salt v1 --ratios 0.2,0.4,0.4 --by input") from None
+        hint = "the defaults are --salt v1 --ratios 0.2,0.4,0.4 --by input"
+        if "sum to 1" in error.message and sum(ratios) == 100:
+            hint = f"--ratios {','.join(f'{ratio / 100:g}' for ratio in ratios)}"
+        raise UsageError(error.message, hint) from None
 
 
 def _choose_set(txn: Transaction, name: str, request: Request) -> SplitSet:

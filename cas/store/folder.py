@@ -5,12 +5,12 @@ import os
 import stat
 from pathlib import Path
 
-from cas.errors import DamagedError, StoreError
+from cas.errors import StoreError
 from cas.store import migrations
 from cas.store.catalogue import create_catalogue, new_catalogue_name
 from cas.store.disk import fill_reserve, sync_path
 from cas.store.filesystems import filesystem_of, refuse_writes
-from cas.store.lock import Pointer
+from cas.store.lock import Pointer, missing_lock
 
 FOLDER_NAME = ".cas"
 _SUBFOLDERS = ("segments", "tmp")
@@ -24,10 +24,7 @@ def is_store(folder: Path) -> bool:
     catalogues = [name for name in names if name.startswith("data.") and name.endswith(".mdb")]
     was_used = "segments" in names and os.listdir(folder / "segments")
     if (was_used or any(f"lock.{name}" not in names for name in catalogues)) and not (folder / "lock").exists():
-        raise DamagedError(
-            f"{folder / 'lock'} is missing",
-            "stop everything that uses the store, then restore the file from a backup",
-        )
+        raise missing_lock(folder / "lock")
     return (folder / "lock").exists()
 
 

@@ -36,14 +36,18 @@ def lock_byte(fd: int, offset: int, kind: int, *, classic: bool, wait: bool = Fa
     return True
 
 
+def missing_lock(path: Path) -> DamagedError:
+    return DamagedError(
+        f"{path} is missing", "stop everything that uses the store, then restore the file from a backup"
+    )
+
+
 def open_for_locking(path: Path) -> tuple[int, bool]:
     """A descriptor, and whether it is writable. The file is never created: a new one would be a free lock."""
     try:
         return os.open(path, os.O_RDWR), True
     except FileNotFoundError:
-        raise DamagedError(
-            f"{path} is missing", "stop everything that uses the store, then restore the file from a backup"
-        ) from None
+        raise missing_lock(path) from None
     except OSError as error:
         if error.errno not in (errno.EACCES, errno.EPERM, errno.EROFS):
             raise

@@ -89,3 +89,32 @@ def test_a_file_in_the_way_of_a_module_is_not_imported(project):
     assert subprocess.run([script, "add", "-"], input=rows).returncode == 0
     (project / "pickle.py").unlink()
     assert spawn("export", "stdin").data == rows
+
+
+@pytest.mark.parametrize(
+    ("line", "hint"),
+    [
+        ("status", "cas ls"),
+        ("derive --out x python -c pass", "put `--` ahead"),
+        ("split d --ratios 90,5,5", "--ratios 0.9,0.05,0.05"),
+        ("export d -o d.csv", ".jsonl or .parquet"),
+    ],
+)
+def test_a_newcomers_slip_gets_a_hint(cli, line, hint):
+    cli("add", write_rows("d.jsonl", questions(5)))
+    assert hint in cli(line, status=129).hint
+
+
+@pytest.mark.parametrize("name", ["out.jsonl.gz", "out.jsonl.zst"])
+def test_an_export_is_compressed_as_its_name_says(cli, name):
+    id = cli("add", write_rows("d.jsonl", questions(500))).out
+    cli("export d -o", name)
+    assert Path(name).stat().st_size < Path("d.jsonl").stat().st_size / 4 and cli("add", name).out == id
+
+
+def test_ls_takes_a_prefix_and_diff_one_name(cli):
+    for path, count in (("a/x.jsonl", 1), ("b.jsonl", 1), ("a/x.jsonl", 3)):
+        cli("add", write_rows(path, questions(count)))
+    assert [ref["name"] for ref in cli("ls a/ --json").json] == ["a/x"]
+    assert cli("diff a/x --json").json["added"] == 2
+    assert "one of: text code" in cli("add", write_rows("odd.jsonl", [{"text": "a", "code": "b"}])).err

@@ -42,7 +42,7 @@ def test_every_page_has_examples_that_run(project):
     shutil.copytree(PROJECT / "examples", ".", dirs_exist_ok=True)
     shell(SETUP)
     shutil.copytree(".", "../model")
-    for name in [None, *manual.command_names()]:
+    for name in [None, *manual.NAMES]:
         (examples,) = manual.page_of(name).sections["EXAMPLES"]
         assert any(f"cas {name or ''}" in line for line in examples.lines)
         shell("\n".join(examples.lines))

@@ -4,12 +4,14 @@ import json
 import uuid
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from cas.errors import BadInputError
+from cas.identity.bulk import draw_piles
 from cas.identity.canonical import content_id
 from cas.identity.config import config_json
-from cas.identity.piles import pile_of
+from cas.identity.piles import PILES
 from cas.identity.text import clean_group, normalize_value
 from cas.records.data import SplitSetRecord
 from cas.records.derivation import DerivationRecord
@@ -38,7 +40,10 @@ def test_vectors(vector):
         assert record.id == vector["id"]
         assert "logical_id" not in vector or record.logical_id([]) == vector["logical_id"]
     if "pile" in vector:
-        assert pile_of(vector["id"], "v1", (0.2, 0.4, 0.4)) == vector["pile"]
+        assert (
+            PILES[draw_piles(np.frombuffer(bytes.fromhex(vector["id"]), "S32"), "v1", (0.2, 0.4, 0.4))[0]]
+            == vector["pile"]
+        )
 
 
 @pytest.mark.parametrize(
