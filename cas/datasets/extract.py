@@ -21,6 +21,7 @@ from cas.identity.text import clean_group, normalize_value
 
 _INPUT_START, _REFERENCE_END = len(f'["{EXAMPLE_TAG}",'), -2
 _DECODE_ERRORS = (ValueError, RecursionError, msgspec.MsgspecError)
+_VECTOR, _VECTOR_WITHIN_BYTES = re.compile(rb"\[(?:-?\d+\.[\de-]+, ?){7}"), 4000
 # No value fits this type, so a row that has such a field goes to the reference reading.
 _UNEXPECTED = Annotated[int, msgspec.Meta(ge=1, le=0)]
 
@@ -100,7 +101,8 @@ def _string_fields(text: bytes, mapping: Mapping) -> frozenset[Step]:
 def _extract(text: bytes, mapping: Mapping, watched: frozenset[str], spelled: frozenset[Step]) -> Examples | None:
     """None if some row has no string in one of the `spelled` fields."""
     paths = [path for _, path in mapping.roles()]
-    decoder = _decoder(tuple(paths), watched, spelled)
+    has_vectors = _VECTOR.search(text, 0, _VECTOR_WITHIN_BYTES) is not None
+    decoder = _decoder(tuple(paths), watched, spelled, has_vectors)
     lines, numbers = bulk.split_lines(text), None
     total, is_ascii = len(lines), text.isascii()
     valid = is_ascii or _is_utf8(text)
@@ -124,6 +126,8 @@ def _extract(text: bytes, mapping: Mapping, watched: frozenset[str], spelled: fr
         examples.remove(bad)
     if bad or numbers is not None:
         examples.rewritten = len(examples.kept) < total or sum(map(len, lines)) != len(text)
+    for column in (examples.inputs, examples.references, *examples.traces[:2]) if has_vectors else ():
+        column[:] = map(bulk.respelled, column)
     examples.canonical = bulk.encode_all(zip(repeat(EXAMPLE_TAG), examples.inputs, examples.references))
     for path, place in ((mapping.input[0], _INPUT_START), (mapping.reference, _REFERENCE_END)):
         if path and path[0] in spelled and set(map(itemgetter(place), examples.canonical)) - {ord('"')}:
@@ -145,7 +149,9 @@ def _is_utf8(text: bytes) -> bool:
 class _Decoder:
     """Decodes only the top-level fields that the paths begin with, where msgspec can."""
 
-    def __init__(self, paths: tuple[FieldPath, ...], watched: frozenset[str], spelled: frozenset[Step]) -> None:
+    def __init__(
+        self, paths: tuple[FieldPath, ...], watched: frozenset[str], spelled: frozenset[Step], plain_floats: bool
+    ) -> None:
         wanted = list(dict.fromkeys(str(path[0]) for path in paths if path))
         self._watched = watched.difference(wanted)
         self._attributes: dict[Any, str] | None = None
@@ -161,7 +167,9 @@ class _Decoder:
                 gc=False,
             )
             self.empty = row_type()
-        self._decode: Callable[[bytes], Any] = msgspec.json.Decoder(row_type, float_hook=bulk.parse_float).decode
+        self._decode: Callable[[bytes], Any] = msgspec.json.Decoder(
+            row_type, float_hook=None if plain_floats else bulk.parse_float
+        ).decode
 
     def all_or_nothing(self, lines: list[bytes]) -> list[Any] | None:
         try:

@@ -1,10 +1,11 @@
 """Canonical JSON for thousands of values at once. A property test holds it equal to the reference.
 
 msgspec writes what `json.dumps` writes, except for some floats. Values must therefore come from a
-decoder that uses `parse_float`, as `decode` does.
+decoder that uses `parse_float`, as `decode` does, or else be `respelled`.
 """
 
 import binascii
+import contextlib
 import io
 import math
 import unicodedata
@@ -24,7 +25,7 @@ encode = msgspec.json.Encoder(order="sorted").encode
 _digest = type(sha256()).digest
 
 
-def parse_float(literal: str) -> float | msgspec.Raw:
+def parse_float(literal: str | float) -> float | msgspec.Raw:
     """A float, or its reference spelling where msgspec's would differ."""
     number = float(literal)
     if 1e-4 <= abs(number) < 1e16:
@@ -32,6 +33,17 @@ def parse_float(literal: str) -> float | msgspec.Raw:
     if not math.isfinite(number):
         raise ValueError(f"{literal} is out of range")
     return msgspec.Raw(repr(number).encode())
+
+
+def respelled(value: Any) -> Any:
+    """What `parse_float` would have made of the floats in a value. For long lists this is far quicker."""
+    if type(value) is list:
+        with contextlib.suppress(TypeError):  # not all are numbers
+            return [item if 1e-4 <= abs(item) < 1e16 else respelled(item) for item in value]
+        return list(map(respelled, value))
+    if type(value) is dict:
+        return dict(zip(value, map(respelled, value.values()), strict=True))
+    return parse_float(value) if type(value) is float else value
 
 
 decode = msgspec.json.Decoder(float_hook=parse_float).decode

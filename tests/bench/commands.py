@@ -137,35 +137,38 @@ def _quick(ids, runs):
         report(f"{line} ({1000 * ours:.0f} ms) / empty typer app", ours / empty, at_most=1.25)
 
 
+def _through_cli(steps, options):
+    for line, call in steps(cas.open("."), ids := []):
+        if line is None:
+            call()
+            continue
+        seconds("sync")
+        took, memory = seconds_and_megabytes(f"cas {line}")
+        report(f"{line:.44} (peak {memory:.0f} MB)", took, "s")
+        shutil.rmtree("clone", ignore_errors=True)
+    _quick(ids, options.runs)
+    if len(ids) >= 50_000:
+        report(
+            "cat-file --batch, random examples", len(ids) / best("cas cat-file --batch <ids", 2), "/s", at_least=20_000
+        )
+
+
+def _through_api(steps, _):
+    for line, call in steps(cas.open("."), []):
+        seconds("sync")
+        start = time.perf_counter()
+        call()
+        if line is not None:
+            report(f"API: {line:.44}", 1000 * (time.perf_counter() - start), "ms")
+        shutil.rmtree("clone", ignore_errors=True)
+
+
 def _time_all(title, prepare, steps, options):
-    print(f"\n-- {title}\n{'':52} {'command':>9} {'peak':>8} {'API':>9}", flush=True)
-    through_cli = []
-    with scratch():
-        prepare()
-        for line, call in steps(cas.open("."), ids := []):
-            seconds("sync" if line and line.startswith(("add", "clone", "split", "push")) else "true")
-            through_cli.append(seconds_and_megabytes(f"cas {line}") if line else call())
-            shutil.rmtree("clone", ignore_errors=True)
-        _quick(ids, options.runs)
-        if len(ids) >= 50_000:
-            report(
-                "cat-file --batch, random examples",
-                len(ids) / best("cas cat-file --batch <ids", 2),
-                "/s",
-                at_least=20_000,
-            )
-    with scratch():
-        prepare()
-        for (line, call), measured in zip(steps(cas.open("."), []), through_cli, strict=True):
-            start = time.perf_counter()
-            if options.api:
-                call()
-            if line:
-                print(
-                    f"{line:52.52} {measured[0]:7.2f} s {measured[1]:5.0f} MB {time.perf_counter() - start:7.3f} s",
-                    flush=True,
-                )
-            shutil.rmtree("clone", ignore_errors=True)
+    print(f"\n-- {title}", flush=True)
+    for through in (_through_cli, _through_api)[: 1 + options.api]:
+        with scratch():
+            prepare()
+            through(steps, options)
 
 
 def commands(options):

@@ -74,6 +74,15 @@ def test_floats_of_every_magnitude():
         assert bulk.encode(bulk.decode(f"[{','.join(map(spelling, floats))}]")) == plain_json(floats)
 
 
+@given(st.lists(st.tuples(st.lists(numbers | st.booleans()) | values, values), max_size=4))
+@settings(max_examples=300)
+def test_blocks_that_begin_with_a_vector(pairs):
+    pairs = [([0.5] * 9 + [1e-7, 1e16, 0.0], 1e-5), *(pair for pair in pairs if pair[0] is not None)]
+    examples = extract(lines_of([{"q": q, "a": a} for q, a in pairs]), MAPPINGS[0])
+    assert examples.ids().hex() == "".join(example_id(q, a) for q, a in pairs)
+    assert bulk.encode(examples.inputs[0]) == plain_json(pairs[0][0])
+
+
 fields = values | st.sampled_from([float("nan"), "\ud800", "x", 7, ["x", "y"], {"a": "x"}])
 rows = st.dictionaries(st.sampled_from("qQagtm"), fields).map(lambda row: json.dumps(row).encode())
 odd_lines = st.sampled_from(
