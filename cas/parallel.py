@@ -73,8 +73,8 @@ class Workers:
 
     def __init__(self, module: str) -> None:
         self._module = module
-        self._all: list[_Worker] = []
-        self._idle: queue.SimpleQueue[_Worker] = queue.SimpleQueue()
+        self._all: list[Worker] = []
+        self._idle: queue.SimpleQueue[Worker] = queue.SimpleQueue()
 
     def __enter__(self) -> Self:
         return self
@@ -86,7 +86,7 @@ class Workers:
     def expect(self, size: int) -> None:
         """Start now if this many bytes of work are worth it."""
         while size >= MIN_BYTES_FOR_WORKERS and cores() > 1 and len(self._all) < min(cores(), MAX_WORKERS):
-            self._all.append(_Worker(self._module))
+            self._all.append(Worker(self._module))
             self._idle.put(self._all[-1])
 
     def map(
@@ -111,7 +111,7 @@ class Workers:
         yield from on_threads(call, remaining, weigh, len(self._all))
 
 
-class _Worker:
+class Worker:
     """A fresh interpreter. Messages pass through a file in memory; a byte on a pipe says whose turn it is.
 
     multiprocessing would either fork a process that may hold threads or import the caller's `__main__`

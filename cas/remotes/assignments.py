@@ -1,31 +1,20 @@
-"""Split assignments between stores. Only those of the examples that are sent go along.
+"""A remote's split assignments, and how they are checked against ours.
 
 A file of them holds the proposals of `cas.store.locking`, each followed by a bit for every pile that its input
 lies in at the sender: several, where a user allowed that.
 """
 
-from collections.abc import Iterator
-from functools import partial
-
 import numpy as np
 
-from cas.datasets.dataset import load_dataset
-from cas.datasets.scan import scan
 from cas.errors import ConflictError, DamagedError
-from cas.remotes import files
 from cas.remotes.files import File
 from cas.remotes.mirror import Mirror
 from cas.splits import sets
-from cas.splits.assign import assign
 from cas.splits.sets import SplitSet
-from cas.store import assignments, locking, objects, sorting
-from cas.store.assignments import EXAMPLE_BYTES, INPUT_SHIFT, Assignments
-from cas.store.compression import compress, decompress
+from cas.store import assignments, locking, sorting
+from cas.store.compression import decompress
 from cas.store.locking import PROPOSAL_BYTES, Locker, LockRefusedError
-from cas.store.row_reader import Numbers, load_numbers
-from cas.store.row_sets import RowSet
 from cas.store.segments import segment_path
-from cas.store.sorting import Sorted, Sorter
 from cas.store.store import Store
 from cas.store.tables import Table, key_number
 from cas.store.transaction import Transaction
@@ -86,53 +75,3 @@ def absorb(store: Store, mirror: Mirror, split_set: SplitSet, offered: list[File
         ) from None
     if writer is not None:
         writer.on_publish(lambda txn: mark_absorbed(txn, unknown))
-
-
-class Gatherer:
-    """Collects one set's assignments for some datasets. `covered` are those whose assignments the remote has."""
-
-    def __init__(self, store: Store, split_set: SplitSet, locked: Assignments, covered: list[str]) -> None:
-        self._store, self._set, self._locked, self._covered = store, split_set, locked, covered
-        self._examples = [Sorted.of_run(run) for run in locked.examples]
-        self._rows, self._found = RowSet(), Sorter(store)
-        self._looked_at = RowSet()
-
-    def take(self, id: str) -> bool:
-        """Whether any row of the dataset is locked."""
-        dataset = load_dataset(self._store, id)
-        numbers = load_numbers(self._store, dataset.contents)
-        self._cover(numbers, set(dataset.contents["batches"]))
-        rest, start, proposed = sorting.distinct(numbers[~self._looked_at.get(numbers)]), 0, Sorter(self._store)
-        blocks = (
-            scan(self._store, dataset, rest, partial(assign, self._set), "finding assignments") if len(rest) else ()
-        )
-        for _, (proposals, _) in blocks:
-            proposed.add(sorting.sort_distinct(sorting.join_fields(proposals, rest[start : start + len(proposals)])))
-            start += len(proposals)
-        for numbered in sorting.merge(proposed.parts):  # in order, they are found several times faster
-            known, entries = sorting.find_last(self._examples, locking.example_ids(numbered), EXAMPLE_BYTES)
-            inputs = locking.inputs_of(numbered)[known]
-            piles = locking.marks_of(self._locked.marks, inputs) >> INPUT_SHIFT
-            self._found.add(sorting.sort_distinct(sorting.join_fields(entries[known], inputs, piles)))
-            self._rows.add(sorting.field(numbered, PROPOSAL_BYTES, "i8")[known])
-        self._looked_at.add(rest)
-        return bool(self._rows.get(numbers).any())
-
-    def encoded(self) -> Iterator[bytes]:
-        waiting = bytearray()
-        for entries in sorting.merge(self._found.parts):
-            waiting += entries.data
-            if len(waiting) >= files.FILE_BYTES:
-                yield compress(bytes(waiting))
-                waiting.clear()
-        if waiting:
-            yield compress(bytes(waiting))
-
-    def _cover(self, numbers: Numbers, batches: set[int]) -> None:
-        for id in list(self._covered):
-            with self._store.read() as txn:
-                contents = objects.find_contents(txn, id)
-            if contents and not batches.isdisjoint(contents["batches"]) and not self._looked_at.get(numbers).all():
-                self._covered.remove(id)
-                self._rows.add(rows := load_numbers(self._store, contents))
-                self._looked_at.add(rows)

@@ -2,7 +2,6 @@
 
 import os
 import re
-import shutil
 from typing import NamedTuple
 
 from cas.errors import ConflictError, NotFoundError, UsageError, command
@@ -77,5 +76,5 @@ def remove(store: Store, name: str) -> Remote:
     with claim(
         store, (mirror := mirrors.folder_for(store, remote.url)).name, f"waiting for a command that uses {name}"
     ):
-        shutil.rmtree(mirror, ignore_errors=True)
+        mirrors.discard(mirror)
     return remote

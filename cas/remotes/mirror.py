@@ -5,7 +5,6 @@ So whatever works on a store, such as the walk of the graph or the rules of gc, 
 
 import contextlib
 import os
-import shutil
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
@@ -189,8 +188,7 @@ class Mirror(Store):
     def _reset(self) -> None:
         if hasattr(self, "catalogue"):
             self.catalogue.close()
-        (self.path / "lock").unlink(missing_ok=True)  # first, so that what a kill leaves is seen to be damaged
-        shutil.rmtree(self.path)
+        mirrors.discard(self.path)
         self._open()
 
     def _catch_up(self, numbers: set[int]) -> None:

@@ -3,14 +3,17 @@
 import contextlib
 import os
 import re
-from collections.abc import Iterator
+import threading
+import weakref
+from collections.abc import Callable, Iterator
 from datetime import UTC, datetime, timedelta
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from cas.errors import missing_extra
-from cas.remotes.transport import S3_SCHEME, Listed, RemoteError
+from cas.parallel import Worker
+from cas.remotes.transport import S3_SCHEME, Listed, RemoteError, Transport
 
 try:
     import botocore.exceptions
@@ -21,6 +24,7 @@ except ImportError:
     raise missing_extra("S3", "s3") from None
 
 RETRIES = 15
+_first_process = cache(os.getpid)
 _CHECK = "check the bucket's name, AWS_PROFILE or AWS_ACCESS_KEY_ID, AWS_REGION and AWS_ENDPOINT_URL"
 
 
@@ -57,6 +61,31 @@ def client_settings(patient: bool) -> dict[str, Any]:
         "retry_config": {"max_retries": RETRIES if patient else 2},
     }
     return {key: value for key, value in settings.items() if value}
+
+
+def open_bucket(url: str, patient: bool) -> Transport:
+    """obstore waits for ever in a process that was forked from one that has used it."""
+    return Bucket(url, patient) if _first_process() == os.getpid() else cast(Transport, _Relay(url, patient))
+
+
+class _Relay:
+    """Has a fresh interpreter make the requests, one at a time."""
+
+    def __init__(self, *address: object) -> None:
+        self._address, self._mutex, self._worker = address, threading.Lock(), Worker(__name__)
+        weakref.finalize(self, self._worker.close)
+
+    def __getattr__(self, method: str) -> Callable[..., Any]:
+        def request(*arguments: object) -> Any:
+            with self._mutex:
+                return self._worker.call(_relayed, (self._address, method, arguments))
+
+        return request
+
+
+def _relayed(request: tuple[Any, str, Any]) -> Any:
+    address, method, arguments = request
+    return getattr(_cached_bucket(*address), method)(*arguments)
 
 
 class Bucket:
@@ -110,3 +139,6 @@ class Bucket:
             is_busy = re.search(r"status code: (429|50[0234])", text)
             hint = "run the command again later: it goes on where it stopped" if is_busy else self._hint
             raise RemoteError(f"{self._url}: {cause}", hint) from None
+
+
+_cached_bucket = cache(Bucket)

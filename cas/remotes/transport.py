@@ -37,9 +37,9 @@ class Transport(Protocol):
 def connect(url: str, patient: bool = True) -> Transport:
     """Unless it is `patient`, it soon gives up on a server that does not answer."""
     if url.startswith(S3_SCHEME):
-        from cas.remotes.s3 import Bucket
+        from cas.remotes.s3 import open_bucket
 
-        return Bucket(url, patient)
+        return open_bucket(url, patient)
     from cas.remotes.folder import Folder
 
     return Folder(url)

@@ -23,6 +23,11 @@ def clear_downloads(folder: Path) -> None:
         os.unlink(folder / "segments" / name)
 
 
+def discard(folder: Path) -> None:
+    (folder / "lock").unlink(missing_ok=True)  # first, so that what a kill leaves is not taken for whole
+    shutil.rmtree(folder, ignore_errors=True)
+
+
 def sweep(store: Store, delete: bool, purge: bool) -> int:
     """The bytes that interrupted pulls have left. `purge` deletes the copies of the remotes' catalogues too."""
     total = 0
@@ -32,6 +37,6 @@ def sweep(store: Store, delete: bool, purge: bool) -> int:
                 with contextlib.suppress(PermissionError, FileNotFoundError):
                     size = sum(file_sizes(folder / "segments").values())
                     if delete:
-                        (shutil.rmtree if purge else clear_downloads)(folder)
+                        (discard if purge else clear_downloads)(folder)
                     total += size
     return total

@@ -13,7 +13,7 @@ from xxhash import xxh3_64_intdigest
 
 from cas.errors import DamagedError
 from cas.store.compression import compress_text, decompress
-from cas.store.segments import Append, bad_checksum, following_moves, read_segment
+from cas.store.segments import Append, bad_checksum, following_moves, read_segment, read_spans
 from cas.store.store import Store
 from cas.store.tables import Table, key_number, number_key
 from cas.store.transaction import Transaction
@@ -110,9 +110,13 @@ def write_pack(append: Append, pack: Pack, data: bytes) -> Pack:
 def stored_frames(store: Store, pack: Pack, frames: Sequence[int]) -> list[memoryview]:
     """The given frames, in rising order, checked but still compressed."""
     starts = (0, *pack.stored_ends)
-    low, high = starts[frames[0]], starts[frames[-1] + 1]
-    data = memoryview(read_segment(store, pack.segment, pack.offset + low, high - low))
-    pieces = [data[starts[frame] - low : starts[frame + 1] - low] for frame in frames]
+    if 2 * len(frames) <= frames[-1] - frames[0]:  # a few, far apart
+        spans = [(pack.offset + starts[frame], starts[frame + 1] - starts[frame]) for frame in frames]
+        pieces = [memoryview(piece) for piece in read_spans(store, pack.segment, spans)]
+    else:
+        low, high = starts[frames[0]], starts[frames[-1] + 1]
+        data = memoryview(read_segment(store, pack.segment, pack.offset + low, high - low))
+        pieces = [data[starts[frame] - low : starts[frame + 1] - low] for frame in frames]
     if any(xxh3_64_intdigest(piece) != pack.checksums[frame] for piece, frame in zip(pieces, frames, strict=True)):
         raise bad_checksum(pack.segment)
     return pieces

@@ -4,7 +4,7 @@ import contextlib
 import errno
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Protocol, TypeVar
 
 from cas.errors import DamagedError
@@ -51,18 +51,23 @@ def open_segment(store: Store, segment: int) -> int:
 
 
 def read_segment(store: Store, segment: int, offset: int, length: int) -> bytes:
+    return read_spans(store, segment, [(offset, length)])[0]
+
+
+def read_spans(store: Store, segment: int, spans: Sequence[tuple[int, int]]) -> list[bytes]:
+    """Each span is an offset and a length."""
     fd = open_segment(store, segment)
     try:
-        data = os.pread(fd, length, offset)
+        pieces = [os.pread(fd, length, offset) for offset, length in spans]
     except OSError as error:
         if error.errno != errno.ESTALE:  # deleted by another NFS client
             raise
-        data = b""
+        pieces = []
     finally:
         os.close(fd)
-    if len(data) != length:
+    if list(map(len, pieces)) != [length for _, length in spans]:
         raise MissingSegmentError(f"segment {segment_name(segment)} is truncated")
-    return data
+    return pieces
 
 
 class Place(Protocol):

@@ -1,6 +1,7 @@
 """What is particular to buckets."""
 
 import itertools
+import multiprocessing
 import random
 import sys
 import threading
@@ -132,3 +133,12 @@ def test_a_missing_bucket_and_a_missing_extra_are_named(moto, cli, monkeypatch):
     monkeypatch.delitem(sys.modules, "cas.remotes.s3")
     monkeypatch.setitem(sys.modules, "obstore.store", None)
     assert "[s3]" in cli("clone", moto.url, status=128).hint
+
+
+def test_a_forked_child_can_use_the_bucket(ready, moto):
+    ready.push()
+    child = multiprocessing.get_context("fork").Process(target=cas.clone, args=(moto.url, "clone"))
+    child.start()
+    child.join(30)
+    child.kill()
+    assert child.exitcode == 0 and cas.open("clone").ls() == ready.ls()

@@ -1,0 +1,138 @@
+"""The assignments of a push: those of the examples that go, and that the remote does not have yet."""
+
+from collections.abc import Iterator
+from functools import partial
+
+from cas.datasets.dataset import load_dataset
+from cas.datasets.scan import scan
+from cas.remotes import files
+from cas.remotes.assignments import absorb, files_of, mark_absorbed
+from cas.remotes.exchange import Exchange
+from cas.remotes.files import File, Uploader
+from cas.remotes.mirror import Mirror, note_files
+from cas.splits import sets
+from cas.splits.assign import assign
+from cas.splits.sets import SplitSet
+from cas.store import locking, objects, sorting
+from cas.store.assignments import EXAMPLE_BYTES, INPUT_SHIFT, Assignments
+from cas.store.compression import compress
+from cas.store.locking import PROPOSAL_BYTES
+from cas.store.row_reader import Numbers, load_numbers
+from cas.store.row_sets import RowSet
+from cas.store.sorting import Sorted, Sorter
+from cas.store.store import Store
+from cas.store.tables import Table, number_key
+from cas.store.transaction import Transaction
+
+
+class AssignmentSender:
+    """It adds the sets that it finds to the exchange. `lost` are the files that are gone from the remote."""
+
+    def __init__(self, store: Store, mirror: Mirror, exchange: Exchange, lost: set[int]) -> None:
+        self._store, self._mirror, self._exchange, self._lost = store, mirror, exchange, lost
+        self._gatherers: dict[str, _Gatherer] = {}
+        self._assigned: dict[bytes, bool] = {}
+        self._sent: dict[str, list[File]] = {}
+        self._checked: set[File] = set()
+        for locked in sets.open_sets(store).values():
+            self._gather(locked)
+        exchange.add_sets(self._gatherers)
+
+    def check(self) -> None:
+        """A remote whose assignments contradict each other could never be pulled again."""
+        for id in self._gatherers:
+            unchecked = [
+                f for f in files_of(self._mirror, id) if f.segment not in self._lost and f not in self._checked
+            ]
+            absorb(self._store, self._mirror, self._exchange.sets[id], unchecked, None)
+            self._checked.update(unchecked)
+
+    def send(self, uploader: Uploader) -> None:
+        for id, gatherer in self._gatherers.items():
+            sending = [uploader.start("assignments", data) for data in gatherer.encoded()]
+            self._sent[id] = [task.result() for task in sending]
+        with self._store.write() as txn:
+            mark_absorbed(txn, [file for sent in self._sent.values() for file in sent])
+
+    def write(self, txn: Transaction) -> None:
+        for id, sent in self._sent.items():
+            split_set, lost = bytes.fromhex(id), self._lost_of(id)
+            for segment in lost:
+                txn.delete(Table.ASSIGNMENT_FILES, split_set + number_key(segment))
+            for key in txn.keys(Table.ASSIGNED) if lost else ():  # so that others send theirs again too
+                if key[32:] == split_set:
+                    txn.save(Table.ASSIGNED, key, False)
+            note_files(txn, sent)
+            for file in sent:
+                txn.put(Table.ASSIGNMENT_FILES, split_set + number_key(file.segment))
+        for key, is_whole in self._assigned.items():
+            txn.save(Table.ASSIGNED, key, is_whole)
+
+    def _lost_of(self, split_set: str) -> set[int]:
+        return self._lost.intersection(file.segment for file in files_of(self._mirror, split_set))
+
+    def _gather(self, locked: Assignments) -> None:
+        """Of the piles that are new to the remote, and of the other datasets whose rows are."""
+        id, closure, is_intact = locked.split_set, self._exchange.closure, not self._lost_of(locked.split_set)
+        with self._mirror.read() as theirs, self._store.read() as ours:
+            whole = (key for key, is_whole in theirs.load_all(Table.ASSIGNED) if is_whole and is_intact)
+            covered, split_set = {key[:32].hex() for key in whole if key[32:].hex() == id}, sets.load_set(ours, id)
+        held, piles = closure.held("dataset"), (facts.stored.value for facts in closure.of_kind("pile").values())
+        bodies = dict.fromkeys(
+            body for _, body, of_set, _ in piles if of_set == id and body in held and body not in covered
+        )
+        gatherer = _Gatherer(self._store, split_set, locked, sorted(covered))
+        for dataset in bodies | (self._exchange.wanted_of("dataset") if is_intact else held):
+            if gatherer.take(dataset) or dataset in bodies:
+                self._assigned[bytes.fromhex(dataset + id)] = dataset in bodies or dataset in covered
+                self._gatherers[id] = gatherer
+
+
+class _Gatherer:
+    """Collects one set's assignments for some datasets. `covered` are those whose assignments the remote has."""
+
+    def __init__(self, store: Store, split_set: SplitSet, locked: Assignments, covered: list[str]) -> None:
+        self._store, self._set, self._locked, self._covered = store, split_set, locked, covered
+        self._examples = [Sorted.of_run(run) for run in locked.examples]
+        self._rows, self._found = RowSet(), Sorter(store)
+        self._looked_at = RowSet()
+
+    def take(self, id: str) -> bool:
+        """Whether any row of the dataset is locked."""
+        dataset = load_dataset(self._store, id)
+        numbers = load_numbers(self._store, dataset.contents)
+        self._cover(numbers, set(dataset.contents["batches"]))
+        rest, start, proposed = sorting.distinct(numbers[~self._looked_at.get(numbers)]), 0, Sorter(self._store)
+        blocks = (
+            scan(self._store, dataset, rest, partial(assign, self._set), "finding assignments") if len(rest) else ()
+        )
+        for _, (proposals, _) in blocks:
+            proposed.add(sorting.sort_distinct(sorting.join_fields(proposals, rest[start : start + len(proposals)])))
+            start += len(proposals)
+        for numbered in sorting.merge(proposed.parts):  # in order, they are found several times faster
+            known, entries = sorting.find_last(self._examples, locking.example_ids(numbered), EXAMPLE_BYTES)
+            inputs = locking.inputs_of(numbered)[known]
+            piles = locking.marks_of(self._locked.marks, inputs) >> INPUT_SHIFT
+            self._found.add(sorting.sort_distinct(sorting.join_fields(entries[known], inputs, piles)))
+            self._rows.add(sorting.field(numbered, PROPOSAL_BYTES, "i8")[known])
+        self._looked_at.add(rest)
+        return bool(self._rows.get(numbers).any())
+
+    def encoded(self) -> Iterator[bytes]:
+        waiting = bytearray()
+        for entries in sorting.merge(self._found.parts):
+            waiting += entries.data
+            if len(waiting) >= files.FILE_BYTES:
+                yield compress(bytes(waiting))
+                waiting.clear()
+        if waiting:
+            yield compress(bytes(waiting))
+
+    def _cover(self, numbers: Numbers, batches: set[int]) -> None:
+        for id in list(self._covered):
+            with self._store.read() as txn:
+                contents = objects.find_contents(txn, id)
+            if contents and not batches.isdisjoint(contents["batches"]) and not self._looked_at.get(numbers).all():
+                self._covered.remove(id)
+                self._rows.add(rows := load_numbers(self._store, contents))
+                self._looked_at.add(rows)
