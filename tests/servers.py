@@ -53,13 +53,15 @@ class Moto:
                 pass
 
         self._app, self.requests, self.meddle = create_backend_app("s3"), [], None
+        self._mutex = threading.Lock()
         self._server = make_server("127.0.0.1", 0, self._serve, threaded=True, request_handler=Quiet)
         threading.Thread(target=self._server.serve_forever, daemon=True).start()
         self.settings = aws_settings(self._server.port)
         self.client = s3_client(self.settings)
 
     def answer(self, request, start_response=lambda *_: None):
-        return self._app(request, start_response)
+        with self._mutex:  # moto's conditional writes are not atomic by themselves
+            return self._app(request, start_response)
 
     def _serve(self, request, start_response):
         body = request["wsgi.input"].read(int(request.get("CONTENT_LENGTH") or 0))
