@@ -4,6 +4,7 @@ import math
 import shutil
 import struct
 import tempfile
+import threading
 import tokenize
 import zipfile
 import zlib
@@ -79,11 +80,21 @@ def read_npy(file: Input) -> list[TensorData]:
         return [_tensor(file, LONE_NAME, lambda: open(str(file.path), "rb"), file.size or 0, 0)]
 
 
+class _Archive(threading.local):
+    """One for each thread: in some releases of Python 3.12 and 3.13, threads that share one misread its members."""
+
+    def __init__(self, path: str) -> None:
+        self.zip = zipfile.ZipFile(path)  # it closes with the last tensor that reads from it
+
+    def open(self, member: zipfile.ZipInfo) -> IO[bytes]:
+        return self.zip.open(member)
+
+
 def read_npz(file: Input) -> list[TensorData]:
     tensors = []
     with _explained(file), file.open() as raw:
-        archive = zipfile.ZipFile(str(file.path))  # it closes with the last tensor that reads from it
-        members = sorted(archive.infolist(), key=lambda member: member.header_offset)
+        archive = _Archive(str(file.path))
+        members = sorted(archive.zip.infolist(), key=lambda member: member.header_offset)
         if sum(member.file_size for member in members) > max(FREE_EXPANSION_BYTES, MAX_EXPANSION * (file.size or 0)):
             raise NotTensorsError(f"it expands past the limit of {MAX_EXPANSION} times its size")
         end = 0

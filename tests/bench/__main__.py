@@ -322,7 +322,7 @@ def main():
     parser.add_argument("--runs", type=int, default=3)
     parser.add_argument("--work", type=Path, default=Path(tempfile.gettempdir(), "cas-bench"), help="keeps the data")
     parser.add_argument("--on", nargs="+", default=EVERYTHING, help="for `commands`: SHAPE:ROWS, files or refs")
-    parser.add_argument("--no-api", dest="api", action="store_false", help="for `commands`")
+    parser.add_argument("--through", nargs="+", choices=["cli", "api"], default=["cli", "api"], help="for `commands`")
     options = parser.parse_args()
     os.environ.setdefault("PEERS_PYTHON", sys.executable)
     options.work.mkdir(exist_ok=True)

@@ -165,7 +165,7 @@ def _through_api(steps, _):
 
 def _time_all(title, prepare, steps, options):
     print(f"\n-- {title}", flush=True)
-    for through in (_through_cli, _through_api)[: 1 + options.api]:
+    for through in map({"cli": _through_cli, "api": _through_api}.get, options.through):
         with scratch():
             prepare()
             through(steps, options)

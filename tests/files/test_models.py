@@ -91,6 +91,12 @@ def test_one_fingerprint_whatever_the_container(store, cli):
     assert store.fsck().ok
 
 
+def test_threads_read_an_npz_without_disturbing_each_other():
+    arrays = {f"layer{n}": np.full(3000, n, np.float32) for n in range(400)}
+    np.savez("many.npz", **arrays)
+    assert {cas.fingerprint("many.npz") for _ in range(5)} == {cas.fingerprint(arrays)}
+
+
 def test_any_change_changes_it():
     w = REFERENCE["w"]
     flipped = (w.view(np.uint32) ^ np.uint32([0, 1])).view(np.float32)
