@@ -14,7 +14,7 @@ from cas.parallel import Workers
 from cas.store.chunks import Encoded, chunk_id, encode
 
 SMALL_FILE_BYTES = 64 << 10
-_FILES_PER_BATCH = 400
+_FILES_PER_BATCH = 500
 # Opening a file costs as much as parsing this many bytes of rows.
 _WORK_PER_FILE = 2500
 

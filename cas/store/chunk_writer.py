@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from xxhash import xxh3_64_intdigest
 
 from cas.errors import DamagedError
-from cas.store.chunks import Encoded, Extent, chunk_id, encode, find_chunk, read_extent
+from cas.store.chunks import Encoded, Extent, chunk_id, encode, find_chunks, read_extent
 from cas.store.tables import Table
 from cas.store.transaction import Transaction
 from cas.store.writer import Writer
@@ -52,15 +52,12 @@ class ChunkWriter:
     def _stored(self, chunks: Collection[str]) -> set[str]:
         store, lease = self._writer.store, self._writer.lease
 
-        def find(txn: Transaction) -> dict[str, Extent]:
-            return {chunk: extent for chunk in chunks if (extent := find_chunk(txn, chunk))}
-
         with store.read() as txn:
-            extents = find(txn)
+            extents = find_chunks(txn, chunks)
             are_pinned = all(lease.pins(extent.segment) for extent in extents.values())
         if not are_pinned:
             with store.write() as txn:
-                extents = find(txn)
+                extents = find_chunks(txn, chunks)
                 lease.pin(txn, {extent.segment for extent in extents.values()})
         for chunk, extent in extents.items():
             try:
@@ -70,11 +67,9 @@ class ChunkWriter:
         return {chunk for chunk in extents if chunk not in self._damaged}
 
     def _publish(self, txn: Transaction) -> None:
-        fresh = {}
-        for chunk, extent in self._written.items():
-            # If another writer was first, its copy stands: a third may have pinned it.
-            if (other := find_chunk(txn, chunk)) is None or other == self._damaged.get(chunk):
-                fresh[bytes.fromhex(chunk)] = extent.to_bytes()
-            else:
-                self._writer.lease.pin(txn, [other.segment])
-        txn.put_all(Table.CHUNKS, fresh)
+        # If another writer was first, its copy stands: a third may have pinned it.
+        found = find_chunks(txn, self._written)
+        others = {chunk: extent for chunk, extent in found.items() if extent != self._damaged.get(chunk)}
+        self._writer.lease.pin(txn, [extent.segment for extent in others.values()])
+        fresh = (entry for entry in self._written.items() if entry[0] not in others)
+        txn.put_all(Table.CHUNKS, {bytes.fromhex(chunk): extent.to_bytes() for chunk, extent in fresh})

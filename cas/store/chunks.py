@@ -1,7 +1,7 @@
 """Chunks: byte strings of bounded size, each stored once under its BLAKE3."""
 
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -64,6 +64,11 @@ def find_chunk(txn: Transaction, chunk: str) -> Extent | None:
     """None also if its entry is damaged, so that it will be stored again."""
     value = txn.salvage(Table.CHUNKS, bytes.fromhex(chunk))
     return None if value is None else Extent.from_bytes(value)
+
+
+def find_chunks(txn: Transaction, chunks: Iterable[str]) -> dict[str, Extent]:
+    found = txn.salvage_all(Table.CHUNKS, map(bytes.fromhex, chunks))
+    return {key.hex(): Extent.from_bytes(value) for key, value in found.items()}
 
 
 def locate(store: Store, chunk: str) -> Extent:

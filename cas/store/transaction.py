@@ -42,12 +42,16 @@ def _seal_value(key: bytes, value: bytes) -> bytes:
     return crc32(body, crc32(key)).to_bytes(4, "big") + body
 
 
+def _seal_keys(keys: list[bytes], sums: Iterable[int]) -> Iterable[bytes]:
+    return map(add, keys, map(int.to_bytes, sums, repeat(5)))
+
+
 def _seal_all(table: Table, entries: Mapping[bytes, bytes]) -> dict[bytes, bytes]:
     """`_seal_key` and `_seal_value`, with the loops in C."""
     keys = list(map(add, repeat(table.value), entries))
     sums, bodies = list(map(crc32, keys)), list(map(_body, entries.values()))
     sealed = map(add, map(int.to_bytes, map(crc32, bodies, sums), repeat(4)), bodies)
-    return dict(zip(map(add, keys, map(int.to_bytes, sums, repeat(5))), sealed, strict=True))
+    return dict(zip(_seal_keys(keys, sums), sealed, strict=True))
 
 
 def _salvage_value(key: bytes, sealed: bytes) -> bytes | None:
@@ -101,6 +105,12 @@ class Transaction:
         """As `get`, but a damaged value counts as absent, for a caller that can write it again."""
         sealed = self._txn.get(_seal_key(table + key))
         return None if sealed is None else _salvage_value(table + key, sealed)
+
+    def salvage_all(self, table: Table, keys: Iterable[bytes]) -> dict[bytes, bytes]:
+        """`salvage` for many keys. Those that are absent cost almost nothing."""
+        whole = list(map(add, repeat(table.value), keys))
+        found = zip(whole, map(self._txn.get, _seal_keys(whole, map(crc32, whole))), strict=True)
+        return {key[1:]: value for key, sealed in found if sealed and (value := _salvage_value(key, sealed))}
 
     def setting(self, name: bytes) -> Any:
         """An entry of the META table as it was when first asked for."""
