@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from xxhash import xxh3_64_intdigest
 
 from cas.errors import DamagedError
-from cas.store.chunks import Encoded, Extent, chunk_id, encode, find_chunks, read_extent
+from cas.store.chunks import Encoded, Extent, chunk_id, encode, find_chunks, pack_extent, read_extent
 from cas.store.tables import Table
 from cas.store.transaction import Transaction
 from cas.store.writer import Writer
@@ -19,7 +19,7 @@ class ChunkWriter:
         self._writer = writer
         self._mutex = threading.Lock()
         self._seen: set[str] = set()
-        self._written: dict[str, Extent] = {}
+        self._written: dict[str, bytes] = {}
         self._damaged: dict[str, Extent] = {}
         writer.on_publish(self._publish)
 
@@ -46,7 +46,7 @@ class ChunkWriter:
         if encoded:
             segment, offset = self._writer.data.append(b"".join([data for _, data in encoded.values()]))
             for chunk, (codec, data) in encoded.items():
-                self._written[chunk] = Extent(segment, offset, len(data), xxh3_64_intdigest(data), codec)
+                self._written[chunk] = pack_extent(segment, offset, len(data), xxh3_64_intdigest(data), codec)
                 offset += len(data)
 
     def _stored(self, chunks: Collection[str]) -> set[str]:
@@ -71,5 +71,4 @@ class ChunkWriter:
         found = find_chunks(txn, self._written)
         others = {chunk: extent for chunk, extent in found.items() if extent != self._damaged.get(chunk)}
         self._writer.lease.pin(txn, [extent.segment for extent in others.values()])
-        fresh = (entry for entry in self._written.items() if entry[0] not in others)
-        txn.put_all(Table.CHUNKS, {bytes.fromhex(chunk): extent.to_bytes() for chunk, extent in fresh})
+        txn.put_all(Table.CHUNKS, {bytes.fromhex(c): extent for c, extent in self._written.items() if c not in others})

@@ -18,6 +18,7 @@ from cas.store.transaction import Transaction
 # The codecs 2, 4 and 8 are the byte planes of floats of that width.
 _PLAIN, _ZSTD = 0, 1
 _EXTENT = struct.Struct("<QQIQB")
+pack_extent = _EXTENT.pack
 
 Encoded = tuple[int, bytes]
 """A codec, and what it made of a chunk."""
@@ -31,7 +32,7 @@ class Extent(NamedTuple):
     codec: int
 
     def to_bytes(self) -> bytes:
-        return _EXTENT.pack(*self)
+        return pack_extent(*self)
 
     @staticmethod
     def from_bytes(value: bytes) -> "Extent":

@@ -49,7 +49,8 @@ def _seal_keys(keys: list[bytes], sums: Iterable[int]) -> Iterable[bytes]:
 def _seal_all(table: Table, entries: Mapping[bytes, bytes]) -> dict[bytes, bytes]:
     """`_seal_key` and `_seal_value`, with the loops in C."""
     keys = list(map(add, repeat(table.value), entries))
-    sums, bodies = list(map(crc32, keys)), list(map(_body, entries.values()))
+    are_short = max(map(len, entries.values()), default=0) < _COMPRESS_FROM_BYTES
+    sums, bodies = list(map(crc32, keys)), list(map(_PLAIN.__add__ if are_short else _body, entries.values()))
     sealed = map(add, map(int.to_bytes, map(crc32, bodies, sums), repeat(4)), bodies)
     return dict(zip(_seal_keys(keys, sums), sealed, strict=True))
 
