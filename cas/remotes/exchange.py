@@ -64,19 +64,20 @@ class Exchanged:
 class DivergedError(ConflictError):
     """Some refs have moved on both sides. `result` tells of the others, which were exchanged."""
 
-    def __init__(self, result: Exchanged, diverged: list[str]) -> None:
+    def __init__(self, result: Exchanged) -> None:
+        diverged = [change.ref for change in result.refs if change.status == "diverged"]
         super().__init__(
             f"{', '.join(diverged)} {'have' if diverged[1:] else 'has'} diverged: this store and {result.remote} "
             "each have a version that the other lacks",
             f"keep theirs with `{command('pull', '--force', result.remote, *diverged)}`, or yours with "
             f"`{command('push', '--force', result.remote, *diverged)}`; the other stays in the ref's log",
         )
-        self.result = result
+        self.result, self.args = result, (result,)  # so that it can be pickled
 
 
 def refuse_diverged(result: Exchanged) -> Exchanged:
-    if diverged := [change.ref for change in result.refs if change.status == "diverged"]:
-        raise DivergedError(result, diverged)
+    if any(change.status == "diverged" for change in result.refs):
+        raise DivergedError(result)
     return result
 
 
@@ -94,7 +95,7 @@ class Exchange:
             self.moves = histories.plan_moves(
                 source, receiver, request.names, request.force, self._sides[0], self._hint
             )
-        self.roots = [id for move in self.moves for id in move.wanted[-1 if request.shallow else 0 :]]
+        self.roots = [id for m in self.moves for id in m.wanted if not request.shallow or id == m.known[-1]]
         self.roots += request.objects
         self.closure = Closure(source, has_bytes, request.shallow)
         self._has_bytes = has_bytes

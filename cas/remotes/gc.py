@@ -31,6 +31,9 @@ _LONGEST_PUSH = timedelta(days=1)
 # Beyond this, a new reader is better served by one file of the whole catalogue.
 _MOST_STATES = 16
 
+_Moved = tuple[str | None, Extent | Pack, Extent | Pack | None, Bundler]
+"""A chunk's name, or None for a pack; its old and its new place; and what holds the new."""
+
 
 def collect(mirror: Mirror, delete: bool, grace: timedelta | str, purge: bool) -> GcReport:
     cutoff = cutoff_of(grace)
@@ -82,7 +85,7 @@ class _Collector:
             pass
         plan.report.freed_bytes = max(sum(self._listing[name].size for name in doomed) - mirror.sent, 0)
 
-    def _copy(self, uploader: Uploader) -> tuple[list["_Moved"], list[Bundler]]:
+    def _copy(self, uploader: Uploader) -> tuple[list[_Moved], list[Bundler]]:
         mirror, moved = self._mirror, []
         bundlers = {str(sort): Bundler(uploader, sort) for sort in ("rows", "lists", "chunks")}
         for done, segment in enumerate(self.plan.going):
@@ -95,7 +98,7 @@ class _Collector:
             bundler.finish()
         return moved, list(bundlers.values())
 
-    def _write(self, txn: Transaction, moved: list["_Moved"], bundlers: list[Bundler]) -> set[str]:
+    def _write(self, txn: Transaction, moved: list[_Moved], bundlers: list[Bundler]) -> set[str]:
         """Gives the files to delete."""
         mirror, plan = self._mirror, self.plan
         for id in plan.kinds:
@@ -120,6 +123,3 @@ class _Collector:
         for name in filter(is_ours, doomed):
             txn.put(Table.DOOMED, name.encode())
         return doomed & self._listing.keys()
-
-
-_Moved = tuple[str | None, Extent | Pack, Extent | Pack | None, Bundler]

@@ -25,9 +25,9 @@ class Move(NamedTuple):
     head: Version | None = None
     """What is current afterwards."""
     wanted: Sequence[str] = ()
-    """The objects whose bytes the receiver is to have; the newest comes last."""
+    """The objects whose bytes the receiver is to have."""
     known: Sequence[str] = ()
-    """The objects whose records it is to have."""
+    """The objects whose records it is to have; the newest comes last."""
 
     @property
     def old(self) -> Version | None:

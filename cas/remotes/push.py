@@ -121,7 +121,7 @@ class _Push:
     def _result(self) -> Exchanged:
         result, closure = self._exchange.result(), self._exchange.closure
         result.rows = sum(map(len, self._sender.lacking.values()))
-        newest = [move.wanted[-1] for move in self._exchange.moves if move.wanted]
+        newest = [move.known[-1] for move in self._exchange.moves if move.known]
         own = {*newest, *(link.id for id in newest for link in closure.facts[id].links if _is_part(link))}
         piles = {facts.stored.value[1]: id for id, facts in closure.of_kind("pile").items()}
         own.update(body for body, pile in piles.items() if pile in own)

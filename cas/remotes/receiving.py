@@ -2,6 +2,7 @@
 
 import contextlib
 from collections import defaultdict
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -77,8 +78,8 @@ class Receiver:
                 by_file[extent.segment][chunk] = extent
         files, sizes = list(by_file), dict[str, int]()
         for start in range(0, len(files), FILES_PER_STAGE):
-            stage, chunks = files[start : start + FILES_PER_STAGE], ChunkWriter(self._writer)
-            taken = on_threads(lambda file: self._take_chunks(chunks, by_file[file]), stage, threads=REQUESTS_AT_ONCE)  # noqa: B023
+            stage, take = files[start : start + FILES_PER_STAGE], partial(self._take_chunks, ChunkWriter(self._writer))
+            taken = on_threads(take, map(by_file.__getitem__, stage), threads=REQUESTS_AT_ONCE)
             for done, found in enumerate(taken, start):
                 sizes |= found
                 self._store.reporter.progress("downloading", done, len(files))
@@ -112,15 +113,18 @@ class Receiver:
             if digest_rows(self._store, contents["batches"], numbers) != (self._value(id)[1], theirs["size"]):
                 raise self._forged("rows", id)
             (traced if self._mapping(id).traces else arrived)[id] = contents
-        # Traces are worked out again, from the dataset that they were joined to.
-        joined = {self._value(id)[2]["traces"]["against"] for id in traced} & arrived.keys()
-        for id in joined:
-            stage_dataset(self._writer, self._value(id)[1], self._mapping(id), arrived.pop(id))
-        if traced:
+        # Traces are worked out again, so the dataset that they were joined to must be published first.
+        while traced:
+            against = {id: self._value(id)[2]["traces"]["against"] for id in traced}
+            ready = [id for id in traced if against[id] not in traced]
+            joined = {against[id] for id in ready} & arrived.keys()
+            for id in joined:
+                stage_dataset(self._writer, self._value(id)[1], self._mapping(id), arrived.pop(id))
             with self._writer.publish(last=False) as txn:
                 self._writer.lease.hold(txn, joined)
             chunks = ChunkWriter(self._writer)
-        return arrived | {id: self._with_traces(id, contents, chunks) for id, contents in traced.items()}
+            arrived |= {id: self._with_traces(id, traced.pop(id), chunks) for id in ready}
+        return arrived
 
     def _with_traces(self, id: str, contents: Contents, chunks: ChunkWriter) -> Contents:
         dataset = Dataset(id, self._value(id)[1], self._mapping(id), contents)

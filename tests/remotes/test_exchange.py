@@ -315,3 +315,20 @@ def test_a_folder_takes_the_permissions_of_its_root(store, folder):
         os.umask(old)
     assert {path.stat().st_mode & 0o777 for path in folder.rglob("*")} == {0o770, 0o660}
     assert stored_bytes(folder) < 3000 and len(data_files(folder)) == 3
+
+
+def test_a_run_that_was_joined_to_another_run(store, folder):
+    store.add(questions(6), name="d")
+    for run, against in (("first", "d"), ("second", "first")):
+        store.add_run([{**row, "out": run} for row in questions(6)], run=run, output="out", against=against)
+    store.add_remote("origin", folder)
+    store.push()
+    assert view(cas.clone(folder, "clone")) == view(store)
+
+
+def test_shallow_never_falls_back_on_an_earlier_version(mixed, folder):
+    mixed.add(questions(40), name="raw")
+    mixed.push("origin", "raw", shallow=True)
+    mixed.archive("raw@{0}", remote="origin")
+    mixed.push("origin", "raw", shallow=True)
+    assert b"has a secret" not in all_text(folder)
