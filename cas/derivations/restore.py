@@ -8,7 +8,7 @@ from cas.errors import ConflictError
 from cas.exporting import write_object
 from cas.files.folders import is_executable, list_files
 from cas.files.small import blob_id_of
-from cas.files.trees import tree_files, write_files
+from cas.files.trees import hash_files, tree_files, write_files
 from cas.formats.input import Input
 from cas.splits.gate import Gate
 from cas.store import objects
@@ -47,25 +47,26 @@ def restore(store: Store, gate: Gate, folder: Path, outputs: Mapping[str, str], 
             raise _refuse(path)
         return digest == wanted
 
+    def is_in_place(path: Path, blob: str, executable: bool) -> bool:
+        with store.read() as txn:
+            digest = objects.get(txn, blob).value[1]
+        return is_current(path, digest) and is_executable(path) == executable
+
     files, trees, leftovers = [], [], []
     for name, id in outputs.items():
         with store.read() as txn:
             stored = objects.get(txn, id)
             members = tree_files(txn, id) if stored.kind == "tree" else {}
-            digests = {path: objects.get(txn, blob).value[1] for path, (blob, _) in members.items()}
         place = folder / name
         if stored.kind != "tree":
             if not is_current(place, stored.value[1]):
                 files.append((name, Target(id, stored.kind)))
             continue
-        stale = {
-            path: member
-            for path, member in members.items()
-            if not is_current(place / path, digests[path]) or is_executable(place / path) != member[1]
-        }
-        trees.append((place, stale))
-        present = list_files(place) if place.is_dir() else {}
-        leftovers += [Path(f) for path, f in present.items() if path not in members and _was_output(store, name, f)]
+        present = hash_files(list_files(place)) if place.is_dir() else {}
+        differing = {path: member for path, member in members.items() if present.get(path) != member}
+        trees.append((place, {path: m for path, m in differing.items() if not is_in_place(place / path, *m)}))
+        others = ((path, blob) for path, (blob, _) in present.items() if path not in members)
+        leftovers += [place / path for path, blob in others if _was_output(store, name, blob)]
     for name, target in files:
         write_object(store, gate, name, target, folder / name, follow=False)
     for place, stale in trees:
@@ -74,9 +75,8 @@ def restore(store: Store, gate: Gate, folder: Path, outputs: Mapping[str, str], 
         file.unlink()
 
 
-def _was_output(store: Store, name: str, file: str) -> bool:
+def _was_output(store: Store, name: str, blob: str) -> bool:
     """Whether an earlier build put this file into the folder called `name`."""
-    blob = blob_id_of(Input(file).digest())
     with store.read() as txn:
         trees = objects.backlinks(txn, blob, Tie.HOLDS)
         return any(made.role == name for tree in trees for made in objects.links(txn, tree.id, Tie.BUILT_BY))

@@ -1,6 +1,6 @@
 """Blobs: any file, as a list of chunks. A checkpoint is cut where its tensors begin, and so shares their chunks."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from hashlib import sha256
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -14,8 +14,8 @@ from cas.identity.canonical import valid_json
 from cas.parallel import on_threads
 from cas.store import objects
 from cas.store.chunk_writer import ChunkWriter
-from cas.store.chunks import chunk_id, decode, find_chunk, read_chunks, read_extent
-from cas.store.objects import Contents
+from cas.store.chunks import chunk_id, decode, find_chunks, read_chunks, read_extents
+from cas.store.objects import Contents, Prepared
 from cas.store.store import Store
 from cas.store.transaction import Transaction
 from cas.store.writer import Writer
@@ -38,16 +38,6 @@ class Span(NamedTuple):
 
     digest: str
     chunks: list[str]
-
-
-def stage_contents(writer: Writer, blobs: dict[str, Contents]) -> None:
-    """Have the writer publish blobs, which are keyed by digest."""
-
-    def publish(txn: Transaction) -> None:
-        ids = objects.put_all(txn, [("blob", blob_record(digest)) for digest in blobs])
-        objects.set_all_contents(txn, dict(zip(ids, blobs.values(), strict=True)))
-
-    writer.on_publish(publish)
 
 
 def blob_id(file: Input) -> str:
@@ -101,7 +91,8 @@ def stage_blob(
     ids = put_pieces(chunks, pieces())
     file.check_unchanged()
     blob = StagedFile(blob_id_of(digest.hexdigest()), "blob", {"size": size, "chunks": ids})
-    stage_contents(writer, {digest.hexdigest(): blob.contents})
+    # Not prepared any sooner: a checkpoint's model is yet to be noted in its contents.
+    writer.on_publish(lambda txn: Prepared.of("blob", {blob_record(digest.hexdigest()): blob.contents}).put(txn))
     return blob, [Span(own, ids[places]) for own, places in spans]
 
 
@@ -117,13 +108,16 @@ def read_blob(store: Store, id: str) -> Iterator[bytes]:
         raise DamagedError(f"the bytes of {id[:12]} do not hash to its id")
 
 
-def read_if_one_chunk(store: Store, txn: Transaction, id: str) -> bytes | None:
-    """A small blob, checked. It is quick enough to be read inside a transaction, along with many others."""
-    contents = objects.find_contents(txn, id)
-    if contents is None or contents["size"] > SMALL_FILE_BYTES or len(contents["chunks"]) != 1:
-        return None
-    if (extent := find_chunk(txn, contents["chunks"][0])) is None:
-        return None
-    if blob_id_of(chunk_id(data := decode(extent.codec, read_extent(store, extent)))) != id:
-        raise DamagedError(f"the bytes of {id[:12]} do not hash to its id")
-    return data
+def read_small_blobs(store: Store, ids: Iterable[str]) -> dict[str, bytes]:
+    """Those of a few hundred blobs that are small and of one chunk, checked. They share a transaction."""
+    with store.read() as txn:
+        sole = {
+            id: contents["chunks"][0]
+            for id, contents in objects.salvage_all_contents(txn, ids).items()
+            if contents.get("size", 0) <= SMALL_FILE_BYTES and len(contents.get("chunks", ())) == 1
+        }
+        found = find_chunks(txn, sole.values())
+        extents = {id: found[chunk] for id, chunk in sole.items() if chunk in found}
+        pieces = list(read_extents(store, extents.values()))
+    blobs = {id: decode(extent.codec, piece) for (id, extent), piece in zip(extents.items(), pieces, strict=True)}
+    return {id: data for id, data in blobs.items() if blob_id_of(chunk_id(data)) == id}

@@ -2,16 +2,20 @@
 
 import contextlib
 import stat
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Generator, Iterable, Iterator, Mapping
 from functools import partial
 from hashlib import sha256
 from itertools import islice
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from cas.formats.checkpoints import is_checkpoint
 from cas.formats.input import FileSource, read_if_small
 from cas.parallel import Workers
 from cas.store.chunks import Encoded, chunk_id, encode
+from cas.store.objects import Contents, Prepared
+
+T = TypeVar("T")
+R = TypeVar("R")
 
 SMALL_FILE_BYTES = 64 << 10
 _FILES_PER_BATCH = 500
@@ -23,7 +27,7 @@ class Batch(NamedTuple):
     entries: dict[str, tuple[str, bool]]
     """For each small file, its blob and whether it is executable."""
     size: int
-    sizes: dict[str, int]
+    blobs: Prepared
     chunks: dict[str, Encoded]
     """Each small file is one chunk, whose name is the file's own digest."""
     others: dict[str, FileSource]
@@ -39,23 +43,33 @@ def blob_id_of(digest: str) -> str:
 
 
 def _read(encoded: bool, files: list[tuple[str, FileSource]]) -> Batch:
-    batch, size = Batch({}, 0, {}, {}, {}), 0
+    entries, others, chunks, size = {}, {}, {}, 0
+    contents: dict[bytes, Contents] = {}
     for name, source in files:
         if isinstance(source, bytes) or is_checkpoint(name) or not (found := read_if_small(source, SMALL_FILE_BYTES)):
-            batch.others[name] = source
+            others[name] = source
             continue
         data, mode = found
-        batch.entries[name] = blob_id_of(digest := chunk_id(data)), bool(mode & stat.S_IXUSR)
+        entries[name] = blob_id_of(digest := chunk_id(data)), bool(mode & stat.S_IXUSR)
         size += len(data)
         if encoded:
-            batch.sizes[digest], batch.chunks[digest] = len(data), encode(data, 0)
-    return batch._replace(size=size)
+            chunks[digest] = encode(data, 0)
+            contents[blob_record(digest)] = {"size": len(data), "chunks": [digest]}
+    return Batch(entries, size, Prepared.of("blob", contents), chunks, others)
 
 
-def in_batches(files: Mapping[str, FileSource], *, encoded: bool) -> Iterator[Batch]:
-    remaining = iter(files.items())
-    with Workers(__name__) as workers:
+def read_files(files: Mapping[str, FileSource], *, encoded: bool) -> Iterator[Batch]:
+    return in_batches(partial(_read, encoded), files.items())
+
+
+def batched(files: Iterable[T]) -> Iterator[list[T]]:
+    remaining = iter(files)
+    return iter(lambda: list(islice(remaining, _FILES_PER_BATCH)), [])
+
+
+def in_batches(work: partial[R], files: Collection[object]) -> Generator[R, None, None]:
+    """`work` on a few hundred at a time; in other processes, if there are many."""
+    with Workers(work.func.__module__) as workers:
         workers.expect(len(files) * _WORK_PER_FILE)
-        batches = iter(lambda: list(islice(remaining, _FILES_PER_BATCH)), [])
-        with contextlib.closing(workers.map(partial(_read, encoded), batches, lambda _: 0)) as results:
-            yield from (batch for _, batch in results)
+        with contextlib.closing(workers.map(work, batched(files), lambda _: 0)) as results:
+            yield from (result for _, result in results)

@@ -4,15 +4,15 @@ from collections.abc import Iterator, Mapping
 
 from blake3 import blake3
 
-from cas.files.blobs import Piece, Span, StagedFile, put_pieces, stage_blob, stage_contents, stage_record
+from cas.files.blobs import Piece, Span, StagedFile, put_pieces, stage_blob, stage_record
 from cas.files.folders import is_executable, list_files
-from cas.files.small import in_batches
+from cas.files.small import read_files
 from cas.formats import checkpoints
 from cas.formats.input import FileSource, Input
 from cas.formats.weights import DTYPES, NotTensorsError, TensorData
 from cas.store import objects
 from cas.store.chunk_writer import ChunkWriter
-from cas.store.objects import MODEL_ROLE, Contents, Link, Tie
+from cas.store.objects import MODEL_ROLE, Link, Tie
 from cas.store.writer import Writer
 
 
@@ -53,10 +53,10 @@ class FileWriter:
 
         shards = checkpoints.model_files(files) if self._find_tensors else {}
         entries: dict[str, tuple[str, bool]] = {}
-        size, small = 0, dict[str, Contents]()
-        for batch in in_batches(files, encoded=True):
+        size = 0
+        for batch in read_files(files, encoded=True):
             self._chunks.put_encoded({chunk: batch.chunks[chunk] for chunk in self._chunks.take_on(batch.chunks)})
-            small |= {digest: {"size": length, "chunks": (digest,)} for digest, length in batch.sizes.items()}
+            self._writer.on_publish(batch.blobs.put)
             entries |= batch.entries
             size += batch.size
             for name, source in batch.others.items():
@@ -64,7 +64,6 @@ class FileWriter:
                 entries[name] = blob.id, is_executable(source)
                 size += blob.contents["size"]
             self._writer.store.reporter.progress("adding files", len(entries), len(files))
-        stage_contents(self._writer, small)
         tree = stage_record(
             self._writer, TreeRecord.of(files=entries), {"size": size, "chunks": [], "files": len(entries)}
         )

@@ -1,32 +1,39 @@
 """Trees: a folder's files, by path."""
 
+import contextlib
 import os
-from collections.abc import Iterable, Iterator, Mapping
+import stat
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from pathlib import Path
 
 from cas.errors import ConflictError
-from cas.files.blobs import blob_id, read_blob, read_if_one_chunk
+from cas.files.blobs import blob_id, read_blob, read_small_blobs
 from cas.files.folders import is_executable
-from cas.files.small import in_batches
-from cas.formats.input import FileSource, Input
-from cas.formats.output import writing, writing_folder
+from cas.files.small import in_batches, read_files
+from cas.formats.input import FileSource, Input, read_if_small
+from cas.formats.output import create_file, writing, writing_folder
 from cas.store import objects
 from cas.store.store import Store
 from cas.store.transaction import Transaction
 
 TreeFiles = dict[str, tuple[str, bool]]
 """Each path's blob, and whether it is executable."""
+_Write = Callable[[str, bool, Iterable[bytes]], None]
+
+
+def hash_files(files: Mapping[str, FileSource]) -> TreeFiles:
+    entries: TreeFiles = {}
+    for batch in read_files(files, encoded=False):
+        entries |= batch.entries
+        entries |= {name: (blob_id(Input(file)), is_executable(file)) for name, file in batch.others.items()}
+    return entries
 
 
 def tree_id(files: Mapping[str, FileSource]) -> str:
     from cas.records.files import TreeRecord
 
-    entries: TreeFiles = {}
-    for batch in in_batches(files, encoded=False):
-        entries |= batch.entries
-        entries |= {name: (blob_id(Input(file)), is_executable(file)) for name, file in batch.others.items()}
-    return TreeRecord.of(files=entries).id
+    return TreeRecord.of(files=hash_files(files)).id
 
 
 def tree_files(txn: Transaction, id: str) -> TreeFiles:
@@ -50,28 +57,11 @@ def inside(folder: Path, relative: str) -> Path:
 
 def write_files(store: Store, files: TreeFiles, folder: Path) -> None:
     """Each file appears whole. Other files in the folder stay, and a link is replaced, never written through."""
-    places = {path: inside(folder, path) for path in files}
-    folder.mkdir(parents=True, exist_ok=True)
-    for path, pieces in _contents(store, files):
-        with writing(places[path], executable=files[path][1], follow=False) as file:
-            file.writelines(pieces)
-
-
-def _contents(store: Store, files: TreeFiles) -> Iterator[tuple[str, Iterable[bytes]]]:
-    small = store.read_each(partial(read_if_one_chunk, store), (blob for blob, _ in files.values()))
-    for done, ((path, (blob, _)), data) in enumerate(zip(files.items(), small, strict=True)):
-        yield path, read_blob(store, blob) if data is None else [data]
-        store.reporter.progress("writing files", done, len(files))
-
-
-def _fill_new_folder(store: Store, files: TreeFiles, folder: Path) -> None:
-    """Nothing can be in the way, and nobody sees a file before the whole folder is in place."""
-    for parent in {path.rpartition("/")[0] for path in files}:
-        inside(folder, f"{parent}/_" if parent else "_").parent.mkdir(parents=True, exist_ok=True)
-    for path, pieces in _contents(store, files):
-        fd = os.open(f"{folder}/{path}", os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o777 if files[path][1] else 0o666)
-        with open(fd, "wb") as file:
-            file.writelines(pieces)
+    parents = _parents(files, folder)
+    for path in files:
+        if os.path.isdir(f"{folder}/{path}"):
+            inside(folder, path)
+    _write_all(store, files, folder, parents, _replace)
 
 
 def export_tree(store: Store, id: str, folder: Path) -> None:
@@ -83,4 +73,54 @@ def export_tree(store: Store, id: str, folder: Path) -> None:
         write_files(store, files, folder)
     else:
         with writing_folder(folder) as draft:
-            _fill_new_folder(store, files, draft)
+            _write_all(store, files, draft, _parents(files, draft), _create)
+
+
+def _parents(files: TreeFiles, folder: Path) -> list[Path]:
+    """The folders that hold the files, checked by way of one file each."""
+    samples = {path.rpartition("/")[0]: path for path in files}
+    return [folder, *(inside(folder, path).parent for path in samples.values())]
+
+
+def _write_all(store: Store, files: TreeFiles, folder: Path, parents: list[Path], write: _Write) -> None:
+    for parent in parents:
+        parent.mkdir(parents=True, exist_ok=True)
+    done = 0
+    with contextlib.closing(in_batches(partial(_write_small, store, folder, write), files.items())) as batches:
+        for count, large in batches:
+            store.reporter.progress("writing files", done := done + count, len(files))
+            for path in large:
+                write(f"{folder}/{path}", files[path][1], read_blob(store, files[path][0]))
+                store.reporter.progress("writing files", done := done + 1, len(files))
+
+
+def _write_small(
+    store: Store, folder: Path, write: _Write, files: list[tuple[str, tuple[str, bool]]]
+) -> tuple[int, list[str]]:
+    """Gives how many it wrote, and the others."""
+    small, large = read_small_blobs(store, (blob for _, (blob, _) in files)), []
+    for path, (blob, executable) in files:
+        if blob not in small:
+            large.append(path)
+        elif write is _create or not _is_already(f"{folder}/{path}", executable, small[blob]):
+            write(f"{folder}/{path}", executable, [small[blob]])
+    return len(files) - len(large), large
+
+
+def _is_already(path: str, executable: bool, data: bytes) -> bool:
+    with contextlib.suppress(OSError):
+        mode = os.lstat(path).st_mode
+        is_alike = stat.S_ISREG(mode) and bool(mode & stat.S_IXUSR) == executable
+        return is_alike and read_if_small(path, len(data)) == (data, mode)
+    return False
+
+
+def _replace(path: str, executable: bool, pieces: Iterable[bytes]) -> None:
+    with writing(path, executable=executable, follow=False) as file:
+        file.writelines(pieces)
+
+
+def _create(path: str, executable: bool, pieces: Iterable[bytes]) -> None:
+    """For a folder that nobody sees before it is whole."""
+    with create_file(path, executable) as file:
+        file.writelines(pieces)

@@ -1,5 +1,6 @@
 """Writing a user's file so that it is either whole or as it was."""
 
+import io
 import os
 import shutil
 import stat
@@ -16,6 +17,11 @@ def _draft_beside(path: Path) -> Path:
     return path.with_name(f".cas-{os.urandom(6).hex()}.part")
 
 
+def create_file(path: str | Path, executable: bool) -> BinaryIO:
+    fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o777 if executable else 0o666)
+    return open(fd, "wb", io.DEFAULT_BUFFER_SIZE)  # given a size, it does not ask whether this is a terminal
+
+
 @contextmanager
 def writing(to: Destination, *, executable: bool = False, follow: bool = True) -> Iterator[BinaryIO]:
     """With `follow`, a link, pipe or device is written through, and a file keeps its permissions."""
@@ -30,7 +36,7 @@ def writing(to: Destination, *, executable: bool = False, follow: bool = True) -
     path = Path(to).resolve() if follow else Path(to)
     draft = _draft_beside(path)
     try:
-        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o777 if executable else 0o666), "wb") as file:
+        with create_file(draft, executable) as file:
             if old is not None:
                 os.fchmod(file.fileno(), stat.S_IMODE(old.st_mode))
             yield file

@@ -6,7 +6,7 @@ from functools import partial
 
 from cas.datasets.reindex import all_batches, expected_entries
 from cas.errors import DamagedError, NotFoundError
-from cas.files.blobs import read_blob, read_if_one_chunk
+from cas.files.blobs import read_blob, read_small_blobs
 from cas.identity.text import UNICODE_VERSION
 from cas.splits import sets
 from cas.store import assignments, locking, objects, refs, row_index, sorting
@@ -23,12 +23,12 @@ from cas.store.tables import Table
 from cas.store.transaction import Transaction
 
 
-def is_sound_small_blob(store: Store, txn: Transaction, id: str) -> bool:
-    """The quick way for most objects of a large store. False leaves it to `check_object`."""
-    with contextlib.suppress(DamagedError):
-        is_plain_blob = (stored := objects.find(txn, id)) and stored.kind == "blob" and not objects.links(txn, id)
-        return bool(is_plain_blob and read_if_one_chunk(store, txn, id))
-    return False
+def sound_small_blobs(store: Store, ids: list[str]) -> set[str]:
+    """The quick way for most objects of a large store. The others are left to `check_object`."""
+    with contextlib.suppress(DamagedError), store.read() as txn:
+        plain = (id for id in ids if (stored := objects.find(txn, id)) and stored.kind == "blob")
+        return {id for id in read_small_blobs(store, plain) if not objects.links(txn, id)}
+    return set()
 
 
 def check_object(store: Store, id: str, deep: bool) -> None:

@@ -5,11 +5,13 @@ import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import filterfalse
 from pathlib import Path
 from typing import NamedTuple
 
 from cas.datasets.reindex import rebuild_index
 from cas.errors import DamagedError
+from cas.files.small import batched, in_batches
 from cas.maintenance import checks
 from cas.provenance import graph
 from cas.store import assignments, refs
@@ -86,12 +88,13 @@ class _Checker:
     def check_objects(self) -> None:
         with self._checking("catalogue"):
             ids = [key.hex() for key, _ in self._store.scan(Table.OBJECTS)]
-            quickly = self._store.read_each(partial(checks.is_sound_small_blob, self._store), ids)
-            for id, is_sound in zip(ids, quickly, strict=True):
-                if not is_sound:
+            for some, sound in zip(
+                batched(ids), in_batches(partial(checks.sound_small_blobs, self._store), ids), strict=True
+            ):
+                for id in filterfalse(sound.__contains__, some):
                     with self._checking(id):
                         checks.check_object(self._store, id, self._deep)
-                self.report.objects += 1
+                self.report.objects += len(some)
                 self._store.reporter.progress("checking objects", self.report.objects, len(ids))
 
     def check_the_rest(self) -> None:

@@ -1,6 +1,7 @@
 """Where the dead bytes lie, segment by segment, and which segments are worth writing again."""
 
 import re
+from collections import deque
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from itertools import chain
@@ -12,7 +13,7 @@ from cas.errors import DamagedError
 from cas.maintenance.copying import alive_rows, frames_with
 from cas.maintenance.marking import Marks
 from cas.store import assignments, packs, row_index
-from cas.store.chunks import Extent, read_extent
+from cas.store.chunks import Extent, read_extents
 from cas.store.disk import file_sizes
 from cas.store.leases import live_leases, pinned_segments
 from cas.store.packs import Pack
@@ -104,8 +105,7 @@ class Survey:
                 for pack, alive in kept
             )
             if read and (segment.dead or segment.size <= SMALL_SEGMENT_BYTES // 8):
-                for extent in extents:
-                    read_extent(self._store, extent)
+                deque(read_extents(self._store, extents), maxlen=0)
                 for pack, alive in kept:
                     packs.stored_frames(self._store, pack, frames_with(pack, alive))
         if chunks < len(marks.chunks) or rows < len(marks.rows):

@@ -164,7 +164,9 @@ class Mirror(Store):
             if new_epoch := new_epoch or self.has_gaps:
                 entries = ((table + key, value) for table in Table for key, value in txn.items(table))
             if not (
-                changes := {key: value for key, value in (entries if new_epoch else txn.changes()) if _is_shared(key)}
+                changes := {
+                    key: value for key, value in (entries if new_epoch else txn.changes().items()) if _is_shared(key)
+                }
             ):
                 return result
             data = compress(msgspec.msgpack.encode(changes))

@@ -21,7 +21,7 @@ from cas.remotes.row_map import RowMap
 from cas.remotes.transport import REQUESTS_AT_ONCE
 from cas.store import objects, packs
 from cas.store.chunk_writer import ChunkWriter
-from cas.store.chunks import Extent, chunk_id, decode, find_chunk, locate, read_chunks, read_extent
+from cas.store.chunks import Extent, chunk_id, decode, find_chunk, locate, read_chunks, read_extents
 from cas.store.objects import Contents
 from cas.store.packs import BATCH_SHIFT
 from cas.store.row_reader import Numbers, RowReader, digest_rows, load_numbers
@@ -135,7 +135,8 @@ class Receiver:
         return contents | table.finish(chunks)
 
     def _take_chunks(self, chunks: ChunkWriter, extents: dict[str, Extent]) -> dict[str, int]:
-        encoded = {chunk: (extent.codec, read_extent(self._mirror, extent)) for chunk, extent in extents.items()}
+        pieces = zip(extents.items(), read_extents(self._mirror, extents.values()), strict=True)
+        encoded = {chunk: (extent.codec, stored) for (chunk, extent), stored in pieces}
         sizes = {}
         for chunk, (codec, stored) in encoded.items():
             data = None

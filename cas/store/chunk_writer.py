@@ -1,12 +1,13 @@
 """Storing chunks: those that the store has, and can still read, are not written again."""
 
 import threading
+from collections import deque
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from xxhash import xxh3_64_intdigest
 
 from cas.errors import DamagedError
-from cas.store.chunks import Encoded, Extent, chunk_id, encode, find_chunks, pack_extent, read_extent
+from cas.store.chunks import Encoded, Extent, chunk_id, encode, find_chunks, pack_extent, read_extent, read_extents
 from cas.store.tables import Table
 from cas.store.transaction import Transaction
 from cas.store.writer import Writer
@@ -59,12 +60,18 @@ class ChunkWriter:
             with store.write() as txn:
                 extents = find_chunks(txn, chunks)
                 lease.pin(txn, {extent.segment for extent in extents.values()})
-        for chunk, extent in extents.items():
-            try:
-                read_extent(store, extent)
-            except DamagedError:
-                self._damaged[chunk] = extent
+        try:
+            deque(read_extents(store, extents.values()), maxlen=0)
+        except DamagedError:
+            self._damaged |= {chunk: extent for chunk, extent in extents.items() if not self._is_sound(extent)}
         return {chunk for chunk in extents if chunk not in self._damaged}
+
+    def _is_sound(self, extent: Extent) -> bool:
+        try:
+            read_extent(self._writer.store, extent)
+        except DamagedError:
+            return False
+        return True
 
     def _publish(self, txn: Transaction) -> None:
         # If another writer was first, its copy stands: a third may have pinned it.

@@ -10,7 +10,7 @@ from xxhash import xxh3_64_intdigest
 
 from cas.errors import DamagedError
 from cas.store.compression import compress, decompress
-from cas.store.segments import bad_checksum, following_moves, read_segment
+from cas.store.segments import bad_checksum, following_moves, read_spans
 from cas.store.store import Store
 from cas.store.tables import Table
 from cas.store.transaction import Transaction
@@ -19,6 +19,7 @@ from cas.store.transaction import Transaction
 _PLAIN, _ZSTD = 0, 1
 _EXTENT = struct.Struct("<QQIQB")
 pack_extent = _EXTENT.pack
+_BYTES_PER_OPENING = 1 << 18
 
 Encoded = tuple[int, bytes]
 """A codec, and what it made of a chunk."""
@@ -36,7 +37,7 @@ class Extent(NamedTuple):
 
     @staticmethod
     def from_bytes(value: bytes) -> "Extent":
-        return Extent(*_EXTENT.unpack(value))
+        return Extent._make(_EXTENT.unpack(value))
 
 
 def chunk_id(data: bytes | memoryview) -> str:
@@ -82,10 +83,28 @@ def locate(store: Store, chunk: str) -> Extent:
 
 def read_extent(store: Store, extent: Extent) -> bytes:
     """The stored bytes, checked but not decoded."""
-    stored = read_segment(store, extent.segment, extent.offset, extent.length)
-    if xxh3_64_intdigest(stored) != extent.checksum:
-        raise bad_checksum(extent.segment)
-    return stored
+    return _read_neighbours(store, [extent])[0]
+
+
+def read_extents(store: Store, extents: Iterable[Extent]) -> Iterator[bytes]:
+    """`read_extent` for many. Small ones that come in a row from one segment share the opening of it."""
+    waiting: list[Extent] = []
+    size = 0
+    for extent in extents:
+        if waiting and (extent.segment != waiting[0].segment or size > _BYTES_PER_OPENING):
+            yield from _read_neighbours(store, waiting)
+            waiting, size = [], 0
+        waiting.append(extent)
+        size += extent.length
+    if waiting:
+        yield from _read_neighbours(store, waiting)
+
+
+def _read_neighbours(store: Store, extents: list[Extent]) -> list[bytes]:
+    pieces = read_spans(store, extents[0].segment, [extent[1:3] for extent in extents])
+    if list(map(xxh3_64_intdigest, pieces)) != [extent.checksum for extent in extents]:
+        raise bad_checksum(extents[0].segment)
+    return pieces
 
 
 def read_encoded(store: Store, chunk: str, last_seen: Extent | None = None) -> Encoded:

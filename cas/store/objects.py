@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterable, Mapping, Sequence
 from enum import Enum
 from hashlib import sha256
+from itertools import repeat
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from cas.errors import DamagedError, NotFoundError
@@ -18,6 +19,9 @@ if TYPE_CHECKING:
 # Of the link from a checkpoint to its model. No path in a tree can look like this.
 MODEL_ROLE = "/model"
 KINDS_WITH_BYTES = ("dataset", "blob", "tree", "tensor")
+_LONGEST_KIND = 64
+# An id never changes its kind, and the record of a tree can take milliseconds just to check.
+_known_trees: set[str] = set()
 
 Contents = dict[str, Any]
 """Where an object's bytes lie in this store: at least `size` and `chunks`."""
@@ -64,10 +68,34 @@ def put_canonical(txn: Transaction, kind: str, canonical: bytes) -> str:
 
 
 def put_all(txn: Transaction, records: Iterable[tuple[str, bytes]]) -> list[str]:
-    entries = {sha256(canonical).digest(): b"%b\0%b" % (kind.encode(), canonical) for kind, canonical in records}
+    entries = _record_entries(records)
     txn.put_all(Table.OBJECTS, entries)
     journal.touch(txn, ids := list(map(bytes.hex, entries)))
     return ids
+
+
+def _record_entries(records: Iterable[tuple[str, bytes]]) -> dict[bytes, bytes]:
+    return {sha256(canonical).digest(): b"%b\0%b" % (kind.encode(), canonical) for kind, canonical in records}
+
+
+class Prepared(NamedTuple):
+    """The entries of some objects that link to none. Any process can make them, ahead of the transaction."""
+
+    records: dict[bytes, bytes]
+    contents: dict[bytes, bytes]
+
+    @staticmethod
+    def of(kind: str, contents: dict[bytes, Contents]) -> "Prepared":
+        """`contents` is keyed by canonical JSON."""
+        from msgspec.json import encode
+
+        records = _record_entries(zip(repeat(kind), contents))
+        return Prepared(records, dict(zip(records, map(encode, contents.values()), strict=True)))
+
+    def put(self, txn: Transaction) -> None:
+        txn.put_all(Table.OBJECTS, self.records)
+        txn.put_all(Table.CONTENTS, self.contents)
+        journal.touch(txn, map(bytes.hex, self.records))
 
 
 def exists(txn: Transaction, id: str) -> bool:
@@ -85,9 +113,17 @@ def find(txn: Transaction, id: str) -> Stored | None:
 
 
 def kind_of(txn: Transaction, id: str) -> str | None:
-    """Spares hashing a large record."""
-    value = txn.get(Table.OBJECTS, bytes.fromhex(id))
-    return None if value is None else value[: value.index(0)].decode()
+    if id in _known_trees:
+        return "tree" if exists(txn, id) else None
+    value = txn.get(Table.OBJECTS, bytes.fromhex(id), head=_LONGEST_KIND)
+    if (kind := None if value is None else value[: value.index(0)].decode()) == "tree":
+        _known_trees.add(id)
+    return kind
+
+
+def record_head(txn: Transaction, id: str, count: int) -> bytes:
+    """The first bytes of a record's JSON. That of a large tree takes long to unpack and hash."""
+    return (txn.get(Table.OBJECTS, bytes.fromhex(id), head=_LONGEST_KIND + count) or b"").partition(b"\0")[2]
 
 
 def get(txn: Transaction, id: str) -> Stored:
@@ -128,8 +164,10 @@ def checkpoints_of(txn: Transaction, model: str) -> list[Link]:
 
 
 def _links(txn: Transaction, table: Table, id: str, ties: tuple[Tie, ...]) -> list[Link]:
-    entries = (entry for tie in ties or (b"",) for entry in txn.items(table, bytes.fromhex(id) + tie))
-    return [Link(key[33:].hex(), role.decode(), _TIES[key[32]]) for key, role in entries]
+    holder, entries = bytes.fromhex(id), []
+    for tie in ties or (b"",):
+        entries += txn.items(table, holder + tie)
+    return [Link(key[33:].hex(), role.decode(), _TIES[key[32]]) for key, role in entries] if entries else []
 
 
 def find_contents(txn: Transaction, id: str) -> Contents | None:
@@ -154,8 +192,12 @@ def chunks_of(contents: Contents) -> list[str]:
 
 
 def salvage_contents(txn: Transaction, id: str) -> Contents | None:
-    value = txn.salvage(Table.CONTENTS, bytes.fromhex(id))
-    return None if value is None else dict(json.loads(value))
+    return salvage_all_contents(txn, [id]).get(id)
+
+
+def salvage_all_contents(txn: Transaction, ids: Iterable[str]) -> dict[str, Contents]:
+    found = txn.salvage_all(Table.CONTENTS, map(bytes.fromhex, ids))
+    return dict(zip(map(bytes.hex, found), json.loads(b"[%b]" % b",".join(found.values())), strict=True))
 
 
 def set_contents(txn: Transaction, id: str, contents: Contents) -> None:
