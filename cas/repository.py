@@ -447,11 +447,11 @@ class Repository:
 
         return self._on(remote, lambda store: versions_of(store, ref))
 
-    def describe(self, name: str, *, salt: str | None = None) -> dict[str, Any]:
-        """What an object is, and where it came from."""
+    def describe(self, name: str, *, salt: str | None = None, brief: bool = False) -> dict[str, Any]:
+        """What an object is, and where it came from. `brief` cuts long lists of files and of what is downstream."""
         from cas.provenance.describe import describe
 
-        return describe(self._opened(), name, salt)
+        return describe(self._opened(), name, salt, brief)
 
     def rev_parse(self, name: str, *, short: int | None = None, salt: str | None = None) -> str:
         """The id that a name stands for; with `short`, its shortest unique prefix of at least that length."""

@@ -21,7 +21,7 @@ def run(
     json: Json = False,
 ) -> None:
     """Say what an object is, where it came from, and what was made from it."""
-    description = repository().describe(name, salt=salt)
+    description = repository().describe(name, salt=salt, brief=format == "text" and not json and not everything)
     if json or format == "json":
         terminal.show_json(description)
     elif format == "mermaid":

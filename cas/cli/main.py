@@ -6,6 +6,9 @@ import importlib
 import os
 import signal
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import ModuleType
 from typing import Annotated, Any, NoReturn
 
 import typer
@@ -53,6 +56,10 @@ def _brief_help(name: str | None) -> str:
     return manual.as_text(manual.page_of(name), brief=True).rstrip()
 
 
+def _module_of(command: str) -> ModuleType:
+    return importlib.import_module(f"cas.cli.{command.replace('-', '_')}")
+
+
 class LazyGroup(TyperGroup):
     """Imports only the command that runs. A command's module has a function `run`, or a Typer `app`."""
 
@@ -63,8 +70,7 @@ class LazyGroup(TyperGroup):
         if cmd_name not in NAMES:
             self.commands = dict.fromkeys(NAMES)  # type: ignore[assignment]  # for "did you mean"
             return None
-        module = importlib.import_module(f"cas.cli.{cmd_name.replace('-', '_')}")
-        app = getattr(module, "app", None)
+        app = getattr(module := _module_of(cmd_name), "app", None)
         if app is None:
             app = typer.Typer(add_completion=False)
             app.command(cmd_name)(module.run)
@@ -83,13 +89,20 @@ class LazyGroup(TyperGroup):
         return super().resolve_command(ctx, _spelled_out(args))
 
     def invoke(self, ctx: Any) -> Any:
-        try:
-            result = super().invoke(ctx)
-            sys.stdout.flush()
-            return result
-        except BrokenPipeError:  # `| head`; typer would exit with 1, which is our negative answer
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-            raise typer.Exit(128 + signal.SIGPIPE) from None
+        with _ending_quietly():
+            return super().invoke(ctx)
+
+
+@contextmanager
+def _ending_quietly() -> Iterator[None]:
+    try:
+        yield
+        sys.stdout.flush()
+    except BrokenPipeError:  # `| head`; typer would exit with 1, which is our negative answer
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        raise typer.Exit(128 + signal.SIGPIPE) from None
+    except KeyboardInterrupt:
+        raise typer.Exit(128 + signal.SIGINT) from None
 
 
 app = typer.Typer(
@@ -116,16 +129,31 @@ def _options(
         os.chdir(folder)
 
 
+def _dispatch(arguments: list[str]) -> object:
+    """To parse anything, typer imports pydantic, which doubles the time of a look-up. These need no parsing."""
+    match [] if any(word.startswith("-") for word in arguments) else arguments:
+        case ["ls"] | ["ls" | "log" | "describe", _]:
+            words: list[Any] = arguments[1:]
+        case ["rev-parse", _, *_]:
+            words = [arguments[1:]]
+        case _:
+            return typer.main.get_command(app).main(arguments, "cas", standalone_mode=False)
+    with _ending_quietly():
+        return _module_of(arguments[0]).run(*words)
+
+
 def run(arguments: list[str]) -> int:
     if not arguments and "_CAS_COMPLETE" not in os.environ:
         terminal.show(*_brief_help(None).split("\n"))
         return UsageError.exit_code
     try:
         try:
-            status = typer.main.get_command(app).main(arguments, "cas", standalone_mode=False)
+            status = _dispatch(arguments)
         finally:
             terminal.stop_progress()
         return status if isinstance(status, int) else 0
+    except typer.Exit as ending:
+        return ending.exit_code
     except CasError as error:
         return terminal.fail(error)
     except typer.TyperException as error:

@@ -130,16 +130,17 @@ _LISTS: dict[str, Callable[[Any], str]] = {
 
 
 def outline(facts: Facts, everything: bool) -> Outline:
-    def shortened(show: Callable[[Any], str], items: list[Any]) -> list[Outline]:
-        lines: list[Outline] = [(show(item), []) for item in items[: None if everything else _MOST_ITEMS]]
-        return lines + [(f"and {len(items) - len(lines):,} more, which --all lists", [])] * (len(items) > len(lines))
+    def shortened(key: str) -> list[Outline]:
+        lines: list[Outline] = [(_LISTS[key](item), []) for item in facts[key][: None if everything else _MOST_ITEMS]]
+        more = (facts["file_count"] if key == "files" else len(facts[key])) - len(lines)
+        return lines + [(f"and {more:,} more, which --all lists", [])] * bool(more)
 
     def title(key: str) -> str:
         return key.replace("_", " ")
 
     present = {key: value for key, value in facts.items() if value or (value == 0 and value is not False)}
     branches: list[Outline] = [(f"{title(k)}: {show(present[k])}", []) for k, show in _LINES.items() if k in present]
-    branches += [(title(k), shortened(show, present[k])) for k, show in _LISTS.items() if k in present]
+    branches += [(title(k), shortened(k)) for k in _LISTS if k in present]
     for direction in ("upstream", "downstream"):
         if len(facts[direction]) > 1:
             branches.append(_graph(direction, facts[direction], everything))
@@ -151,7 +152,8 @@ def outline(facts: Facts, everything: bool) -> Outline:
 def _graph(direction: str, nodes: list[Facts], everything: bool) -> Outline:
     """The nearest nodes as a tree, each once. All of a large graph would be too deep for one, so it is a list."""
     by_id = {node["id"]: node for node in nodes}
-    heading = f"{direction}: {counted(len(nodes) - 1, 'object')}"
+    over = "over " * any(edge["id"] not in by_id for node in nodes for edge in node["edges"])
+    heading = f"{direction}: {over}{counted(len(nodes) - 1, 'object')}"
     if everything and (len(nodes) > _MOST_NODES or nodes[-1]["distance"] > _MOST_DEPTH):
         arrow = "<-" if direction == "upstream" else "->"
         edges = (", ".join(f"{e['role']}={short(e['id'])}" for e in node["edges"]) for node in nodes)
@@ -172,5 +174,5 @@ def _graph(direction: str, nodes: list[Facts], everything: bool) -> Outline:
 
     branches = list(below(nodes[0]))
     if len(near) < len(nodes):
-        branches.append((f"and {len(nodes) - len(near):,} more, which --all lists", []))
+        branches.append((f"and {over}{len(nodes) - len(near):,} more, which --all lists", []))
     return heading, branches

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 _PROGRESS_AFTER_SECONDS = 0.3
 # rich takes a millisecond a row.
 _MOST_RICH_ROWS = 100
+_SCALARS = {str, int, float, bool, type(None)}
 # Joiners shape Indic and Arabic text and emoji, and control nothing.
 _HARMLESS = "\u200c\u200d\u00a0\u3000"
 
@@ -92,9 +93,11 @@ def plain(value: Any) -> Any:
         value = value._asdict()
     elif hasattr(value, "__dataclass_fields__"):
         value = vars(value)
-    if isinstance(value, dict):
-        return {key: plain(item) for key, item in value.items()}
-    return [plain(item) for item in value] if isinstance(value, (list, tuple)) else value
+    if not isinstance(value, (dict, list, tuple)):
+        return value
+    if _SCALARS.issuperset(map(type, value.values() if isinstance(value, dict) else value)):
+        return value if isinstance(value, dict) else list(value)
+    return {key: plain(item) for key, item in value.items()} if isinstance(value, dict) else list(map(plain, value))
 
 
 def show_json(value: Any) -> None:
@@ -105,11 +108,11 @@ def show_json(value: Any) -> None:
 
 def show_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """Aligned under a header on a terminal; otherwise a line per row, with tabs between the cells."""
-    cells = [["-" if cell is None else str(cell) for cell in row] for row in rows]
-    cells = [row if "".join(row).isprintable() else list(map(safe, row)) for row in cells]
+    columns = [["-" if cell is None else str(cell) for cell in column] for column in zip(*rows, strict=True)]
+    cells = list(zip(*(each if "".join(each).isprintable() else map(safe, each) for each in columns), strict=True))
     stop_progress()
     if not sys.stdout.isatty():
-        write("".join(["\t".join(row) + "\n" for row in cells]).encode())
+        write("\n".join([*map("\t".join, cells), ""]).encode())
     elif len(cells) > _MOST_RICH_ROWS:
         widths = [max(map(len, column)) for column in zip(header, *cells, strict=True)]
         show(*("  ".join(map(str.ljust, row, widths)).rstrip() for row in (header, *cells)))

@@ -1,6 +1,7 @@
 """`describe`: what is true of every object, plus what `details` knows of its kind."""
 
 from collections import defaultdict
+from itertools import islice
 from typing import Any
 
 from cas.names import resolve
@@ -15,8 +16,10 @@ from cas.store.transaction import Transaction
 
 Facts = dict[str, Any]
 
+_BRIEF_NODES = 101  # with the object itself
 
-def describe(store: Store, name: str, salt: str | None) -> Facts:
+
+def describe(store: Store, name: str, salt: str | None, brief: bool) -> Facts:
     target = resolve(store, name, salt)
     id, kind = target.id, target.kind
     with store.read() as txn:
@@ -29,9 +32,9 @@ def describe(store: Store, name: str, salt: str | None) -> Facts:
         facts["part_of"] = [node(txn, link.id) for link in holders if not link.role.startswith("output ")]
         if predictions := len(txn.keys(Table.PREDICTIONS, bytes.fromhex(target.derivation or id))):
             facts["predictions"] = predictions
-    facts |= details.of(store, target)
+    facts |= details.of(store, target, brief)
     facts["upstream"] = _nodes(store, id, graph.upstream, target.derivation)
-    facts["downstream"] = _nodes(store, id, graph.downstream)
+    facts["downstream"] = _nodes(store, id, graph.downstream, most=_BRIEF_NODES if brief else None)
     facts["upstream"][0]["kind"] = facts["downstream"][0]["kind"] = kind  # examples and traces have no record
     facts |= _closure(store, facts["upstream"])
     holders_of_rows = (
@@ -41,18 +44,25 @@ def describe(store: Store, name: str, salt: str | None) -> Facts:
     return facts
 
 
-def _nodes(store: Store, start: str, follow: graph.Edges, maker: str | None = None) -> list[Facts]:
-    """The start and all that it leads to, nearest first. A flat list stays linear whatever the graph's shape."""
+def _nodes(
+    store: Store, start: str, follow: graph.Edges, maker: str | None = None, most: int | None = None
+) -> list[Facts]:
+    """The start and all that it leads to, nearest first. A flat list stays linear whatever the graph's shape.
+
+    Cut off after `most`, it has edges to objects that it lacks.
+    """
     nodes: dict[str, Facts] = {}
 
     def edges(txn: Transaction, id: str) -> list[objects.Link]:
+        if len(nodes) == most:
+            return []
         nodes[id] = node(txn, id)
         # Asked for as one step's output, it is described as that, though other steps gave the same bytes.
         return [link for link in follow(txn, id) if id != start or maker in (None, link.id)]
 
     return [
         {**nodes[id], "distance": distance, "edges": [{"role": link.role, "id": link.id} for link in links]}
-        for id, links, distance in graph.walk(store, [start], edges)
+        for id, links, distance in islice(graph.walk(store, [start], edges), most)
     ]
 
 

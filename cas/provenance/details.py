@@ -1,6 +1,8 @@
 """What `describe` says of each kind. A kind that is not listed here is shown as its record."""
 
+import json
 import math
+import re
 from collections import Counter
 from collections.abc import Callable
 from typing import Any
@@ -18,8 +20,11 @@ from cas.store.transaction import Transaction
 
 Facts = dict[str, Any]
 
+_BRIEF_FILES, _BRIEF_BYTES = 1000, 1 << 15
+_WHOLE_ENTRIES = re.compile(rb'\["tree-v1",\{("([^"\\]|\\.)*+":\["\w+",\w+\],)+')
 
-def of(store: Store, target: Target) -> Facts:
+
+def of(store: Store, target: Target, brief: bool) -> Facts:
     if target.kind == "example":
         from cas.provenance.example import example_details
 
@@ -29,6 +34,8 @@ def of(store: Store, target: Target) -> Facts:
 
         return DETAILS[target.kind](store, target.id)
     with store.read() as txn:
+        if target.kind == "tree":
+            return _tree(txn, target.id, brief)
         stored = objects.get(txn, target.id)
         return _KINDS.get(target.kind, lambda *_: {"record": stored.value})(txn, target.id, stored)
 
@@ -80,10 +87,17 @@ def _split_set(txn: Transaction, id: str, stored: Stored) -> Facts:
     return {**sets.load_set(txn, id)._asdict(), "examples": sum(p[1] for p in places if p), "splits": splits}
 
 
-def _files(stored: Stored) -> list[Facts]:
-    return [
-        {"path": path, "id": blob, "executable": executable} for path, (blob, executable) in stored.value[1].items()
-    ]
+def _files(files: dict[str, Any]) -> list[Facts]:
+    return [{"path": path, "id": blob, "executable": executable} for path, (blob, executable) in files.items()]
+
+
+def _tree(txn: Transaction, id: str, brief: bool) -> Facts:
+    count = (objects.find_contents(txn, id) or {}).get("files", 0)
+    if brief and count > _BRIEF_FILES and (first := _WHOLE_ENTRIES.match(objects.record_head(txn, id, _BRIEF_BYTES))):
+        files = json.loads(first[0][:-1] + b"}]")[1]
+    else:
+        count = len(files := objects.get(txn, id).value[1])
+    return {"file_count": count, "files": _files(files), **_weights(txn, id)}
 
 
 def _weights(txn: Transaction, id: str) -> Facts:
@@ -112,7 +126,7 @@ def _derivation(txn: Transaction, id: str, stored: Stored) -> Facts:
         **{key: config[key] for key in ("command", "function", "untracked") if key in config},
         "settings": config.get("set", {}),
         "variables": sorted(config.get("env", ())),
-        "code": _files(objects.get(txn, config["code"])) if "code" in config else [],
+        "code": _files(objects.get(txn, config["code"]).value[1]) if "code" in config else [],
         "inputs": built["inputs"],
         "outputs": outputs,
         "builds": objects.events(txn, id, "build"),
@@ -124,7 +138,6 @@ _KINDS: dict[str, Callable[[Transaction, str, Stored], Facts]] = {
     "pile": _pile,
     "split-set": _split_set,
     "blob": lambda txn, id, stored: {"blake3": stored.value[1], **_weights(txn, id)},
-    "tree": lambda txn, id, stored: {"files": _files(stored), **_weights(txn, id)},
     "model": lambda txn, id, _: _weights(txn, id),
     "tensor": lambda _txn, _id, stored: dict(zip(("dtype", "shape", "blake3"), stored.value[1:], strict=True)),
     "derivation": _derivation,

@@ -80,6 +80,15 @@ def test_quick_commands_import_nothing_heavy(cli, line):
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.decode().splitlines()}
     assert "lmdb" in imported
     assert not imported & {"numpy", "cas.records", "rich", "msgspec"}
+    assert " -" in line or "pydantic" not in imported
+
+
+@pytest.mark.parametrize("line", ["ls", "ls d", "log d", "describe d", "rev-parse d d:dev", "describe none"])
+def test_a_line_without_flags_does_what_the_parser_would(cli, line):
+    cli("add", write_rows("d.jsonl", questions(5)))
+    cli("split d")
+    status = 128 * ("none" in line)
+    assert cli(line, status=status) == cli(f"-C . {line}", status=status)
 
 
 def test_a_file_in_the_way_of_a_module_is_not_imported(project):

@@ -70,3 +70,35 @@ def test_an_export_never_writes_outside_its_target(cli):
     os.remove("out/sub")
     cli("export d -o out")
     assert (Path("outside/file").read_bytes(), Path("out/top").read_bytes()) == (b"precious", b"new")
+
+
+@pytest.mark.parametrize("workers", [False, True])
+def test_many_files_come_back_into_a_new_folder_and_over_an_old_one(cli, monkeypatch, workers):
+    if workers:
+        monkeypatch.setattr("cas.parallel.MIN_BYTES_FOR_WORKERS", 1)
+    for number in range(1100):
+        write(f"d/{number % 3}/{number}", b"file %d" % (number % 1000) * (30_000 if number == 7 else number % 50))
+    os.chmod("d/1/1", 0o755)
+    tree = cli("add d").out
+    cli("export d -o out")
+    assert cli("hash-object -t tree out").out == tree
+
+    write("out/2/2", b"file 3" * 2)
+    os.chmod("out/1/1", 0o644)
+    os.remove("out/0/3")
+    os.symlink("../../d/0/3", "out/0/3")
+    untouched = os.stat("out/1/4").st_ino
+    cli("export d -o out")
+    assert cli("hash-object -t tree out").out == tree
+    assert (os.stat("out/1/4").st_ino, os.path.islink("out/0/3")) == (untouched, False)
+    assert cli("fsck --json").json == {"ok": True, "objects": 983, "faults": []}
+
+
+def test_a_large_tree_is_described_by_its_first_files(cli):
+    for number in range(1200):
+        write(f'd/"{number:04}":["a",true],\\', b"")
+    cli("add d")
+    brief, whole = (cli(f"describe d{flag}").out.splitlines() for flag in ("", " --all"))
+    assert brief[:-2] == whole[: len(brief) - 2]
+    assert (brief[-2].strip(), len(whole) - len(brief)) == ("and 1,188 more, which --all lists", 1187)
+    assert len(cli("describe d --json").json["files"]) == 1200
