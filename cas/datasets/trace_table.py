@@ -34,6 +34,11 @@ def all_traces(store: Store, dataset: str, contents: Contents) -> Iterator[Trace
     return (entry for chunk in contents["trace_chunks"] for entry in _entries(read_chunk(store, chunk), dataset))
 
 
+def judged_contents(store: Store, contents: Contents) -> set[bytes]:
+    """Just the `content` of each trace."""
+    return {entry[2] for chunk in contents["trace_chunks"] for entry in ENTRY.iter_unpack(read_chunk(store, chunk))}
+
+
 def traces_with_prefix(store: Store, prefix: str) -> Iterator[TraceEntry]:
     """A trace comes once for each file that has it."""
     with store.read() as txn:

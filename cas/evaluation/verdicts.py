@@ -53,7 +53,7 @@ def all_of(txn: Transaction, content: bytes) -> list[Verdict]:
 
 def add_if_new(txn: Transaction, said: dict[bytes, tuple[Outcome, str | None, str]]) -> list[Outcome]:
     """Takes an outcome, a note and a trace for each key, and gives the outcomes that stand."""
-    standing, by = {key: outcome_at(txn, key) for key in said}, stamp().values()
-    fresh = {key: json.dumps([*fields, *by]).encode() for key, fields in said.items() if not standing[key]}
-    txn.put_all(Table.VERDICTS, fresh)
-    return [standing[key] or fields[0] for key, fields in said.items()]
+    by = stamp().values()
+    fresh = {key: json.dumps([*said[key], *by]).encode() for key in txn.absent(Table.VERDICTS, said)}
+    txn.put_missing(Table.VERDICTS, fresh)
+    return [fields[0] if key in fresh else outcome_at(txn, key) or fields[0] for key, fields in said.items()]

@@ -1,25 +1,29 @@
 """The assignments of a push: those of the examples that go, and that the remote does not have yet."""
 
-from collections.abc import Iterator
-from functools import partial
+import contextlib
+from collections.abc import Collection, Iterable, Iterator
+
+import numpy as np
 
 from cas.datasets.dataset import load_dataset
+from cas.datasets.extract import Examples
 from cas.datasets.scan import scan
+from cas.errors import NotFoundError
 from cas.remotes import files
 from cas.remotes.assignments import absorb, files_of, mark_absorbed
 from cas.remotes.exchange import Exchange
 from cas.remotes.files import File, Uploader
 from cas.remotes.mirror import Mirror, note_files
 from cas.splits import sets
-from cas.splits.assign import assign
-from cas.splits.sets import SplitSet
+from cas.splits.assign import input_digests
+from cas.splits.sets import Split
 from cas.store import locking, objects, sorting
-from cas.store.assignments import EXAMPLE_BYTES, INPUT_SHIFT, Assignments
+from cas.store.assignments import DIGEST_BYTES, EXAMPLE_BYTES, INPUT_SHIFT, Assignments
 from cas.store.compression import compress
-from cas.store.locking import PROPOSAL_BYTES
+from cas.store.objects import Contents
 from cas.store.row_reader import Numbers, load_numbers
 from cas.store.row_sets import RowSet
-from cas.store.sorting import Sorted, Sorter
+from cas.store.sorting import Entries, Sorted, Sorter
 from cas.store.store import Store
 from cas.store.tables import Table, number_key
 from cas.store.transaction import Transaction
@@ -81,7 +85,10 @@ class AssignmentSender:
         bodies = dict.fromkeys(
             body for _, body, of_set, _ in piles if of_set == id and body in held and body not in covered
         )
-        gatherer = _Gatherer(self._store, split_set, locked, sorted(covered))
+        gatherer = _Gatherer(self._store, locked, sorted(covered))
+        if split_set.by == "input" and not covered:
+            splits = (split for facts in closure.facts.values() for split in facts.splits if split.split_set == id)
+            gatherer.take_whole_set(splits, bodies)
         for dataset in bodies | (self._exchange.wanted_of("dataset") if is_intact else held):
             if gatherer.take(dataset) or dataset in bodies:
                 self._assigned[bytes.fromhex(dataset + id)] = dataset in bodies or dataset in covered
@@ -91,8 +98,8 @@ class AssignmentSender:
 class _Gatherer:
     """Collects one set's assignments for some datasets. `covered` are those whose assignments the remote has."""
 
-    def __init__(self, store: Store, split_set: SplitSet, locked: Assignments, covered: list[str]) -> None:
-        self._store, self._set, self._locked, self._covered = store, split_set, locked, covered
+    def __init__(self, store: Store, locked: Assignments, covered: list[str]) -> None:
+        self._store, self._locked, self._covered = store, locked, covered
         self._examples = [Sorted.of_run(run) for run in locked.examples]
         self._rows, self._found = RowSet(), Sorter(store)
         self._looked_at = RowSet()
@@ -102,21 +109,30 @@ class _Gatherer:
         dataset = load_dataset(self._store, id)
         numbers = load_numbers(self._store, dataset.contents)
         self._cover(numbers, set(dataset.contents["batches"]))
-        rest, start, proposed = sorting.distinct(numbers[~self._looked_at.get(numbers)]), 0, Sorter(self._store)
-        blocks = (
-            scan(self._store, dataset, rest, partial(assign, self._set), "finding assignments") if len(rest) else ()
-        )
-        for _, (proposals, _) in blocks:
-            proposed.add(sorting.sort_distinct(sorting.join_fields(proposals, rest[start : start + len(proposals)])))
-            start += len(proposals)
-        for numbered in sorting.merge(proposed.parts):  # in order, they are found several times faster
+        rest, start, found = sorting.distinct(numbers[~self._looked_at.get(numbers)]), 0, Sorter(self._store)
+        for _, digests in scan(self._store, dataset, rest, _digests, "finding assignments") if len(rest) else ():
+            found.add(sorting.sort_distinct(sorting.join_fields(digests, rest[start : start + len(digests)])))
+            start += len(digests)
+        for numbered in sorting.merge(found.parts):  # in order, they are found several times faster
             known, entries = sorting.find_last(self._examples, locking.example_ids(numbered), EXAMPLE_BYTES)
-            inputs = locking.inputs_of(numbered)[known]
-            piles = locking.marks_of(self._locked.marks, inputs) >> INPUT_SHIFT
-            self._found.add(sorting.sort_distinct(sorting.join_fields(entries[known], inputs, piles)))
-            self._rows.add(sorting.field(numbered, PROPOSAL_BYTES, "i8")[known])
+            self._add(entries[known], sorting.field(numbered, DIGEST_BYTES, f"S{DIGEST_BYTES}")[known])
+            self._rows.add(sorting.field(numbered, 2 * DIGEST_BYTES, "i8")[known])
         self._looked_at.add(rest)
         return bool(self._rows.get(numbers).any())
+
+    def take_whole_set(self, splits: Iterable[Split], going: Collection[str]) -> None:
+        """For a set that is split by input. If the piles of one ungrouped dataset go, and have as many examples as
+        the set, then all of it goes and each key is an input, so no row need be read."""
+        for split in splits:
+            with contextlib.suppress(NotFoundError):  # collected
+                piles = [load_dataset(self._store, id) for id in split.piles.values()]
+                is_all = sum(pile.contents["examples"] for pile in piles) == sum(map(len, self._examples))
+                if is_all and all(pile.id in going and pile.mapping.group is None for pile in piles):
+                    for entries in sorting.merge(self._examples):
+                        self._add(entries, locking.keys_of(entries))
+                    for pile in piles:
+                        self._note_locked(pile.contents)
+                    return
 
     def encoded(self) -> Iterator[bytes]:
         waiting = bytearray()
@@ -134,5 +150,18 @@ class _Gatherer:
                 contents = objects.find_contents(txn, id)
             if contents and not batches.isdisjoint(contents["batches"]) and not self._looked_at.get(numbers).all():
                 self._covered.remove(id)
-                self._rows.add(rows := load_numbers(self._store, contents))
-                self._looked_at.add(rows)
+                self._note_locked(contents)
+
+    def _note_locked(self, contents: Contents) -> None:
+        self._rows.add(rows := load_numbers(self._store, contents))
+        self._looked_at.add(rows)
+
+    def _add(self, entries: Entries, inputs: Entries) -> None:
+        piles = locking.marks_of(self._locked.marks, inputs) >> INPUT_SHIFT
+        self._found.add(sorting.sort_distinct(sorting.join_fields(entries, inputs, piles)))
+
+
+def _digests(examples: Examples) -> Entries:
+    """Of each row's example and input."""
+    columns = np.frombuffer(examples.ids(), "S32"), input_digests(examples)
+    return sorting.join_fields(*(sorting.prefixes(column, DIGEST_BYTES) for column in columns))

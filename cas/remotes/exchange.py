@@ -169,7 +169,7 @@ class Exchange:
         if not self._request.objects:  # a step that is running must not see its pins move
             pins.merge(txn, offered)
         warnings = merging.merge(txn, self.closure, arrived, doubtful, set(self.roots) if self._request.force else ())
-        merging.append_missing(txn, Table.ACCESS_LOG, log)
+        txn.put_missing(Table.ACCESS_LOG, dict(log))
         for move in self.moves:
             histories.apply(txn, move)
         return warnings + [

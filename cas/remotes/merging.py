@@ -51,15 +51,10 @@ def _merge_uses(txn: Transaction, id: str, facts: Facts) -> None:
     """What makes an object a root of its own."""
     if facts.is_evaluated and not txn.has(Table.EVALUATED, bytes.fromhex(id)):
         txn.put(Table.EVALUATED, bytes.fromhex(id))
-    append_missing(txn, Table.PREDICTIONS, facts.predictions)
+    if facts.predictions:
+        txn.put_missing(Table.PREDICTIONS, dict(facts.predictions))
     if facts.is_evaluated or facts.predictions:
         journal.touch(txn, [id])
-
-
-def append_missing(txn: Transaction, table: Table, entries: list[tuple[bytes, bytes]]) -> None:
-    for key, value in entries:
-        if not txn.has(table, key):
-            txn.put(table, key, value)
 
 
 def _merge_events(txn: Transaction, id: str, events: list[dict[str, Any]]) -> None:

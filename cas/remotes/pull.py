@@ -7,7 +7,7 @@ from cas.derivations.step import output_names
 from cas.errors import BadInputError, CasError, DamagedError
 from cas.files.small import blob_id_of
 from cas.records.kinds import parse_record
-from cas.remotes import assignments, merging
+from cas.remotes import assignments, verdicts
 from cas.remotes.closure import Closure, Facts
 from cas.remotes.exchange import Exchange, Exchanged, Request
 from cas.remotes.mirror import Mirror, OvertakenError
@@ -105,8 +105,7 @@ class _Pull:
             raise OvertakenError
         with self._mirror.read() as theirs:
             for id in self._exchange.closure.held("dataset"):
-                verdicts = theirs.items(Table.RUN_VERDICTS, bytes.fromhex(id))
-                merging.append_missing(txn, Table.VERDICTS, [(key[32:], value) for key, value in verdicts])
+                verdicts.receive(txn, theirs, id)
             # Engines change the ids of our own steps, so only a store that has nothing yet takes them.
             if not refs.all_current(txn, refs.ROOTS) and not engines.configured(txn) and not self._request.objects:
                 for kind, names in engines.configured(theirs).items():

@@ -4,10 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from cas.datasets.trace_table import all_traces
 from cas.derivations import engines
 from cas.provenance.nodes import caption, node
-from cas.remotes import merging
+from cas.remotes import verdicts
 from cas.remotes.assignment_sender import AssignmentSender
 from cas.remotes.exchange import Exchange, Exchanged, Request
 from cas.remotes.files import Uploader
@@ -57,10 +56,10 @@ class _Push:
         if self._request.dry_run:
             return result
         self._send(gate)
-        verdicts = self._verdicts()
+        judged = verdicts.to_send(self._store, self._mirror, exchange.closure)
         while True:
             try:
-                result.warnings = self._mirror.commit(lambda txn: self._write(txn, verdicts))
+                result.warnings = self._mirror.commit(lambda txn: self._write(txn, judged))
                 return result
             except OvertakenError:
                 self._mirror.sync()
@@ -89,27 +88,12 @@ class _Push:
         self._assignments.send(self._uploader)
         sender.finish()
 
-    def _verdicts(self) -> list[tuple[bytes, bytes]]:
-        """Those on the traces that are sent, by a criterion and a judge that are."""
-        closure, found = self._exchange.closure, []
-        tables = {id: contents for id, contents in closure.held("dataset").items() if "trace_chunks" in contents}
-        if not tables or not closure.of_kind("judge"):
-            return []
-        verdicts: dict[bytes, list[tuple[bytes, bytes]]] = {}
-        for key, value in self._store.scan(Table.VERDICTS):
-            if value is not None and {key[-64:-32].hex(), key[-32:].hex()} <= closure.facts.keys():
-                verdicts.setdefault(key[:-64], []).append((key, value))
-        for id, contents in tables.items():
-            for content in {entry.content for entry in all_traces(self._store, id, contents)}:
-                found += [(bytes.fromhex(id) + key, value) for key, value in verdicts.get(content, ())]
-        return found
-
-    def _write(self, txn: Transaction, verdicts: list[tuple[bytes, bytes]]) -> list[str]:
+    def _write(self, txn: Transaction, judged: dict[bytes, bytes]) -> list[str]:
         # Whatever another push has brought meanwhile stands.
         arrived = {id: contents for id, contents in self._arrived.items() if self._holdings.contents(id) is None}
         self._sender.write(txn)
         self._assignments.write(txn)
-        merging.append_missing(txn, Table.RUN_VERDICTS, verdicts)
+        txn.put_missing(Table.RUN_VERDICTS, judged)
         kinds = {facts.stored.value["kind"] for facts in self._exchange.closure.of_kind("derivation").values()}
         with self._store.read() as ours:
             configured = engines.configured(ours)

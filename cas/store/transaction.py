@@ -1,7 +1,7 @@
 """Reads and writes of catalogue entries, with the checksums that LMDB lacks."""
 
 import json
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from itertools import islice, repeat
 from operator import add
 from typing import Any
@@ -112,10 +112,13 @@ class Transaction:
 
     def salvage_all(self, table: Table, keys: Iterable[bytes]) -> dict[bytes, bytes]:
         """`salvage` for many keys. Those that are absent cost almost nothing."""
-        whole = list(map(add, repeat(table.value), keys))
-        found = zip(whole, map(self._txn.get, _seal_keys(whole, map(crc32, whole))), strict=True)
-        values = ((key, _salvage_value(key, sealed)) for key, sealed in found if sealed)
-        return {key[1:]: value for key, value in values if value is not None}
+        found = zip(wanted := list(keys), self._sealed_values(table, wanted), strict=True)
+        values = ((key, _salvage_value(table + key, sealed)) for key, sealed in found if sealed)
+        return {key: value for key, value in values if value is not None}
+
+    def absent(self, table: Table, keys: Collection[bytes]) -> list[bytes]:
+        """Those of many keys that have no entry, sound or damaged."""
+        return [key for key, sealed in zip(keys, self._sealed_values(table, keys), strict=True) if sealed is None]
 
     def setting(self, name: bytes) -> Any:
         """An entry of the META table as it was when first asked for."""
@@ -160,10 +163,14 @@ class Transaction:
         if table in APPEND_ONLY or self.salvage_all(table, ends):
             known = self.salvage_all(table, entries)
             entries = {key: value for key, value in entries.items() if known.get(key) != value}
-        if table in APPEND_ONLY and any(self._txn.get(_seal_key(table + key)) is not None for key in entries):
+        if table in APPEND_ONLY and any(self._sealed_values(table, entries)):
             raise _append_only(table, "changed")
         if entries:
             self._change(table, entries)
+
+    def put_missing(self, table: Table, entries: Mapping[bytes, bytes]) -> None:
+        if missing := {key: entries[key] for key in self.absent(table, entries)}:
+            self._change(table, missing)
 
     def save(self, table: Table, key: bytes, value: Any) -> None:
         self.put(table, key, _dumps(value).encode())
@@ -199,6 +206,10 @@ class Transaction:
 
     def abort(self) -> None:
         self._txn.abort()
+
+    def _sealed_values(self, table: Table, keys: Iterable[bytes]) -> Iterator[bytes | None]:
+        whole = list(map(add, repeat(table.value), keys))
+        return map(self._txn.get, _seal_keys(whole, map(crc32, whole)))
 
     def _open_range(self, table: Table, prefix: bytes) -> tuple[list[bytes], list[bytes]]:
         keys, sealed = self._range(table, prefix)

@@ -332,3 +332,18 @@ def test_shallow_never_falls_back_on_an_earlier_version(mixed, folder):
     mixed.archive("raw@{0}", remote="origin")
     mixed.push("origin", "raw", shallow=True)
     assert b"has a secret" not in all_text(folder)
+
+
+@pytest.mark.parametrize("others", [0, 1])
+@pytest.mark.parametrize("options", [{}, {"by": "example_id"}, {"as_pile": "test"}])
+def test_just_the_assignments_of_what_goes_arrive(store, folder, other, others, options):
+    rows = [{"input": f"question {number}"} for number in range(60 + others)]
+    for name, part in (("d", rows[:60]), ("private", rows[50:])):
+        store.add(part, name=name)
+        store.split(name, **options)
+    store.add_remote("origin", folder)
+    store.push(refs="d")
+    (clone := other(folder)).pull()
+    assert clone.describe("refs/splits/v1")["examples"] == 60
+    assert (clone.split("d", dry_run=True).new, clone.fsck().ok) == (0, True)
+    assert clone.split("d", dry_run=True).piles == store.split("d", dry_run=True).piles
