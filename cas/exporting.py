@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from cas.datasets.mapping import Mapping
 from cas.errors import UsageError, command
 from cas.files.blobs import read_blob
 from cas.files.models import as_safetensors
@@ -15,7 +16,7 @@ from cas.files.trees import export_tree, inside
 from cas.formats.output import Destination, writing, writing_lines
 from cas.names import output_of, outputs_of, resolve_data
 from cas.parallel import Workers
-from cas.splits.gate import Gate, Released
+from cas.splits.gate import Gate
 from cas.store.leases import Lease, holding
 from cas.store.store import Store
 from cas.store.target import Target
@@ -69,22 +70,24 @@ def export(
             write_object(store, gate, name, target, to)
         elif target.kind in ("dataset", "pile"):
             rows = gate.dataset(name, target.id)
-            write_rows(partial(_records, rows) if records else rows.blocks, to, format)
+            write_rows(rows.blocks, to, format, rows.dataset.mapping if records else None)
         else:
             raise UsageError(f"{name} is a {target.kind}, which has no rows", command("export", name))
 
 
-def write_rows(blocks: Callable[[], Iterable[bytes]], to: Destination, format: str | None) -> None:
-    """`blocks` gives JSON Lines, and is called twice for Parquet."""
+def write_rows(
+    blocks: Callable[[], Iterable[bytes]], to: Destination, format: str | None, records_by: Mapping | None = None
+) -> None:
+    """`blocks` gives JSON Lines, and is called twice for Parquet. Given a mapping, they are written as records."""
     if format == "parquet":
-        from cas.datasets.records import parse_lines
+        from cas.datasets.records import parser
         from cas.formats.parquet import write_parquet
 
         with writing(to) as file:
-            write_parquet(lambda: map(parse_lines, blocks()), file)
+            write_parquet(blocks, parser(records_by), file)
     else:
         with writing_lines(to) as file:
-            for block in blocks():
+            for block in blocks() if records_by is None else _records(records_by, blocks()):
                 file.write(block)
 
 
@@ -112,10 +115,8 @@ def _folder(to: Destination, name: str) -> Path:
     return Path(to)
 
 
-def _records(rows: Released) -> Iterator[bytes]:
+def _records(mapping: Mapping, blocks: Iterable[bytes]) -> Iterator[bytes]:
     from cas.datasets.records import record_lines
 
     with Workers(record_lines.__module__) as workers:
-        workers.expect(rows.dataset.contents["size"])
-        for _, lines in workers.map(partial(record_lines, rows.dataset.mapping), rows.blocks(), len):
-            yield lines
+        yield from (lines for _, lines in workers.map(partial(record_lines, mapping), blocks, len))

@@ -4,7 +4,7 @@ import operator
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, overload
 
-from cas.datasets.records import parse_lines, records_of
+from cas.datasets.records import parser
 from cas.splits.gate import Released
 
 if TYPE_CHECKING:
@@ -21,7 +21,7 @@ class Rows(Sequence[Row]):
 
     def __init__(self, id: str, released: Released, records: bool) -> None:
         self.id = id
-        self._released, self._records = released, records
+        self._released, self._parse = released, parser(released.dataset.mapping if records else None)
 
     def __repr__(self) -> str:
         return f"<Rows {self.id[:12]}: {len(self):,} rows>"
@@ -54,10 +54,4 @@ class Rows(Sequence[Row]):
         from cas.formats.arrow import pa
         from cas.formats.tables import tables_of
 
-        schema, tables = tables_of(self.batches)
-        return pa.concat_tables([schema.empty_table(), *tables])
-
-    def _parse(self, lines: bytes) -> list[Row]:
-        if self._records:
-            return records_of(self._released.dataset.mapping, lines)
-        return parse_lines(lines)
+        return pa.concat_tables(tables_of(self._released.blocks, self._parse))

@@ -1,9 +1,10 @@
 """What differs between two datasets. Rows that both share cancel out by number, without being read."""
 
 import json
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
@@ -106,14 +107,14 @@ def _fingerprint_block(mapping: Mapping, examples: Examples) -> NDArray[np.uint6
     """For each row, 64 bits each of all that it says, of its example, and of its input."""
     tags = map(clean_tags, examples.tags) if mapping.tags else examples.tags
     labels = bulk.encode_all(zip(examples.groups, tags, strict=True))
-    rest = map(bytes.__add__, map(partial(_metadata_text, mapping), examples.lines), labels)
+    rest = map(bytes.__add__, map(partial(_metadata_text, mapping.metadata_reader()), examples.lines), labels)
     of_examples = list(map(xxh3_64_intdigest, examples.canonical))
     of_inputs = list(map(xxh3_64_intdigest, bulk.encode_all(examples.inputs)))
     return np.array([list(map(xxh3_64_intdigest, rest, of_examples)), of_examples, of_inputs], np.uint64)
 
 
-def _metadata_text(mapping: Mapping, line: bytes) -> bytes:
+def _metadata_text(metadata_of: Callable[[Any], Any], line: bytes) -> bytes:
     try:
-        return bulk.encode(mapping.metadata(bulk.decode(line)))
+        return bulk.encode(metadata_of(bulk.decode(line)))
     except (ValueError, msgspec.MsgspecError):  # NaN, or a lone surrogate
-        return json.dumps(mapping.metadata(parse_row(line)), sort_keys=True).encode()
+        return json.dumps(metadata_of(parse_row(line)), sort_keys=True).encode()

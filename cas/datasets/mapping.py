@@ -1,14 +1,13 @@
 """A mapping says which parts of a row are its example. This is the reference reading; `extract` is the fast one."""
 
-from collections.abc import Iterable
-from functools import lru_cache
+from collections.abc import Callable, Iterable
 from hashlib import sha256
+from itertools import chain
 from typing import Any, NamedTuple
 
 from cas.datasets.paths import (
     WHOLE_ROW,
     FieldPath,
-    Step,
     dotted_name,
     follow,
     path_from_json,
@@ -44,18 +43,6 @@ def clean_tags(values: Iterable[Any]) -> list[str]:
     """Each value is a tag, a list of tags, or None."""
     tags = (tag for value in values if value is not None for tag in (value if type(value) is list else [value]))
     return list(dict.fromkeys(clean_name(tag, "tag") for tag in tags))
-
-
-@lru_cache(16)
-def _paths_and_fields(
-    input: tuple[FieldPath, ...],
-    reference: FieldPath | None,
-    group: FieldPath | None,
-    tags: tuple[FieldPath, ...],
-) -> tuple[list[FieldPath], set[Step] | None]:
-    """All paths, and if each is just a top-level field, those fields."""
-    paths = [path for path in (*input, reference, group, *tags) if path is not None]
-    return paths, {path[0] for path in paths} if all(len(path) == 1 for path in paths) else None
 
 
 class Mapping(NamedTuple):
@@ -141,14 +128,18 @@ class Mapping(NamedTuple):
             canonical,
         )
 
-    def metadata(self, row: dict[str, Any]) -> dict[str, Any]:
-        """Everything that no path leads to."""
-        paths, fields = _paths_and_fields(
-            self.input, self.reference, self.group, (*self.tags, *self.trace_paths().values())
-        )
-        if fields is not None and all(path[0] in row for path in self.input):
-            return {key: value for key, value in row.items() if key not in fields}
-        return without(row, [*self._input_paths(row), *paths]) or {}
+    def metadata_reader(self) -> Callable[[dict[str, Any]], dict[str, Any]]:
+        """Gives all of a row that no path leads to."""
+        paths = [path for _, path in self.roles()]
+        are_fields = all(len(path) == 1 for path in paths)
+        fields, inputs = set(chain.from_iterable(paths if are_fields else ())), {path[0] for path in self.input if path}
+
+        def read(row: dict[str, Any]) -> dict[str, Any]:
+            if are_fields and row.keys() >= inputs:
+                return {key: value for key, value in row.items() if key not in fields}
+            return without(row, [*self._input_paths(row), *paths]) or {}
+
+        return read
 
     def _input_paths(self, row: dict[str, Any]) -> list[FieldPath]:
         """An input field may be spelled in another letter case: the row would otherwise be refused."""

@@ -1,5 +1,7 @@
 """Rows as normalised records with their ids."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -24,7 +26,7 @@ def parse_lines(lines: bytes) -> list[dict[str, Any]]:
 
 def records_of(mapping: Mapping, lines: bytes) -> list[dict[str, Any]]:
     examples = examples_of(lines, mapping)
-    ids = examples.ids().hex()
+    ids, metadata_of = examples.ids().hex(), mapping.metadata_reader()
     return [
         {
             "id": ids[64 * index : 64 * index + 64],
@@ -32,10 +34,15 @@ def records_of(mapping: Mapping, lines: bytes) -> list[dict[str, Any]]:
             "reference": reference,
             "group_id": examples.groups[index],
             "tags": clean_tags(examples.tags[index]) if mapping.tags else [],
-            "metadata": mapping.metadata(parse_stored(examples.lines[index])),
+            "metadata": metadata_of(parse_stored(examples.lines[index])),
         }
         for index, (_, input, reference) in enumerate(map(msgspec.json.decode, examples.canonical))
     ]
+
+
+def parser(records_by: Mapping | None) -> Callable[[bytes], list[dict[str, Any]]]:
+    """Reads a block as its rows or, given their mapping, as records."""
+    return parse_lines if records_by is None else partial(records_of, records_by)
 
 
 def record_lines(mapping: Mapping, lines: bytes) -> bytes:

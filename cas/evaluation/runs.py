@@ -126,6 +126,7 @@ def assemble(
 ) -> Iterator[Trace]:
     assert mapping.traces is not None
     joined = ExampleFinder(store).find_all([entry.example for entry in entries]) if mapping.traces["against"] else None
+    metadata_of = mapping.metadata_reader()
     for index, (entry, row) in enumerate(zip(entries, rows, strict=True)):
         example = found.example if joined and (found := joined[index]) else mapping.example(row)
         output, contexts, first = mapping.trace_fields(row)
@@ -140,7 +141,7 @@ def assemble(
             "reference": example.reference,
             "output": output,
             "contexts": contexts,
-            "metadata": mapping.metadata(row),
+            "metadata": metadata_of(row),
         }
         if content_id(trace_record(trace)) != entry.id:
             raise DamagedError(f"the trace {entry.id[:12]} does not hash to its id")

@@ -1,13 +1,14 @@
 """Parquet."""
 
 from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import closing
 from typing import Any, BinaryIO
 
 from cas.formats import arrow, blocks
 from cas.formats.blocks import Block
 from cas.formats.input import Input
 from cas.formats.objects import batched_blocks
-from cas.formats.tables import tables_of
+from cas.formats.tables import Parse, tables_of
 
 _ROW_GROUP_BYTES = 32 << 20
 
@@ -28,11 +29,13 @@ def read_parquet(file: Input) -> Generator[Block, None, None]:
         yield from batched_blocks(arrow.rows_of(_batches(stream)))
 
 
-def write_parquet(batches: Callable[[], Iterable[list[dict[str, Any]]]], file: BinaryIO) -> None:
+def write_parquet(blocks: Callable[[], Iterable[bytes]], parse: Parse, file: BinaryIO) -> None:
     from pyarrow.parquet import ParquetWriter
 
-    schema, tables = tables_of(batches)
-    with ParquetWriter(file, schema, compression="zstd") as writer:
+    with (
+        closing(tables_of(blocks, parse)) as tables,
+        ParquetWriter(file, next(tables).schema, compression="zstd") as writer,
+    ):
         waiting, size = [], 0
         for table in tables:
             waiting.append(table)

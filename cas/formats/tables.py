@@ -1,47 +1,63 @@
 """JSON rows as Arrow tables. A column that no one Arrow type holds exactly becomes JSON text."""
 
+import contextlib
 import json
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Generator, Iterable
+from functools import partial
 from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
 
 from cas.formats.arrow import AS_JSON_TEXT, NULL_IS_ABSENT, pa
+from cas.parallel import Workers
 
 Rows = list[dict[str, Any]]
+Parse = Callable[[bytes], Rows]
+"""Reads a block of JSON Lines, perhaps in a worker."""
 
 _MIXED = "mixed"
 _DEEPEST = 20
 _SCALARS = {bool: pa.bool_(), int: pa.int64(), float: pa.float64(), str: pa.string()}
 
 
-def _kind(shape: Any) -> object:
-    return type(shape) if isinstance(shape, (list, dict)) else shape
+class _Column(NamedTuple):
+    shape: Any = None
+    """None if only nulls were seen, a scalar's type, `[shape]`, `{key: shape}`, or mixed."""
+    present: int = 0
+    has_nulls: bool = False
 
 
-def _shape(values: list[Any], known: Any = None, depth: int = 0) -> Any:
-    """What these values and the `known` shape have in common.
+def _nested(shape: list[Any] | dict[str, Any]) -> Any:
+    return _MIXED if _MIXED in (shape.values() if isinstance(shape, dict) else shape) else shape
 
-    A shape is None if only nulls were seen, a scalar's type, `[shape]`, `{key: shape}`, or mixed.
-    """
+
+def _common(one: Any, other: Any) -> Any:
+    if one is None or other is None:
+        return other if one is None else one
+    if isinstance(one, list) and isinstance(other, list):
+        return _nested([_common(one[0], other[0])])
+    if isinstance(one, dict) and isinstance(other, dict) and one.keys() == other.keys():
+        return _nested({key: _common(one[key], other[key]) for key in one})
+    return one if one is other else _MIXED
+
+
+def _shape(values: list[Any], depth: int = 0) -> Any:
     types = set(map(type, values))
     if type(None) in types:
         types.remove(type(None))
         values = [value for value in values if value is not None]
     if not types:
-        return known
+        return None
     kind = types.pop()
-    if types or depth > _DEEPEST or (known is not None and _kind(known) is not kind):
+    if types or depth > _DEEPEST:
         return _MIXED
     if kind is list:
-        item = _shape(list(chain.from_iterable(values)), known and known[0], depth + 1)
-        return _MIXED if item == _MIXED else [item]
+        return _nested([_shape(list(chain.from_iterable(values)), depth + 1)])
     if kind is dict:  # a struct would turn an absent key into a null one
-        keys = (known or values[0]).keys()
+        keys = values[0].keys()
         if not keys or any(value.keys() != keys for value in values):
             return _MIXED
-        fields = {key: _shape([value[key] for value in values], known and known[key], depth + 1) for key in keys}
-        return _MIXED if _MIXED in fields.values() else fields
+        return _nested({key: _shape([value[key] for value in values], depth + 1) for key in keys})
     if kind is int and not -(2**63) <= min(values) <= max(values) < 2**63:
         return _MIXED
     if kind is str and not all(map(str.isascii, values)):
@@ -60,27 +76,33 @@ def _type(shape: Any) -> pa.DataType:
     return _SCALARS.get(shape, pa.string())  # Spark cannot read a column of type null
 
 
-def _schema(batches: Iterable[Rows]) -> pa.Schema:
-    shapes: dict[str, Any] = {}
-    present, nulls, total = Counter[str](), set[str](), 0
-    for rows in batches:
-        total += len(rows)
-        for name in dict.fromkeys(chain.from_iterable(rows)):
-            values = [row[name] for row in rows if name in row]
-            shapes[name] = _shape(values, shapes.get(name))
-            present[name] += len(values)
-            if any(value is None for value in values):
-                nulls.add(name)
+def _survey(parse: Parse, lines: bytes) -> tuple[int, dict[str, _Column]]:
+    rows, columns = parse(lines), {}
+    for name in dict.fromkeys(chain.from_iterable(rows)):
+        values = [row[name] for row in rows if name in row]
+        columns[name] = _Column(_shape(values), len(values), None in values)
+    return len(rows), columns
+
+
+def _schema(surveys: Iterable[tuple[int, dict[str, _Column]]]) -> pa.Schema:
+    columns, total = defaultdict[str, _Column](_Column), 0
+    for count, found in surveys:
+        total += count
+        for name, new in found.items():
+            old = columns[name]
+            columns[name] = _Column(
+                _common(old.shape, new.shape), old.present + new.present, old.has_nulls or new.has_nulls
+            )
     fields = []
-    for name, shape in shapes.items():
-        is_sparse = present[name] < total
-        as_text = shape == _MIXED or (is_sparse and name in nulls)
+    for name, (shape, present, has_nulls) in columns.items():
+        is_sparse = present < total
+        as_text = shape == _MIXED or (is_sparse and has_nulls)
         notes = {note: b"true" for note, holds in ((AS_JSON_TEXT, as_text), (NULL_IS_ABSENT, is_sparse)) if holds}
         fields.append(pa.field(name, pa.string() if as_text else _type(shape), metadata=notes or None))
     return pa.schema(fields)
 
 
-def _column(field: pa.Field, rows: Rows) -> pa.Array:
+def _array(field: pa.Field, rows: Rows) -> pa.Array:
     name, notes = field.name, field.metadata or {}
     if AS_JSON_TEXT not in notes:
         return pa.array([row.get(name) for row in rows], field.type)
@@ -89,7 +111,15 @@ def _column(field: pa.Field, rows: Rows) -> pa.Array:
     return pa.array([text and text.encode(errors="backslashreplace") for text in texts], pa.string())
 
 
-def tables_of(batches: Callable[[], Iterable[Rows]]) -> tuple[pa.Schema, Iterator[pa.Table]]:
-    """It reads the rows twice: any row can change a column's type."""
-    schema = _schema(batches())
-    return schema, (pa.table([_column(field, rows) for field in schema], schema=schema) for rows in batches())
+def _table(parse: Parse, schema: pa.Schema, lines: bytes) -> pa.Table:
+    rows = parse(lines)
+    return pa.table([_array(field, rows) for field in schema], schema=schema)
+
+
+def tables_of(blocks: Callable[[], Iterable[bytes]], parse: Parse) -> Generator[pa.Table, None, None]:
+    """The first is empty. It reads the blocks twice: any row can change a column's type."""
+    with Workers(__name__) as workers:
+        schema = _schema(survey for _, survey in workers.map(partial(_survey, parse), blocks(), len))
+        yield schema.empty_table()
+        with contextlib.closing(workers.map(partial(_table, parse, schema), blocks(), len)) as results:
+            yield from (table for _, table in results)

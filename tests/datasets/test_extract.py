@@ -140,5 +140,5 @@ def test_bad_paths(text):
 
 def test_metadata_is_what_no_path_leads_to():
     row = {"q": {"a": 1, "b": None}, "a": [5, 6], "m": {}, "t": "x"}
-    assert MAPPINGS[3].metadata(row) == {"q": {"b": None}, "a": [6], "m": {}}
-    assert MAPPINGS[2].metadata({"q": [1, 2, 3], "id": 4}) == {"id": 4}
+    assert MAPPINGS[3].metadata_reader()(row) == {"q": {"b": None}, "a": [6], "m": {}}
+    assert MAPPINGS[2].metadata_reader()({"q": [1, 2, 3], "id": 4}) == {"id": 4}

@@ -18,6 +18,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from cas.datasets.records import parse_lines
 from cas.errors import BadInputError, CasError
 from cas.formats.arrow import rows_of
 from cas.formats.parquet import write_parquet
@@ -68,7 +69,7 @@ values = st.recursive(
 @given(st.lists(st.fixed_dictionaries({"a": values}, optional={"b": values}), min_size=1, max_size=4))
 @settings(max_examples=300)
 def test_no_value_is_lost_in_parquet(rows):
-    write_parquet(lambda: ([row] for row in rows), file := io.BytesIO())
+    write_parquet(lambda: (json.dumps(row).encode() + b"\n" for row in rows), parse_lines, file := io.BytesIO())
     assert json.dumps(list(rows_of([pq.read_table(file)])), sort_keys=True) == json.dumps(rows, sort_keys=True)
 
 
@@ -158,3 +159,12 @@ def test_a_pytorch_data_loader(store, start):
         store.dataset("d"), 16, shuffle=True, num_workers=2, multiprocessing_context=start
     )
     assert sorted(answer for batch in loader for answer in batch["answer"]) == sorted(row["answer"] for row in rows)
+
+
+def test_workers_agree_on_the_columns_of_a_parquet_export(cli, small_blocks, monkeypatch):
+    rows = [{"input": f"q{n}", "late": {"x": [] if n < 900 else [n]}, "odd": n if n < 900 else "n"} for n in range(999)]
+    cli("add", write_rows("d.jsonl", rows))
+    monkeypatch.setattr("cas.parallel.MIN_BYTES_FOR_WORKERS", 5000)
+    cli("export d -o out.parquet")
+    table = pq.read_table("out.parquet")
+    assert (table.schema.field("late").type.field("x").type.value_type, list(rows_of([table]))) == (pa.int64(), rows)
