@@ -38,7 +38,7 @@ def resolve(store: Store, name: str, salt: str | None = None) -> Target:
         choices = ", ".join(f"{match.id[: len(name) + 8]} ({match.kind})" for match in matches)
         raise AmbiguousNameError(f"more than one id begins with {name}", f"give more digits: {choices}")
     if not matches:
-        raise _unknown(store, name)
+        raise NotFoundError(f"no ref or object is named {name!r}", name_hint(store, name))
     return matches[0]
 
 
@@ -112,7 +112,7 @@ def current_versions(store: Store, prefix: str) -> list[Version]:
 def versions_of(store: Store, ref: str) -> list[Version]:
     with store.read() as txn:
         if (newest := refs.lookup(txn, ref, removed_too=True)) is None:
-            raise NotFoundError(f"there is no ref {ref!r}", "cas ls")
+            raise NotFoundError(f"there is no ref {ref!r}", name_hint(store, ref))
         return refs.history(txn, newest.ref)
 
 
@@ -143,17 +143,15 @@ def _with_prefix(store: Store, prefix: str, limit: int) -> list[Target]:
     return [Target(*entry) for entry in found.items()][:limit]
 
 
-def _unknown(store: Store, name: str) -> NotFoundError:
+def name_hint(store: Store, name: str) -> str:
+    """For a name that stands for nothing."""
     from difflib import get_close_matches
 
     with store.read() as txn:
         names = refs.all_names(txn)
     stem = os.path.splitext(name)[0]
-    close = [known for known in names if stem in (known, known.rpartition("/")[2])] or get_close_matches(name, names, 1)
-    return NotFoundError(
-        f"no ref or object is named {name!r}",
-        f"did you mean {close[0]}? `cas ls` lists the refs" if close else "cas ls",
-    )
+    close = [known for known in names if f"/{stem}/" in f"/{known}/"] or get_close_matches(name, names, 1)
+    return f"did you mean {' or '.join(close[:3])}? `cas ls` lists the refs" if close else "cas ls"
 
 
 def keepable(store: Store, target: Target) -> Callable[[Transaction], None]:

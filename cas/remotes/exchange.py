@@ -1,12 +1,14 @@
 """What a push and a pull have in common: which refs move, what goes along, and how its catalogue entries land."""
 
 import json
+import shlex
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from cas.derivations import sources
 from cas.errors import ConflictError, command
+from cas.names import name_hint
 from cas.remotes import assignments, histories, merging, pins
 from cas.remotes.closure import Closure
 from cas.remotes.histories import Move, Status
@@ -106,9 +108,13 @@ class Exchange:
     def _hint(self, name: str) -> str:
         if self._sides[0] != "here":
             return command("ls", "--remote", self._remote.name)
+        if ":" in name:
+            own = name.replace(":", "-")
+            return f"give that part a ref of its own: {command('update-ref', own, name)}, and push {shlex.quote(own)}"
         with self._receiver.read() as txn:
-            is_there = refs.lookup(txn, name)
-        return f"to remove it there: {command('rm', '--remote', self._remote.name, name)}" if is_there else "cas ls"
+            if refs.lookup(txn, name):
+                return f"to remove it there: {command('rm', '--remote', self._remote.name, name)}"
+        return name_hint(self._source, name)
 
     def gather(self) -> None:
         self.closure.add(self.roots, (id for move in self.moves for id in move.known))

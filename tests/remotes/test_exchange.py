@@ -347,3 +347,15 @@ def test_just_the_assignments_of_what_goes_arrive(store, folder, other, others, 
     assert clone.describe("refs/splits/v1")["examples"] == 60
     assert (clone.split("d", dry_run=True).new, clone.fsck().ok) == (0, True)
     assert clone.split("d", dry_run=True).piles == store.split("d", dry_run=True).piles
+
+
+def test_a_pile_goes_alone_under_the_ref_that_the_hint_gives(store, folder, other, cli):
+    store.add(noisy(100), name="d")
+    counts = store.split("d").counts
+    store.add_remote("origin", folder)
+    assert "cas update-ref d-train d:train, and push d-train" in cli("push origin d:train", status=128).err
+    cli("update-ref d-train d:train")
+    assert store.push(refs="d-train").rows == counts["train"]
+    (clone := other(folder)).pull()
+    assert list(clone.dataset("d-train")) == list(store.dataset("d:train"))
+    assert clone.count_objects().rows == counts["train"]
