@@ -17,9 +17,9 @@ from cas.datasets.mapping import Mapping, clean_tags
 from cas.datasets.scan import scan
 from cas.formats.jsonl import parse_row
 from cas.identity import bulk
+from cas.store import sorting
 from cas.store.lines import Indexes
 from cas.store.row_reader import Numbers, load_numbers
-from cas.store.sorting import firsts
 from cas.store.store import Store
 
 
@@ -45,49 +45,49 @@ class RowChanges:
 
 def compare(store: Store, old: Dataset, new: Dataset) -> RowChanges:
     old_numbers, new_numbers = load_numbers(store, old.contents), load_numbers(store, new.contents)
-    partners = np.full(old.rows, -1)
-    same = match(old_numbers, new_numbers)
-    partners[same.old] = same.new
-    left = Pairs(_unpaired(old.rows, same.old), _unpaired(new.rows, same.new))
-    del same
+    partners = partners_of(old_numbers, new_numbers)
+    left = _unpaired(partners, new.rows)
+    old_numbers, new_numbers = old_numbers[left.old], new_numbers[left.new]
 
     stages = [Pairs(left.old[:0], left.new[:0])] * 3
     inputs_gone = len(left.old)
     if len(left.old) and len(left.new):
-        old_prints = _fingerprints(store, old, old_numbers[left.old])
-        new_prints = _fingerprints(store, new, new_numbers[left.new])
+        old_prints, new_prints = _fingerprints(store, old, old_numbers), _fingerprints(store, new, new_numbers)
         for stage in range(3):
-            pairs = match(old_prints[stage], new_prints[stage])
-            stages[stage] = Pairs(left.old[pairs.old], left.new[pairs.new])
-            rest = Pairs(_unpaired(len(left.old), pairs.old), _unpaired(len(left.new), pairs.new))
+            found = partners_of(old_prints[stage], new_prints[stage])
+            stages[stage] = Pairs(left.old[found >= 0], left.new[found[found >= 0]])
+            rest = _unpaired(found, len(left.new))
             old_prints, new_prints = old_prints[:, rest.old], new_prints[:, rest.new]
             left = Pairs(left.old[rest.old], left.new[rest.new])
         inputs_gone = len(np.unique(old_prints[2]))
     respelled, changed_metadata, changed_reference = map(_in_new_order, stages)
     partners[respelled.old] = respelled.new
     partners = partners[partners >= 0]
-    reordered = bool((np.diff(partners) < 0).any())
+    reordered = bool((partners[1:] < partners[:-1]).any())
     return RowChanges(left.new, left.old, changed_reference, changed_metadata, len(partners), reordered, inputs_gone)
 
 
-def match(old: NDArray[np.integer], new: NDArray[np.integer]) -> Pairs:
-    """Pair equal values: the first copy of a repeated one with the first, and so on."""
-    if not len(old) or not len(new):
-        return Pairs(np.empty(0, np.intp), np.empty(0, np.intp))
+def partners_of(old: NDArray[np.integer], new: NDArray[np.integer]) -> Indexes:
+    """For each old value, the position of an equal new one, or -1. Copies of a value pair up in their order."""
+    partners, run_start = np.full(len(old), -1), 0
     old_order, new_order = np.argsort(old, kind="stable"), np.argsort(new, kind="stable")
-    old, new = old[old_order], new[new_order]
-    partners = np.searchsorted(old, new)
-    if not (is_first := firsts(new)).all():
-        places = np.arange(len(new))
-        partners += places - np.maximum.accumulate(places * is_first)
-    found = (partners < len(old)) & (old.take(partners, mode="clip") == new)
-    return Pairs(old_order[partners[found]], new_order[found])
+    old = old[old_order]
+    for start in range(0, len(new) if len(old) else 0, sorting.SLICE_ENTRIES):
+        positions = new_order[start : start + sorting.SLICE_ENTRIES]
+        values, places = new[positions], np.arange(start, start + len(positions))
+        is_first = sorting.firsts(values)
+        is_first[0] = not start or values[0] != new[new_order[start - 1]]
+        run_starts = np.maximum.accumulate(np.where(is_first, places, run_start))
+        at, run_start = np.searchsorted(old, values) + places - run_starts, run_starts[-1]
+        found = (at < len(old)) & (old.take(at, mode="clip") == values)
+        partners[old_order[at[found]]] = positions[found]
+    return partners
 
 
-def _unpaired(count: int, paired: Indexes) -> Indexes:
-    left = np.ones(count, bool)
-    left[paired] = False
-    return np.flatnonzero(left)
+def _unpaired(partners: Indexes, new_count: int) -> Pairs:
+    is_left = np.ones(new_count + 1, bool)  # the last takes the marks of -1
+    is_left[partners] = False
+    return Pairs(np.flatnonzero(partners < 0), np.flatnonzero(is_left[:-1]))
 
 
 def _in_new_order(pairs: Pairs) -> Pairs:

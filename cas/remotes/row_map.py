@@ -28,7 +28,8 @@ class RowMap:
         places = np.flatnonzero(self.get(numbers) == 0)
         while len(places) and self._learn(numbers[places]):
             places = places[self.get(numbers[places]) == 0]
-        return places[np.unique(numbers[places], return_index=True)[1]]
+        wanted = numbers[places]
+        return places if (wanted[1:] > wanted[:-1]).all() else places[np.unique(wanted, return_index=True)[1]]
 
     def _learn(self, wanted: Numbers) -> bool:
         """From the dataset that is likeliest to hold these rows. False if none is left."""

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from cas.store import sorting
 from cas.store.lines import Indexes, groups
 from cas.store.packs import BATCH_SHIFT, Pack, batch_of
 from cas.store.row_reader import Numbers
@@ -30,9 +31,11 @@ class RowValues:
             values[slots] = new[places]
 
     def _by_batch(self, numbers: Numbers) -> Iterator[tuple[NDArray[Any], Numbers, Indexes]]:
-        for batch, places in groups(numbers >> BATCH_SHIFT):
-            slots = numbers[places] - (batch << BATCH_SHIFT)
-            yield self._reaching(batch, int(slots.max()) + 1), slots, places
+        for start in range(0, len(numbers), sorting.SLICE_ENTRIES):
+            part = numbers[start : start + sorting.SLICE_ENTRIES]
+            for batch, places in groups(part >> BATCH_SHIFT):
+                slots = part[places] - (batch << BATCH_SHIFT)
+                yield self._reaching(batch, int(slots.max()) + 1), slots, places + start
 
     def _reaching(self, batch: int, size: int) -> NDArray[Any]:
         values = self._batches.get(batch, np.zeros(0, self._dtype))

@@ -1,5 +1,11 @@
 import random
 
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from cas.datasets.diff import partners_of
 from tests.support import questions, write_rows
 
 
@@ -43,3 +49,12 @@ def test_datasets_with_other_field_names(store):
     store.add(write_rows("a.jsonl", questions(5)))
     store.add(write_rows("b.jsonl", [{"input": row["question"], "target": row["answer"]} for row in questions(6)]))
     assert {kind: count for kind, count in store.diff("a", "b").counts.items() if count} == {"added": 1, "unchanged": 5}
+
+
+@given(st.lists(st.integers(0, 4)), st.lists(st.integers(0, 4)))
+def test_copies_pair_up_in_order_across_slices(old, new):
+    waiting = {value: [at for at, each in enumerate(new) if each == value] for value in old}
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("cas.store.sorting.SLICE_ENTRIES", 3)
+        found = partners_of(np.array(old, int), np.array(new, int))
+    assert found.tolist() == [waiting[value].pop(0) if waiting[value] else -1 for value in old]
