@@ -45,7 +45,7 @@ def resolve(store: Store, name: str, salt: str | None = None) -> Target:
 def resolve_data(store: Store, name: str, salt: str | None = None) -> Target:
     """As `resolve`, but a derivation with one output stands for that, and a run of one file for its rows."""
     target = resolve(store, name, salt)
-    if target.kind == "run" and len(files := files_of(store, target.id)) == 1:
+    if target.kind == "run" and len(files := held_files_of(store, target.id)) == 1:
         return Target(files[0], "dataset")
     return output_of(store, target, name, None) if target.kind == "derivation" else target
 
@@ -54,6 +54,12 @@ def files_of(store: Store, run: str) -> list[str]:
     """The datasets that were imported into a run, oldest first."""
     with store.read() as txn:
         return list(dict.fromkeys(event["dataset"] for event in objects.events(txn, run, "import")))
+
+
+def held_files_of(store: Store, run: str) -> list[str]:
+    """Those that are left. A run that was removed and collected comes back, with the same id, at its next import."""
+    with store.read() as txn:
+        return [id for id in files_of(store, run) if objects.find_contents(txn, id)]
 
 
 def outputs_of(store: Store, derivation: str) -> dict[str, str]:

@@ -12,7 +12,7 @@ from cas.errors import ConflictError, UsageError
 from cas.formats.blocks import RowSource
 from cas.formats.input import Input
 from cas.identity.config import config_json
-from cas.names import files_of, resolve_data
+from cas.names import files_of, held_files_of, resolve_data
 from cas.records.evaluation import RunRecord
 from cas.store import objects, refs
 from cas.store.leases import holding
@@ -71,6 +71,11 @@ def import_run(
         message = options.get("message")
         note_add(txn, added.dataset, {"ref": added.ref, "message": message, **event}, again=False)
         refs.advance(txn, ref, run.id, "run", added.size, message=message, source=item.source)
+    if named is None and (others := set(held_files_of(store, run.id)) - {added.dataset}):
+        store.reporter.notice(
+            f"warning: an earlier run has the same model, time and config, so {added.ref} is that run, "
+            f"and has its {len(others)} file(s) too"
+        )
     return added
 
 

@@ -14,7 +14,7 @@ from cas.errors import AmbiguousNameError, DamagedError, NotFoundError, UsageErr
 from cas.identity.canonical import content_id
 from cas.identity.piles import PILES, Pile
 from cas.identity.text import normalize_text, normalize_value
-from cas.names import files_of, resolve
+from cas.names import files_of, held_files_of, resolve
 from cas.splits import sets
 from cas.splits.gate import Gate, Released
 from cas.store import journal, objects
@@ -52,7 +52,12 @@ class Run:
         if target.kind != "run":
             raise UsageError(f"{name} is a {target.kind}, not a run", "cas add FILE --run NAME --output FIELD")
         self.store, self.name, self.id, self.pile = store, name, target.id, pile
-        self.datasets = {id: load_dataset(store, id) for id in files_of(store, self.id)}
+        files, held = files_of(store, self.id), held_files_of(store, self.id)
+        self.datasets = {id: load_dataset(store, id) for id in held or files}
+        if gone := len(files) - len(held):
+            store.reporter.notice(
+                f"warning: {gone} of the {len(files)} files of {name} were collected, or never pulled"
+            )
         distinct: dict[str, TraceEntry] = {}
         for id, dataset in self.datasets.items():
             for entry in sorted(all_traces(store, id, dataset.contents), key=attrgetter("position", "repeat")):

@@ -93,7 +93,8 @@ def plan_move(sent: list[Version], held: list[Version], force: bool, named: bool
         arriving.append(tip._replace(**stamp()))  # type: ignore[arg-type]
     # A ref that went away and came back ends on the sender's version, so that their next one follows from it.
     stays = status == "behind" or (status == "unchanged" and not (ours and is_new[tip.number]))
-    wanted = [v.id for v in offered if is_new[v.number] or partners[v.number].is_live]
+    # An archived step may have given up its outputs, but a run gains files under one id, and needs them all.
+    wanted = [v.id for v in offered if is_new[v.number] or partners[v.number].is_live or v.kind == "run"]
     return Move(ref, status, held, arriving, old if stays else arriving[-1], wanted, [v.id for v in offered])
 
 

@@ -155,3 +155,19 @@ def test_lm_eval_and_inspect_logs(cli):
     path = corpus("inspect-ai/popularity_log.json")
     samples = [sample for sample in json.loads(path.read_text())["samples"] if sample["output"]["choices"]]
     assert cli(f"add --run i --json --skip-invalid {documented_flags('Inspect')}", path).json["traces"] == len(samples)
+
+
+def test_a_run_that_was_removed_comes_back_with_the_files_that_are_left(cli):
+    def add(input):
+        path = write_rows("run.jsonl", [{"input": input, "out": "x", "score": 1}])
+        return cli("add --run r --output out --time 2026-10-11", path)
+
+    add("first")
+    cli("rm r")
+    assert "has its 1 file(s) too" in add("second").err
+    cli("rm r")
+    cli("gc --delete --grace 0d")
+    assert "too" not in add("third").err
+    exported = cli("export r")
+    assert (json.loads(exported.out)["input"], "2 of the 3 files" in exported.err) == ("third", True)
+    assert cli("judge r --score score --json").json["traces"] == 1

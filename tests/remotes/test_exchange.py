@@ -359,3 +359,15 @@ def test_a_pile_goes_alone_under_the_ref_that_the_hint_gives(store, folder, othe
     (clone := other(folder)).pull()
     assert list(clone.dataset("d-train")) == list(store.dataset("d:train"))
     assert clone.count_objects().rows == counts["train"]
+
+
+def test_an_archived_run_takes_its_new_files(store, folder, other):
+    store.add_run([{"input": "a", "out": "x"}], run="r", output="out")
+    store.add_remote("origin", folder)
+    store.push()
+    (clone := other(folder)).pull()
+    clone.archive("r")
+    store.add_run([{"input": "b", "out": "y"}], run="r", output="out")
+    store.push()
+    clone.pull()
+    assert [file["traces"] for file in clone.describe("r")["imports"]] == [1, 1]
