@@ -9,9 +9,8 @@ from cas.datasets.scan import examples_of
 from cas.store import row_index, sorting
 from cas.store.index_entry import ENTRY_BYTES, ID_BYTES
 from cas.store.lines import groups
-from cas.store.packs import BATCH_SHIFT, packs_of
-from cas.store.row_reader import RowReader, collected_rows
-from cas.store.row_sets import RowSet
+from cas.store.packs import BATCH_SHIFT
+from cas.store.row_reader import RowReader
 from cas.store.row_writer import entry_numbers
 from cas.store.store import Store
 from cas.store.tables import Table, number_key
@@ -26,12 +25,10 @@ def canonical_examples(store: Store, ids: Sequence[str]) -> dict[str, bytes]:
     numbers, found = np.sort(entry_numbers(entries[hit])), dict[str, bytes]()
     for batch, places in groups(numbers >> BATCH_SHIFT):
         with store.read() as txn:
-            record, present = txn.load(Table.BATCHES, number_key(batch)), RowSet()
-            for pack in packs_of(txn, batch):
-                present.add_pack(pack, ~collected_rows(pack))
-        if not len(wanted := numbers[places][present.get(numbers[places])]):
+            record, reader = txn.load(Table.BATCHES, number_key(batch)), RowReader(store, [batch])
+        if not len(wanted := numbers[places][reader.holds(numbers[places])]):
             continue
-        for lines in RowReader(store, [batch]).blocks(wanted):
+        for lines in reader.blocks(wanted):
             examples = examples_of(lines, Mapping.from_json(record["mapping"]))
             found.update(zip(examples.ids().hex(" ", 32).split(), examples.canonical, strict=True))
     return found

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Iterator
 from itertools import chain, pairwise
+from operator import attrgetter
 
 import numpy as np
 from blake3 import blake3
@@ -52,13 +53,19 @@ class RowReader:
         self._store = store
         with store.read() as txn:
             self._packs = [pack for batch in sorted(set(batches)) for pack in packs.packs_of(txn, batch)]
+        self._is_sparse = any(pack.collected for pack in self._packs)
         # One entry for every frame of every pack.
         counts = [len(pack.row_ends) for pack in self._packs]
         self._pack = np.repeat(np.arange(len(counts)), counts)
         self._first_frame = np.cumsum([0, *counts])
-        self._stop = _column(pack.first + end for pack in self._packs for end in pack.row_ends)
-        self._rows = _column(b - a for pack in self._packs for a, b in pairwise((0, *pack.row_ends)))
-        self._bytes = _column(b - a for pack in self._packs for a, b in pairwise((0, *pack.plain_ends)))
+        row_ends, plain_ends = (
+            np.fromiter(chain.from_iterable(map(attrgetter(name), self._packs)), np.int64)
+            for name in ("row_ends", "plain_ends")
+        )
+        self._stop = row_ends + np.array([pack.first for pack in self._packs], np.int64)[self._pack]
+        self._rows, self._bytes = (
+            np.where(firsts(self._pack), ends, np.diff(ends, prepend=0)) for ends in (row_ends, plain_ends)
+        )
         self._start = self._stop - self._rows
 
     def blocks(self, numbers: Numbers) -> Iterator[bytes]:
@@ -97,17 +104,23 @@ class RowReader:
         lines_before = (np.cumsum(rows) - rows)[np.cumsum(is_new) - 1]
         return [take_lines(b"".join(plain), lines_before + numbers - self._start[frames])]
 
+    def holds(self, numbers: Numbers) -> Mask:
+        """Which of these rows are still there."""
+        frames = np.searchsorted(self._stop, numbers, "right")
+        is_there = numbers >= np.append(self._start, np.iinfo(np.int64).max)[frames]
+        inside = np.flatnonzero(is_there) if self._is_sparse else frames[:0]
+        for index, places in groups(self._pack[frames[inside]]):
+            pack, rows = self._packs[index], inside[places]
+            is_there[rows] = ~collected_rows(pack)[numbers[rows] - pack.first]
+        return np.asarray(is_there)
+
     def check(self, numbers: Numbers, *, read: bool = True) -> None:
         """Raise unless every row is there and, with `read`, its frame passes its checksum."""
         used = np.zeros(len(self._rows), bool)
-        sparse = np.array([bool(pack.collected) for pack in self._packs])
         for start in range(0, len(numbers), _STEP):
-            part = numbers[start : start + _STEP]
-            frames = self._frames(part)
-            used[frames] = True
-            for index, places in groups(self._pack[frames]) if sparse.any() else ():
-                if sparse[index] and collected_rows(self._packs[index])[part[places] - self._packs[index].first].any():
-                    raise packs.missing_rows()
+            used[self._frames(part := numbers[start : start + _STEP])] = True
+            if self._is_sparse and not self.holds(part).all():
+                raise packs.missing_rows()
         frames = np.flatnonzero(used)
         for index, places in groups(self._pack[frames]):
             wanted = (frames[places] - self._first_frame[index]).tolist()
@@ -194,7 +207,3 @@ def is_whole(store: Store, contents: Contents) -> bool:
     except DamagedError:
         return False
     return True
-
-
-def _column(values: Iterable[int]) -> Numbers:
-    return np.fromiter(values, np.int64)

@@ -174,8 +174,8 @@ def _time_all(title, prepare, steps, options):
 def commands(options):
     for name in options.on:
         if name == "files":
-            folder = small_files(options)
-            _time_all("a folder of small files", lambda f=folder: seconds(f"cp -rl {f} d"), _file_steps, options)
+            line = f"cp -rl {small_files(options)} d && find d -type f -exec cat {{}} +"
+            _time_all("a folder of small files", lambda line=line: seconds(line), _file_steps, options)
         elif name == "refs":
             _time_all("10,000 refs", lambda: None, _ref_steps, options)
         else:
