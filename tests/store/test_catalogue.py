@@ -1,6 +1,7 @@
 import multiprocessing
 import os
 import pickle
+import random
 import subprocess
 import sys
 import threading
@@ -52,6 +53,37 @@ def test_the_map_grows_here_and_in_other_processes(store, monkeypatch):
     subprocess.run([sys.executable, "-c", grow], check=True)
     with opened.read() as txn:
         assert [len(txn.get(Table.META, key)) for key in (b"0", b"299", b"big")] == [5000, 5000, 20 << 20]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_table_is_a_sorted_dict_while_pages_split_and_merge_and_the_map_grows(store, monkeypatch, seed):
+    monkeypatch.setattr("cas.store.catalogue.MAP_HEADROOM", 1 << 16)
+    opened, rng, table, model = store._opened(), random.Random(seed), Table.TOUCHED, {}
+    opened.catalogue.close()
+
+    def some_keys(most):
+        start = rng.randrange(3000)
+        return [b"%04d" % number for number in range(start, start + rng.randrange(most))]
+
+    with opened.write() as txn:
+        for _ in range(100):
+            entries = {key: rng.randbytes(rng.choice([0, 90, 600])) for key in some_keys(rng.choice([3, 1200]))}
+            if rng.random() < 0.5:
+                txn.put_all(table, entries)
+                model |= entries
+            else:
+                txn.put_missing(table, entries)
+                model = entries | model
+            for key in some_keys(rng.choice([3, 1500])):
+                assert txn.get(table, key) == model.pop(key, None)
+                txn.delete(table, key)
+                assert not txn.has(table, key)
+            prefix = b"%02d" % rng.randrange(45)
+            expected = sorted(item for item in model.items() if item[0].startswith(prefix))
+            assert txn.items(table, prefix) == expected
+            assert txn.last_key(table, prefix) == (expected[-1][0] if expected else None)
+        assert {key[1:]: value for key, value in txn.changes().items() if value is not None} == model
+    assert dict(opened.scan(table)) == model
 
 
 def add_one(store, number):
