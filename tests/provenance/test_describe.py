@@ -72,3 +72,6 @@ def test_a_deep_graph_of_diamonds_stays_linear_and_readable(store, cli):
     assert "more, which --all lists" in text
     assert 2999 < len(cli("describe top --all").out.splitlines()) < 3020
     assert len(cli("describe top --format mermaid").out.splitlines()) < 3 * 3000
+    bottom = cli("describe top --json").json["upstream"][-1]["id"]
+    assert "downstream: over 100 objects" in cli("describe", bottom).out
+    assert "downstream: 2,999 objects" in cli("describe --all", bottom).out
