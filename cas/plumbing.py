@@ -160,7 +160,7 @@ def hash_object(store: Store | None, file: "Input", kind: str) -> str:
             if kind in ("dataset", "tensor", "pile", "derivation") and not objects.exists(txn, record.id):
                 raise ConflictError(f"a {kind} is more than its record", "make it with cas add, split or derive")
             objects.add_event(txn, objects.put(txn, record), {"type": "write"})
-            if kind == "tree":
+            if kind == "tree" and not objects.salvage_contents(txn, record.id):
                 sizes = [objects.contents(txn, blob)["size"] for _, blob in record.links()]
                 objects.set_contents(txn, record.id, {"size": sum(sizes), "chunks": [], "files": len(sizes)})
     return record.id

@@ -55,7 +55,9 @@ def stage_record(writer: Writer, record: "Record", contents: Contents) -> Staged
     canonical = valid_json(record.hashed())
 
     def publish(txn: Transaction) -> None:
-        objects.set_contents(txn, objects.put(txn, record, canonical), contents)
+        id = objects.put(txn, record, canonical)
+        # A folder that is added again as bytes alone keeps the model that was found in it.
+        objects.set_contents(txn, id, (objects.salvage_contents(txn, id) or {}) | contents)
 
     writer.on_publish(publish)
     return StagedFile(sha256(canonical).hexdigest(), record.object_kind, contents)
@@ -91,8 +93,7 @@ def stage_blob(
     ids = put_pieces(chunks, pieces())
     file.check_unchanged()
     blob = StagedFile(blob_id_of(digest.hexdigest()), "blob", {"size": size, "chunks": ids})
-    # Not prepared any sooner: a checkpoint's model is yet to be noted in its contents.
-    writer.on_publish(lambda txn: Prepared.of("blob", {blob_record(digest.hexdigest()): blob.contents}).put(txn))
+    writer.on_publish(Prepared.of("blob", {blob_record(digest.hexdigest()): blob.contents}).put)
     return blob, [Span(own, ids[places]) for own, places in spans]
 
 

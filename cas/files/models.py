@@ -48,15 +48,11 @@ class Tensor(NamedTuple):
 
 def model_of(txn: Transaction, id: str) -> str | None:
     """The model that an object is, or that a checkpoint holds."""
-    if objects.kind_of(txn, id) == "model":
+    if (kind := objects.kind_of(txn, id)) == "model":
         return id
-    if (contents := objects.find_contents(txn, id)) and "model" in contents:
-        return str(contents["model"])
-    return (
-        None
-        if contents
-        else next((link.id for link in objects.links(txn, id, Tie.HOLDS) if link.role == MODEL_ROLE), None)
-    )
+    if kind == "tree" and (contents := objects.find_contents(txn, id)):  # its links may be a great many
+        return contents.get("model")
+    return next((link.id for link in objects.links(txn, id, Tie.HOLDS) if link.role == MODEL_ROLE), None)
 
 
 def model_tensors(txn: Transaction, id: str) -> dict[str, str]:

@@ -232,3 +232,13 @@ def test_a_live_module(store):
     as_arrays = {"scale": np.float32(2), "turned": np.arange(6).reshape(2, 3).T}
     assert cas.fingerprint(module) == before == cas.fingerprint({**module.state_dict(), **as_arrays})
     assert torch.equal(store.tensor("m", "weight").torch(), module.weight)
+
+
+@pytest.mark.parametrize("path", ["model", "model/w.safetensors"])
+def test_adding_the_same_bytes_as_a_blob_leaves_a_checkpoint_its_model(store, path):
+    Path("model").mkdir()
+    save_file(weights(), "model/w.safetensors")
+    model = store.add(path, name="m").model
+    store.add(path, name="plain", blob=True)
+    assert store.describe("m")["fingerprint"] == model
+    assert store.tensor("m", "layer.0").data == weights()["layer.0"].tobytes()
