@@ -102,7 +102,8 @@ def test_round_trips_through_the_real_libraries(store, cli, hugging_face):
     for source in (*sources, "duck.parquet", "hf.parquet"):
         assert store.add(source, name="again").id == id, source
     # An older pyarrow sorts the keys of the dicts that pandas hands it, which changes the rows but not the examples.
-    assert (store.add("pandas.parquet").new, list(store.dataset("pandas"))) == (0, ROWS)
+    added, keeps_order = store.add("pandas.parquet"), pa.array([{"b": 1, "a": 1}]).type.names == ["b", "a"]
+    assert (added.new, list(store.dataset("pandas")), added.id == id) == (0, ROWS, keeps_order)
 
 
 def test_mixed_columns_and_parquet_on_stdout(store, cli):
