@@ -1,10 +1,10 @@
 """`export` of a run: the rows of its files, or its traces as records."""
 
 from collections.abc import Iterator
-from itertools import islice
 
 import numpy as np
 
+from cas.batching import batched
 from cas.evaluation.runs import Run
 from cas.exporting import write_rows
 from cas.formats.output import Destination
@@ -25,9 +25,7 @@ def export(
             traces = run.release(gate)
 
             def pieces() -> Iterator[bytes]:
-                remaining = traces.read(run.entries)
-                while batch := list(islice(remaining, 1000)):
-                    yield encode_rows(batch)[0]
+                return (encode_rows(batch)[0] for batch in batched(traces.read(run.entries), 1000))
         else:
             later = {id: sorted({e.position for e in run.entries if e.dataset == id}) for id in list(run.datasets)[1:]}
             parts = gate.parts(

@@ -2,10 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from itertools import groupby, islice
+from itertools import groupby
 from operator import attrgetter
 from typing import Any
 
+from cas.batching import batched
 from cas.datasets.dataset import load_dataset
 from cas.datasets.lookup import ExampleFinder
 from cas.datasets.mapping import Mapping
@@ -121,7 +122,7 @@ class Traces:
 
         for dataset, stretch in groupby(entries, lambda entry: entry.dataset):
             released = self._released[dataset]
-            while batch := list(islice(stretch, _TRACES_PER_READ)):
+            for batch in batched(stretch, _TRACES_PER_READ):
                 lines = released.lines_at([self._positions[dataset][entry.position] for entry in batch])
                 yield released.dataset.mapping, batch, parse_lines(lines)
 

@@ -2,12 +2,12 @@
 
 import contextlib
 import stat
-from collections.abc import Collection, Generator, Iterable, Iterator, Mapping
+from collections.abc import Collection, Generator, Iterator, Mapping
 from functools import partial
 from hashlib import sha256
-from itertools import islice
 from typing import NamedTuple, TypeVar
 
+from cas.batching import batched
 from cas.formats.checkpoints import is_checkpoint
 from cas.formats.input import FileSource, read_if_small
 from cas.parallel import Workers
@@ -59,17 +59,12 @@ def _read(encoded: bool, files: list[tuple[str, FileSource]]) -> Batch:
 
 
 def read_files(files: Mapping[str, FileSource], *, encoded: bool) -> Iterator[Batch]:
-    return in_batches(partial(_read, encoded), files.items())
+    with contextlib.closing(in_batches(partial(_read, encoded), files.items())) as results:
+        yield from (batch for _, batch in results)
 
 
-def batched(files: Iterable[T]) -> Iterator[list[T]]:
-    remaining = iter(files)
-    return iter(lambda: list(islice(remaining, _FILES_PER_BATCH)), [])
-
-
-def in_batches(work: partial[R], files: Collection[object]) -> Generator[R, None, None]:
-    """`work` on a few hundred at a time; in other processes, if there are many."""
+def in_batches(work: partial[R], files: Collection[T]) -> Generator[tuple[list[T], R], None, None]:
+    """A few hundred at a time, each batch with what `work` makes of it; in other processes, if there are many."""
     with Workers(work.func.__module__) as workers:
         workers.expect(len(files) * _WORK_PER_FILE)
-        with contextlib.closing(workers.map(work, batched(files), lambda _: 0)) as results:
-            yield from (result for _, result in results)
+        yield from workers.map(work, batched(files, _FILES_PER_BATCH), lambda _: 0)

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import stat
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from functools import partial
 from pathlib import Path
 
@@ -19,7 +19,6 @@ from cas.store.transaction import Transaction
 
 TreeFiles = dict[str, tuple[str, bool]]
 """Each path's blob, and whether it is executable."""
-_Write = Callable[[str, bool, Iterable[bytes]], None]
 
 
 def hash_files(files: Mapping[str, FileSource]) -> TreeFiles:
@@ -61,7 +60,7 @@ def write_files(store: Store, files: TreeFiles, folder: Path) -> None:
     for path in files:
         if os.path.isdir(f"{folder}/{path}"):
             inside(folder, path)
-    _write_all(store, files, folder, parents, _replace)
+    _write_all(store, files, folder, parents, is_new=False)
 
 
 def export_tree(store: Store, id: str, folder: Path) -> None:
@@ -73,7 +72,7 @@ def export_tree(store: Store, id: str, folder: Path) -> None:
         write_files(store, files, folder)
     else:
         with writing_folder(folder) as draft:
-            _write_all(store, files, draft, _parents(files, draft), _create)
+            _write_all(store, files, draft, _parents(files, draft), is_new=True)
 
 
 def _parents(files: TreeFiles, folder: Path) -> list[Path]:
@@ -82,29 +81,27 @@ def _parents(files: TreeFiles, folder: Path) -> list[Path]:
     return [folder, *(inside(folder, path).parent for path in samples.values())]
 
 
-def _write_all(store: Store, files: TreeFiles, folder: Path, parents: list[Path], write: _Write) -> None:
+def _write_all(store: Store, files: TreeFiles, folder: Path, parents: list[Path], is_new: bool) -> None:
     for parent in parents:
         parent.mkdir(parents=True, exist_ok=True)
     done = 0
-    with contextlib.closing(in_batches(partial(_write_small, store, folder, write), files.items())) as batches:
-        for count, large in batches:
-            store.reporter.progress("writing files", done := done + count, len(files))
+    with contextlib.closing(in_batches(partial(_write_small, store, folder, is_new), files.items())) as batches:
+        for batch, large in batches:
+            store.reporter.progress("writing files", done := done + len(batch) - len(large), len(files))
             for path in large:
-                write(f"{folder}/{path}", files[path][1], read_blob(store, files[path][0]))
+                _write(f"{folder}/{path}", files[path][1], read_blob(store, files[path][0]), is_new)
                 store.reporter.progress("writing files", done := done + 1, len(files))
 
 
-def _write_small(
-    store: Store, folder: Path, write: _Write, files: list[tuple[str, tuple[str, bool]]]
-) -> tuple[int, list[str]]:
-    """Gives how many it wrote, and the others."""
+def _write_small(store: Store, folder: Path, is_new: bool, files: list[tuple[str, tuple[str, bool]]]) -> list[str]:
+    """Gives the others."""
     small, large = read_small_blobs(store, (blob for _, (blob, _) in files)), []
     for path, (blob, executable) in files:
         if blob not in small:
             large.append(path)
-        elif write is _create or not _is_already(f"{folder}/{path}", executable, small[blob]):
-            write(f"{folder}/{path}", executable, [small[blob]])
-    return len(files) - len(large), large
+        elif is_new or not _is_already(f"{folder}/{path}", executable, small[blob]):
+            _write(f"{folder}/{path}", executable, [small[blob]], is_new)
+    return large
 
 
 def _is_already(path: str, executable: bool, data: bytes) -> bool:
@@ -115,12 +112,7 @@ def _is_already(path: str, executable: bool, data: bytes) -> bool:
     return False
 
 
-def _replace(path: str, executable: bool, pieces: Iterable[bytes]) -> None:
-    with writing(path, executable=executable, follow=False) as file:
-        file.writelines(pieces)
-
-
-def _create(path: str, executable: bool, pieces: Iterable[bytes]) -> None:
-    """For a folder that nobody sees before it is whole."""
-    with create_file(path, executable) as file:
+def _write(path: str, executable: bool, pieces: Iterable[bytes], is_new: bool) -> None:
+    """Nobody sees a new folder before it is whole, so its files need no drafts."""
+    with create_file(path, executable) if is_new else writing(path, executable=executable, follow=False) as file:
         file.writelines(pieces)

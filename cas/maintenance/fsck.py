@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from cas.datasets.reindex import rebuild_index
 from cas.errors import DamagedError
-from cas.files.small import batched, in_batches
+from cas.files.small import in_batches
 from cas.maintenance import checks
 from cas.provenance import graph
 from cas.store import assignments, refs
@@ -88,9 +88,7 @@ class _Checker:
     def check_objects(self) -> None:
         with self._checking("catalogue"):
             ids = [key.hex() for key, _ in self._store.scan(Table.OBJECTS)]
-            for some, sound in zip(
-                batched(ids), in_batches(partial(checks.sound_small_blobs, self._store), ids), strict=True
-            ):
+            for some, sound in in_batches(partial(checks.sound_small_blobs, self._store), ids):
                 for id in filterfalse(sound.__contains__, some):
                     with self._checking(id):
                         checks.check_object(self._store, id, self._deep)

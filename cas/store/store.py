@@ -4,10 +4,10 @@ import os
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from itertools import islice
 from pathlib import Path
 from typing import IO, Any, TypeVar
 
+from cas.batching import batched
 from cas.reporting import Reporter
 from cas.store import folder, migrations
 from cas.store.catalogue import Catalogue
@@ -62,8 +62,7 @@ class Store:
 
     def read_each(self, read: Callable[[Transaction, T], R], items: Iterable[T]) -> Iterator[R]:
         """`read` for many items, which share short transactions. No lock is held between the results."""
-        remaining = iter(items)
-        while batch := list(islice(remaining, _READS_PER_TRANSACTION)):
+        for batch in batched(items, _READS_PER_TRANSACTION):
             with self.read() as txn:
                 results = [read(txn, item) for item in batch]
             yield from results
