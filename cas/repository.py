@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO, Literal, TypeVar, Unpack
 
 from cas.errors import NotFoundError, UsageError
-from cas.reporting import Reporter
+from cas.support.reporting import Reporter
 
 if TYPE_CHECKING:
     from datetime import timedelta
 
-    from cas.adding import Added, AddOptions, Source
-    from cas.comparing import Difference
+    from cas.access.reading import Rows
+    from cas.access.staging import Added, AddOptions, Source
     from cas.derivations.derive import Work
     from cas.derivations.predictions import Prediction
     from cas.derivations.sources import Pin
@@ -27,17 +27,17 @@ if TYPE_CHECKING:
     from cas.evaluation.labels import Labelled
     from cas.files.models import Tensor
     from cas.formats.output import Destination
+    from cas.fsck.checker import FsckReport
+    from cas.gc.report import GcReport
+    from cas.graph.refs import Version
     from cas.identity.piles import Pile, SplitBy
-    from cas.maintenance.fsck import FsckReport
-    from cas.maintenance.report import GcReport
-    from cas.plumbing import Counts, ObjectData
+    from cas.operations.diff import Difference
+    from cas.operations.plumbing import Counts, ObjectData
     from cas.provenance.audit import Audit
-    from cas.reading import Rows
     from cas.remotes.config import Remote
     from cas.remotes.exchange import Exchanged
     from cas.splits.access_log import Access
     from cas.splits.report import LimitOptions, SplitReport
-    from cas.store.refs import Version
     from cas.store.store import Store
 
 R = TypeVar("R")
@@ -128,14 +128,14 @@ class Repository:
 
     def add_model(self, weights: Any, *, name: str, message: str | None = None) -> Added:
         """Store a dict of arrays or a torch module. `export` writes it as safetensors."""
-        from cas.adding import add_model
+        from cas.access.staging import add_model
 
         return add_model(self._opened(create=True), weights, name, message)
 
     def tensor(self, model: str, name: str | None = None) -> Tensor:
         """One tensor of a model or checkpoint, read without touching the others."""
+        from cas.access.names import resolve_data
         from cas.files.models import read_tensor
-        from cas.names import resolve_data
 
         return read_tensor(self._opened(), resolve_data(self._opened(), model).id, name)
 
@@ -150,21 +150,21 @@ class Repository:
         purpose: str | None = None,
     ) -> None:
         """Write out what was added, to a path or a binary file. `records` gives normalised examples."""
-        from cas.exporting import choose_format, export
-        from cas.names import resolve
+        from cas.access.names import resolve
+        from cas.access.writing import choose_format, export
         from cas.splits.gate import Gate
 
         store = self._opened()
         target = resolve(store, name, salt)
         if target.kind == "run":
-            from cas.evaluation.exporting import export
+            from cas.evaluation.run_export import export
         export(
             store, Gate(store, "export", purpose), name, target, to, choose_format(store, target, format, to), records
         )
 
     def dataset(self, name: str, *, records: bool = False, salt: str | None = None, purpose: str | None = None) -> Rows:
         """A dataset or pile as a sequence of dicts: the rows as they were added, or else normalised `records`."""
-        from cas.exporting import open_rows
+        from cas.access.writing import open_rows
 
         return open_rows(self._opened(), name, records, salt, purpose)
 
@@ -181,7 +181,7 @@ class Repository:
         **warn_at: Unpack[LimitOptions],
     ) -> SplitReport:
         """Lock a dataset's examples into a split set, for ever. `as_pile` declares a published split."""
-        from cas.names import resolve_data
+        from cas.access.names import resolve_data
         from cas.splits.report import Limits
         from cas.splits.split import Request, split
 
@@ -193,7 +193,7 @@ class Repository:
         self, old: str, new: str, *, rows: bool = False, salt: str | None = None, purpose: str | None = None
     ) -> Difference:
         """Count what differs. With `rows`, the result's `changes` also gives the rows."""
-        from cas.comparing import diff
+        from cas.operations.diff import diff
 
         return diff(self._opened(), old, new, rows=rows, salt=salt, purpose=purpose)
 
@@ -244,7 +244,7 @@ class Repository:
 
     def add_stream(self, name: str, *, schema: Any, generator: Any, message: str | None = None) -> str:
         """Name data that is never materialised by its schema and by what generates it."""
-        from cas.adding import add_stream
+        from cas.access.staging import add_stream
 
         return add_stream(self._opened(create=True), name, schema, generator, message)
 
@@ -265,8 +265,8 @@ class Repository:
 
     def predictions(self, model: str | None = None) -> list[Prediction]:
         """Oldest first."""
+        from cas.access.names import resolve
         from cas.derivations import predictions
-        from cas.names import resolve
 
         target = None if model is None else resolve(self._opened(), model)
         with self._opened().read() as txn:
@@ -282,7 +282,7 @@ class Repository:
         self, source: Source | Sequence[Source], *, run: str, output: str, **options: Unpack[AddRunOptions]
     ) -> Added:
         """Store rows of model outputs as traces of the run of that name."""
-        from cas.adding import open_source
+        from cas.access.staging import open_source
         from cas.evaluation.importing import AddRunOptions, import_run
 
         _check_keywords(options, AddRunOptions)
@@ -322,7 +322,7 @@ class Repository:
         self, run: str, source: Source, *, criterion: Definition | None = None, annotator: str | None = None
     ) -> Labelled:
         """Import annotations, from a file or from dicts with `trace_id` and `outcome`."""
-        from cas.adding import open_source, row_sources
+        from cas.access.staging import open_source, row_sources
         from cas.evaluation.labels import import_labels
 
         (rows,) = row_sources([open_source(source)], {}, must_be_rows=True)
@@ -402,18 +402,18 @@ class Repository:
 
     def archive(self, name: str, *, keep_last: int = 0, remote: str | None = None) -> list[Version]:
         """Let gc take the rebuildable outputs of a ref's versions, or of one. Gives the versions that changed."""
-        from cas.maintenance.release import archive
+        from cas.operations.release import archive
 
         return self._on(remote, lambda store: archive(store, name, keep_last), writes=True)
 
     def unarchive(self, name: str, *, remote: str | None = None) -> list[Version]:
-        from cas.maintenance.release import unarchive
+        from cas.operations.release import unarchive
 
         return self._on(remote, lambda store: unarchive(store, name), writes=True)
 
     def rm(self, name: str, *, remote: str | None = None) -> list[Version]:
         """Release a ref or one version, even what cannot be rebuilt. gc takes it after the grace period."""
-        from cas.maintenance.release import remove
+        from cas.operations.release import remove
 
         return self._on(remote, lambda store: remove(store, name), writes=True)
 
@@ -425,25 +425,25 @@ class Repository:
             from cas.remotes.commands import gc
 
             return gc(self._opened(), remote, delete, grace, purge)
-        from cas.maintenance.gc import collect
+        from cas.gc.collector import collect
 
         return collect(self._opened(), delete, grace, purge)
 
     def fsck(self, *, connectivity_only: bool = False, repair: bool = False) -> FsckReport:
         """Verify the store. `repair` first builds again what can be worked out from the rest."""
-        from cas.maintenance.fsck import fsck
+        from cas.fsck.checker import fsck
 
         return fsck(self._opened(), connectivity_only, repair)
 
     def ls(self, prefix: str = "", *, remote: str | None = None) -> list[Version]:
         """The current version of every ref, or of those whose names begin in some way."""
-        from cas.names import current_versions
+        from cas.access.names import current_versions
 
         return self._on(remote, lambda store: current_versions(store, prefix))
 
     def log(self, ref: str, *, remote: str | None = None) -> list[Version]:
         """A ref's versions, newest first."""
-        from cas.names import versions_of
+        from cas.access.names import versions_of
 
         return self._on(remote, lambda store: versions_of(store, ref))
 
@@ -455,14 +455,14 @@ class Repository:
 
     def rev_parse(self, name: str, *, short: int | None = None, salt: str | None = None) -> str:
         """The id that a name stands for; with `short`, its shortest unique prefix of at least that length."""
-        from cas import names
+        from cas.access import names
 
         id = names.resolve(self._opened(), name, salt).id
         return id if short is None else names.short_id(self._opened(), id, short)
 
     def cat_file(self, name: str, *, salt: str | None = None, purpose: str | None = None) -> ObjectData:
         """An object's kind and size. Its `read()` gives a blob's bytes, or the JSON that any other id hashes."""
-        from cas.plumbing import cat_file
+        from cas.operations.plumbing import cat_file
 
         return cat_file(self._opened(), name, salt, purpose)
 
@@ -470,31 +470,31 @@ class Repository:
         self, batches: Iterable[Sequence[str]], *, salt: str | None = None, purpose: str | None = None
     ) -> Iterator[list[ObjectData | str]]:
         """`cat_file` for batches of names; "missing" or "ambiguous" stands for a name that does not resolve."""
-        from cas.plumbing import cat_files
+        from cas.operations.plumbing import cat_files
 
         return cat_files(self._opened(), batches, salt, purpose)
 
     def hash_object(self, source: StrPath | BinaryIO, *, kind: str = "blob", write: bool = False) -> str:
         """The id of a file, or of a record given as the JSON that its id hashes. Only `write` needs a store."""
         from cas.formats.input import Input
-        from cas.plumbing import hash_object
+        from cas.operations.plumbing import hash_object
 
         file = Input(source)
         return hash_object(self._opened(create=True) if write else None, file, kind)
 
     def update_ref(self, ref: str, new: str | None, *, old: str | None = None, message: str | None = None) -> None:
         """Point a ref at `new`, or remove it if that is None, provided it is at `old`; `""` means absent."""
-        from cas.plumbing import update_ref
+        from cas.operations.plumbing import update_ref
 
         update_ref(self._opened(), ref, new, old, message)
 
     def count_objects(self) -> Counts:
-        from cas.plumbing import count_objects
+        from cas.operations.plumbing import count_objects
 
         return count_objects(self._opened())
 
     def _add(self, groups: Sequence[Sequence[Any]], options: AddOptions) -> list[Added]:
-        from cas import adding
+        from cas.access import staging as adding
 
         _check_keywords(options, adding.AddOptions)
         inputs = [list(map(adding.open_source, group)) for group in groups]

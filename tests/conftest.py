@@ -48,9 +48,9 @@ def small_blocks(monkeypatch):
     """Makes a few thousand rows take the paths that millions do."""
     for name, value in {
         "cas.formats.blocks.BLOCK_BYTES": 3000,
-        "cas.store.packs.FRAME_BYTES": 500,
-        "cas.store.row_reader.WINDOW_BYTES": 2000,
-        "cas.store.row_reader.SCATTER_WINDOW_BYTES": 2000,
+        "cas.store.rows.packs.FRAME_BYTES": 500,
+        "cas.store.rows.row_reader.WINDOW_BYTES": 2000,
+        "cas.store.rows.row_reader.SCATTER_WINDOW_BYTES": 2000,
         "cas.store.sorting.SLICE_ENTRIES": 300,
         "cas.store.sorting.SPILL_BYTES": 5000,
         "cas.store.segments.SEGMENT_BYTES": 20_000,

@@ -8,8 +8,8 @@ import threading
 
 import pytest
 
-from cas.store.catalogue import Catalogue, _catalogues
-from cas.store.transaction import Transaction
+from cas.store.catalogue.database import Catalogue, _catalogues
+from cas.store.catalogue.transaction import Transaction
 
 
 @contextlib.contextmanager

@@ -57,7 +57,7 @@ def _brief_help(name: str | None) -> str:
 
 
 def _module_of(command: str) -> ModuleType:
-    return importlib.import_module(f"cas.cli.{command.replace('-', '_')}")
+    return importlib.import_module(f"cas.cli.commands.{command.replace('-', '_')}")
 
 
 class LazyGroup(TyperGroup):

@@ -62,7 +62,11 @@ def page_of(name: str | None) -> Page:
     if name is not None and name not in NAMES:
         raise UsageError(f"there is no command {name!r}", "cas help")
     command = root if name is None else root.get_command(None, name)
-    text = _OVERVIEW if name is None else importlib.import_module(f"cas.cli.{name.replace('-', '_')}").__doc__ or ""
+    text = (
+        _OVERVIEW
+        if name is None
+        else importlib.import_module(f"cas.cli.commands.{name.replace('-', '_')}").__doc__ or ""
+    )
     paragraphs, title = text.strip().split("\n\n"), "-".join(filter(None, ["cas", name]))
     summary = command.help.partition(". ")[0].rstrip(".")
     parts = {f"cas {name} {sub}": each for sub, each in getattr(command, "commands", {}).items()} if name else {}

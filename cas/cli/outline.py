@@ -7,8 +7,8 @@ from typing import Any
 
 from cas.cli import terminal
 from cas.cli.terminal import Outline, counted, short
-from cas.datasets.mapping import Mapping
-from cas.datasets.origins import Place
+from cas.datasets.mapping.fields import Mapping
+from cas.datasets.read.places import Place
 from cas.provenance.nodes import caption
 
 _MOST_ITEMS, _MOST_NODES, _MOST_DEPTH, _MOST_CHARACTERS = 12, 40, 8, 200

@@ -9,7 +9,7 @@ from functools import lru_cache
 from typing import TYPE_CHECKING, Any, TextIO
 
 from cas.errors import CasError
-from cas.reporting import Reporter
+from cas.support.reporting import Reporter
 
 if TYPE_CHECKING:
     from rich.progress import Progress, TaskID

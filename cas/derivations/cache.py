@@ -6,10 +6,10 @@ A derivation's contents say what its newest build consumed and gave. Each build 
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from cas.store import objects
-from cas.store.objects import Link, Tie
-from cas.store.tables import Table, event_key
-from cas.store.transaction import Transaction
+from cas.graph import objects
+from cas.graph.objects import Link, Tie
+from cas.store.catalogue.tables import Table, event_key
+from cas.store.catalogue.transaction import Transaction
 
 if TYPE_CHECKING:
     from cas.records.derivation import DerivationRecord

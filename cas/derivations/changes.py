@@ -5,7 +5,7 @@ from typing import Any
 
 from cas.files.trees import tree_files
 from cas.identity.canonical import canonical_json
-from cas.store.transaction import Transaction
+from cas.store.catalogue.transaction import Transaction
 
 _GROUPS = {"inputs": "input", "set": "setting", "env": "variable", "captured": "value"}
 

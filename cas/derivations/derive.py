@@ -10,23 +10,23 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, cast
 
-from cas.adding import AddOptions, add_held
+from cas.access.staging import AddOptions, add_held
+from cas.access.writing import write_object
 from cas.derivations import cache, changes, engines, restore, sources
 from cas.derivations.environment import pick, refuse_secrets, refuse_secrets_in
 from cas.derivations.inputs import StepInput, resolve_inputs
 from cas.derivations.step import INPUTS_FOLDER, Derived, DeriveOptions, Step, StrPath, Workspace, output_names
 from cas.errors import CasError, ConflictError, DamagedError, UsageError
-from cas.exporting import write_object
 from cas.files.staging import FileWriter
 from cas.files.trees import export_tree, tree_id
+from cas.graph import objects, refs
 from cas.records.derivation import DerivationRecord
 from cas.splits.gate import Gate
-from cas.store import objects, refs
-from cas.store.chunk_writer import ChunkWriter
-from cas.store.claims import claim
-from cas.store.leases import Lease
+from cas.store.catalogue.transaction import Transaction
+from cas.store.chunks.chunk_writer import ChunkWriter
+from cas.store.locks.claims import claim
+from cas.store.locks.leases import Lease
 from cas.store.store import Store
-from cas.store.transaction import Transaction
 from cas.store.writer import Writer
 from cas.version import __version__
 

@@ -10,8 +10,8 @@ from typing import NamedTuple
 from urllib.parse import unquote, urlparse
 
 from cas.errors import NotFoundError
-from cas.store.tables import Table
-from cas.store.transaction import Transaction
+from cas.store.catalogue.tables import Table
+from cas.store.catalogue.transaction import Transaction
 
 _SITE_FOLDERS = ("site-packages", "dist-packages")
 

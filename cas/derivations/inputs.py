@@ -5,16 +5,16 @@ from collections.abc import Mapping
 from pathlib import Path, PurePath
 from typing import Any, NamedTuple
 
-from cas.adding import add_held
+from cas.access.names import resolve_data
+from cas.access.staging import add_held
 from cas.derivations.environment import refuse_secrets_in
 from cas.derivations.step import INPUTS_FOLDER, Derived, StrPath, check_role
 from cas.errors import NotFoundError, UsageError
-from cas.names import resolve_data
-from cas.store import objects
-from cas.store.leases import Lease
-from cas.store.objects import Tie
+from cas.graph import objects
+from cas.graph.objects import Tie
+from cas.graph.target import Target
+from cas.store.locks.leases import Lease
 from cas.store.store import Store
-from cas.store.target import Target
 
 _FILELESS = ("split-set", "example", "tensor")
 

@@ -5,19 +5,19 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from cas.adding import add_held
+from cas.access.names import keepable, resolve
+from cas.access.staging import add_held
 from cas.derivations.step import StrPath, check_role
 from cas.errors import UsageError
+from cas.graph import objects
+from cas.graph.objects import Link, Tie
 from cas.identity.canonical import canonical_json
 from cas.identity.config import config_json
-from cas.names import keepable, resolve
-from cas.store import objects
-from cas.store.leases import Lease
-from cas.store.objects import Link, Tie
+from cas.store.catalogue.tables import Table, event_key
+from cas.store.catalogue.transaction import Transaction
+from cas.store.locks.leases import Lease
 from cas.store.stamp import stamp
 from cas.store.store import Store
-from cas.store.tables import Table, event_key
-from cas.store.transaction import Transaction
 
 MAX_VALUE_BYTES = 1 << 20
 

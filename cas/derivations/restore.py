@@ -4,18 +4,18 @@ import os
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
+from cas.access.writing import write_object
 from cas.errors import ConflictError
-from cas.exporting import write_object
 from cas.files.folders import is_executable, list_files
 from cas.files.small import blob_id_of
 from cas.files.trees import hash_files, tree_files, write_files
 from cas.formats.input import Input
+from cas.graph import objects
+from cas.graph.objects import Tie
+from cas.graph.target import Target
 from cas.splits.gate import Gate
-from cas.store import objects
-from cas.store.objects import Tie
+from cas.store.catalogue.tables import Table
 from cas.store.store import Store
-from cas.store.tables import Table
-from cas.store.target import Target
 
 
 def _is_known(store: Store, digest: str) -> bool:

@@ -5,11 +5,11 @@ from itertools import count
 from typing import Any, NamedTuple
 
 from cas.errors import ConflictError, UsageError, command
+from cas.graph.refs import MAX_NAME_BYTES
 from cas.identity.text import clean_name
-from cas.store.refs import MAX_NAME_BYTES
+from cas.store.catalogue.tables import Table, number_key
+from cas.store.catalogue.transaction import Transaction
 from cas.store.stamp import now, stamp
-from cas.store.tables import Table, number_key
-from cas.store.transaction import Transaction
 
 VOLATILE = "__volatile__"
 

@@ -4,15 +4,15 @@ from collections import defaultdict
 from statistics import fmean
 from typing import NamedTuple
 
-from cas.datasets.dataset import load_dataset
-from cas.datasets.labelling import groups_and_tags
+from cas.datasets.read.dataset import load_dataset
+from cas.datasets.read.groups import groups_and_tags
 from cas.errors import NotFoundError
 from cas.evaluation import verdicts
 from cas.evaluation.runs import Run
 from cas.evaluation.statistics import clustered_interval
+from cas.graph import objects
 from cas.identity.piles import Pile
 from cas.splits.gate import Gate
-from cas.store import objects
 from cas.store.store import Store
 
 Scores = dict[tuple[str, str], dict[str, list[bool]]]

@@ -8,11 +8,11 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from cas.access.names import resolve
 from cas.errors import BadInputError
-from cas.names import resolve
+from cas.graph import objects, refs
 from cas.records.base import Record
 from cas.records.evaluation import CriterionRecord, JudgeRecord, JudgeWrapperRecord, WrapperModel
-from cas.store import objects, refs
 from cas.store.store import Store
 
 Definition = str | os.PathLike[str] | Mapping[str, Any]

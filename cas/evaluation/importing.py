@@ -4,22 +4,22 @@ from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any, TypedDict
 
-from cas.adding import Added, AddOptions, note_add, plan, staging
-from cas.datasets.dataset import load_dataset
-from cas.datasets.mapping import Mapping as DatasetMapping
-from cas.datasets.recognise import is_whole_row
+from cas.access.names import files_of, held_files_of, resolve_data
+from cas.access.staging import Added, AddOptions, note_add, plan, staging
+from cas.datasets.mapping.fields import Mapping as DatasetMapping
+from cas.datasets.mapping.recognise import is_whole_row
+from cas.datasets.read.dataset import load_dataset
 from cas.errors import ConflictError, UsageError
 from cas.formats.blocks import RowSource
 from cas.formats.input import Input
+from cas.graph import objects, refs
+from cas.graph.objects import Link, Tie
 from cas.identity.config import config_json
-from cas.names import files_of, held_files_of, resolve_data
 from cas.records.evaluation import RunRecord
-from cas.store import objects, refs
-from cas.store.leases import holding
-from cas.store.objects import Link, Tie
+from cas.store.catalogue.transaction import Transaction
+from cas.store.locks.leases import holding
 from cas.store.stamp import now
 from cas.store.store import Store
-from cas.store.transaction import Transaction
 
 
 class RunOptions(TypedDict, total=False):

@@ -11,22 +11,22 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypedDict
 
-from cas.datasets.paths import dotted_name, follow, parse_path
-from cas.datasets.trace_table import TraceEntry
+from cas.datasets.mapping.paths import dotted_name, follow, parse_path
 from cas.errors import BadInputError, CasError, UsageError
 from cas.evaluation import verdicts
 from cas.evaluation.callers import Ask, CannotStartError, command_caller, function_caller
 from cas.evaluation.definitions import Definition, criterion_of, judge_of
 from cas.evaluation.runs import Run, Trace, Traces, keep_for_ever
 from cas.evaluation.verdicts import OUTCOMES, Outcome, as_outcome
+from cas.graph import objects
+from cas.graph.trace_table import TraceEntry
 from cas.identity.piles import Pile
 from cas.records.base import Record
 from cas.splits.gate import Gate
-from cas.store import objects
-from cas.store.claims import LockFile, claim_offset
-from cas.store.leases import Lease
+from cas.store.catalogue.transaction import Transaction
+from cas.store.locks.claims import LockFile, claim_offset
+from cas.store.locks.leases import Lease
 from cas.store.store import Store
-from cas.store.transaction import Transaction
 
 _VERDICTS_PER_TRANSACTION = 5000
 _POLL_SECONDS = 0.05

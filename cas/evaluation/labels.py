@@ -4,8 +4,7 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from cas.datasets.paths import folded
-from cas.datasets.trace_table import TraceEntry
+from cas.datasets.mapping.paths import folded
 from cas.errors import BadInputError
 from cas.evaluation.definitions import Definition, criterion_of
 from cas.evaluation.lookup import said_of, unlogged
@@ -13,13 +12,14 @@ from cas.evaluation.runs import Run, keep_for_ever, trace_record
 from cas.evaluation.verdicts import as_outcome
 from cas.formats.blocks import RowSource, UnreadableError
 from cas.formats.jsonl import parse_row, tidy
+from cas.graph import objects
+from cas.graph.trace_table import TraceEntry
 from cas.identity.piles import Pile
 from cas.records.base import Record
 from cas.records.data import ExampleRecord
 from cas.records.evaluation import CriterionRecord, LabelRecord, TraceRecord
 from cas.splits.gate import Gate
-from cas.store import objects
-from cas.store.leases import Lease
+from cas.store.locks.leases import Lease
 from cas.store.stamp import current_user
 from cas.store.store import Store
 

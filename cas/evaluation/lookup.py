@@ -4,15 +4,15 @@ from collections.abc import Iterator
 from itertools import groupby
 from typing import Any
 
-from cas.datasets.dataset import load_dataset
-from cas.datasets.lookup import rows_at
-from cas.datasets.trace_table import TraceEntry, traces_with_prefix
+from cas.datasets.read.dataset import load_dataset
+from cas.datasets.read.lookup import rows_at
 from cas.evaluation import verdicts
 from cas.evaluation.runs import Trace, assemble
-from cas.store import objects
-from cas.store.objects import Tie
+from cas.graph import objects
+from cas.graph.objects import Tie
+from cas.graph.trace_table import TraceEntry, traces_with_prefix
+from cas.store.catalogue.transaction import Transaction
 from cas.store.store import Store
-from cas.store.transaction import Transaction
 
 _LABEL_FIELDS = ("criterion", "annotator", "outcome", "note", "inclusion_probability")
 

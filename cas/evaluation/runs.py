@@ -6,24 +6,25 @@ from itertools import groupby
 from operator import attrgetter
 from typing import Any
 
-from cas.batching import batched
-from cas.datasets.dataset import load_dataset
-from cas.datasets.lookup import ExampleFinder
-from cas.datasets.mapping import Mapping
-from cas.datasets.trace_table import TraceEntry, all_traces
+from cas.access.names import files_of, held_files_of, resolve
+from cas.datasets.mapping.fields import Mapping
+from cas.datasets.read.dataset import load_dataset
+from cas.datasets.read.lookup import ExampleFinder
 from cas.errors import AmbiguousNameError, DamagedError, NotFoundError, UsageError
+from cas.graph import objects
+from cas.graph.objects import Link, Tie
+from cas.graph.target import Target
+from cas.graph.trace_table import TraceEntry, all_traces
 from cas.identity.canonical import content_id
 from cas.identity.piles import PILES, Pile
 from cas.identity.text import normalize_text, normalize_value
-from cas.names import files_of, held_files_of, resolve
 from cas.splits import sets
 from cas.splits.gate import Gate, Released
-from cas.store import journal, objects
-from cas.store.objects import Link, Tie
+from cas.store.catalogue.tables import Table
+from cas.store.catalogue.transaction import Transaction
+from cas.store.locks import journal
 from cas.store.store import Store
-from cas.store.tables import Table
-from cas.store.target import Target
-from cas.store.transaction import Transaction
+from cas.support.batching import batched
 
 Trace = dict[str, Any]
 """Has `id`, `example_id`, `run_id`, `repeat_index`, `input`, `reference`, `output`, `contexts` and `metadata`."""
@@ -118,7 +119,7 @@ class Traces:
     def _batches(
         self, entries: Sequence[TraceEntry]
     ) -> Iterator[tuple[Mapping, list[TraceEntry], list[dict[str, Any]]]]:
-        from cas.datasets.records import parse_lines
+        from cas.datasets.read.normalised import parse_lines
 
         for dataset, stretch in groupby(entries, lambda entry: entry.dataset):
             released = self._released[dataset]

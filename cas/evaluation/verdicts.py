@@ -4,9 +4,9 @@ import json
 from typing import Any, Literal, NamedTuple, get_args
 
 from cas.errors import BadInputError
+from cas.store.catalogue.tables import Table
+from cas.store.catalogue.transaction import Transaction
 from cas.store.stamp import stamp
-from cas.store.tables import Table
-from cas.store.transaction import Transaction
 
 Outcome = Literal["PASS", "FAIL", "UNKNOWN"]
 OUTCOMES: tuple[Outcome, ...] = get_args(Outcome)

@@ -10,15 +10,15 @@ from cas.errors import DamagedError
 from cas.files.small import SMALL_FILE_BYTES, blob_id_of, blob_record
 from cas.formats.input import Input
 from cas.formats.weights import DTYPES, PIECE_BYTES, TensorData
+from cas.graph import objects
+from cas.graph.objects import Contents, Prepared
 from cas.identity.canonical import valid_json
-from cas.parallel import on_threads
-from cas.store import objects
-from cas.store.chunk_writer import ChunkWriter
-from cas.store.chunks import chunk_id, decode, find_chunks, read_chunks, read_extents
-from cas.store.objects import Contents, Prepared
+from cas.store.catalogue.transaction import Transaction
+from cas.store.chunks.chunk_writer import ChunkWriter
+from cas.store.chunks.extents import chunk_id, decode, find_chunks, read_chunks, read_extents
 from cas.store.store import Store
-from cas.store.transaction import Transaction
 from cas.store.writer import Writer
+from cas.support.parallel import on_threads
 
 if TYPE_CHECKING:
     from cas.records.base import Record

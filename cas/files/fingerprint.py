@@ -12,8 +12,8 @@ from cas.files.folders import list_files
 from cas.formats import checkpoints
 from cas.formats.input import FileSource, Input
 from cas.formats.weights import TensorData
-from cas.parallel import cores
 from cas.records.files import ModelRecord, TensorRecord
+from cas.support.parallel import cores
 
 
 def tensor_record(tensor: TensorData, digest: str) -> TensorRecord:

@@ -8,10 +8,10 @@ from cas.errors import CasError, NotFoundError, UsageError
 from cas.files.blobs import read_blob
 from cas.formats.safetensors import header_of
 from cas.formats.weights import DTYPES
-from cas.store import objects
-from cas.store.objects import MODEL_ROLE, Tie
+from cas.graph import objects
+from cas.graph.objects import MODEL_ROLE, Tie
+from cas.store.catalogue.transaction import Transaction
 from cas.store.store import Store
-from cas.store.transaction import Transaction
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray

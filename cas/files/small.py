@@ -7,12 +7,12 @@ from functools import partial
 from hashlib import sha256
 from typing import NamedTuple, TypeVar
 
-from cas.batching import batched
 from cas.formats.checkpoints import is_checkpoint
 from cas.formats.input import FileSource, read_if_small
-from cas.parallel import Workers
-from cas.store.chunks import Encoded, chunk_id, encode
-from cas.store.objects import Contents, Prepared
+from cas.graph.objects import Contents, Prepared
+from cas.store.chunks.extents import Encoded, chunk_id, encode
+from cas.support.batching import batched
+from cas.support.parallel import Workers
 
 T = TypeVar("T")
 R = TypeVar("R")

@@ -10,9 +10,9 @@ from cas.files.small import read_files
 from cas.formats import checkpoints
 from cas.formats.input import FileSource, Input
 from cas.formats.weights import DTYPES, NotTensorsError, TensorData
-from cas.store import objects
-from cas.store.chunk_writer import ChunkWriter
-from cas.store.objects import MODEL_ROLE, Link, Tie
+from cas.graph import objects
+from cas.graph.objects import MODEL_ROLE, Link, Tie
+from cas.store.chunks.chunk_writer import ChunkWriter
 from cas.store.writer import Writer
 
 

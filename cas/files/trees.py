@@ -13,9 +13,9 @@ from cas.files.folders import is_executable
 from cas.files.small import in_batches, read_files
 from cas.formats.input import FileSource, Input, read_if_small
 from cas.formats.output import create_file, writing, writing_folder
-from cas.store import objects
+from cas.graph import objects
+from cas.store.catalogue.transaction import Transaction
 from cas.store.store import Store
-from cas.store.transaction import Transaction
 
 TreeFiles = dict[str, tuple[str, bool]]
 """Each path's blob, and whether it is executable."""

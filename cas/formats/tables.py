@@ -9,7 +9,7 @@ from itertools import chain
 from typing import Any, NamedTuple
 
 from cas.formats.arrow import AS_JSON_TEXT, NULL_IS_ABSENT, pa
-from cas.parallel import Workers
+from cas.support.parallel import Workers
 
 Rows = list[dict[str, Any]]
 Parse = Callable[[bytes], Rows]

@@ -8,24 +8,24 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cas.datasets.dataset import load_dataset
-from cas.datasets.origins import Places
-from cas.datasets.scan import scan
+from cas.access.names import resolve, resolve_data
+from cas.datasets.read.dataset import load_dataset
+from cas.datasets.read.places import Places
+from cas.datasets.read.scan import scan
 from cas.errors import NotFoundError, UsageError
 from cas.files.blobs import read_blob
 from cas.files.trees import tree_files
+from cas.graph import objects
+from cas.graph import walk as graph
+from cas.graph.objects import Link, Tie
 from cas.identity import bulk
 from cas.identity.text import normalize_text
-from cas.names import resolve, resolve_data
-from cas.provenance import graph
 from cas.provenance.matching import SHORTEST_CONTAINED, Wanted, wanted_block
 from cas.provenance.nodes import caption, node
-from cas.store import objects
-from cas.store.leases import holding
-from cas.store.objects import Link, Tie
-from cas.store.row_reader import load_numbers
+from cas.store.catalogue.transaction import Transaction
+from cas.store.locks.leases import holding
+from cas.store.rows.row_reader import load_numbers
 from cas.store.store import Store
-from cas.store.transaction import Transaction
 
 # A file that was merely added can hold data in a form that no search finds, unless it is one of these.
 _PLAIN_SUFFIXES = {

@@ -4,15 +4,16 @@ from collections import defaultdict
 from itertools import islice
 from typing import Any
 
-from cas.names import resolve
-from cas.provenance import details, graph, roots
+from cas.access.names import resolve
+from cas.graph import objects
+from cas.graph import walk as graph
+from cas.graph.objects import Tie
+from cas.provenance import details, roots
 from cas.provenance.nodes import names_of, node
 from cas.splits import sets
-from cas.store import objects
-from cas.store.objects import Tie
+from cas.store.catalogue.tables import Table
+from cas.store.catalogue.transaction import Transaction
 from cas.store.store import Store
-from cas.store.tables import Table
-from cas.store.transaction import Transaction
 
 Facts = dict[str, Any]
 

@@ -8,15 +8,15 @@ from collections.abc import Callable
 from typing import Any
 
 from cas.derivations import cache
-from cas.provenance.graph import wholes_of
+from cas.graph import objects
+from cas.graph.objects import Stored, Tie
+from cas.graph.target import Target
+from cas.graph.walk import wholes_of
 from cas.provenance.nodes import names_of, node
-from cas.splits import sets
+from cas.splits import assignments, sets
 from cas.splits.sets import Split
-from cas.store import assignments, objects
-from cas.store.objects import Stored, Tie
+from cas.store.catalogue.transaction import Transaction
 from cas.store.store import Store
-from cas.store.target import Target
-from cas.store.transaction import Transaction
 
 Facts = dict[str, Any]
 

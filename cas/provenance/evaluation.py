@@ -2,14 +2,14 @@
 
 from typing import Any
 
-from cas.datasets.origins import Places
+from cas.access.names import files_of
+from cas.datasets.read.places import Places
 from cas.evaluation.lookup import find_trace, said_of
-from cas.names import files_of
+from cas.graph import objects
+from cas.graph.objects import Tie
 from cas.provenance.nodes import node
 from cas.splits import sets
 from cas.splits.gate import test_salts
-from cas.store import objects
-from cas.store.objects import Tie
 from cas.store.store import Store
 
 Facts = dict[str, Any]

@@ -3,16 +3,16 @@
 import json
 from typing import Any
 
-from cas.datasets.lookup import ExampleFinder
-from cas.datasets.origins import Places
+from cas.datasets.read.lookup import ExampleFinder
+from cas.datasets.read.places import Places
 from cas.errors import command
+from cas.graph import objects
+from cas.graph.objects import Tie
 from cas.identity.piles import PILES
 from cas.provenance.nodes import names_of
 from cas.splits import sets
 from cas.splits.gate import test_salts
-from cas.store import objects
-from cas.store.objects import Tie
-from cas.store.row_lists import datasets_drawing_on, positions_of
+from cas.store.rows.row_lists import datasets_drawing_on, positions_of
 from cas.store.store import Store
 
 

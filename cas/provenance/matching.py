@@ -10,8 +10,8 @@ import numpy as np
 from ahocorasick_rs import BytesAhoCorasick
 from xxhash import xxh3_128_digest
 
-from cas.datasets.extract import Examples
-from cas.datasets.records import parse_stored
+from cas.datasets.mapping.extract import Examples
+from cas.datasets.read.normalised import parse_stored
 from cas.identity import bulk
 from cas.identity.text import normalize_value
 

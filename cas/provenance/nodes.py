@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from cas.provenance.graph import wholes_of
-from cas.store import objects, refs
-from cas.store.objects import Tie
-from cas.store.transaction import Transaction
+from cas.graph import objects, refs
+from cas.graph.objects import Tie
+from cas.graph.walk import wholes_of
+from cas.store.catalogue.transaction import Transaction
 
 
 def names_of(txn: Transaction, id: str) -> list[str]:

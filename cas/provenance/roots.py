@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from cas.provenance import graph
-from cas.store import objects, refs
-from cas.store.leases import live_leases
-from cas.store.objects import Tie
+from cas.graph import objects, refs
+from cas.graph import walk as graph
+from cas.graph.objects import Tie
+from cas.store.catalogue.tables import Table
+from cas.store.catalogue.transaction import Transaction
+from cas.store.locks.leases import live_leases
 from cas.store.store import Store
-from cas.store.tables import Table
-from cas.store.transaction import Transaction
 
 
 def _predicting_models(txn: Transaction) -> list[str]:

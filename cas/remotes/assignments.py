@@ -1,6 +1,6 @@
 """A remote's split assignments, and how they are checked against ours.
 
-A file of them holds the proposals of `cas.store.locking`, each followed by a bit for every pile that its input
+A file of them holds the proposals of `cas.splits.assigner`, each followed by a bit for every pile that its input
 lies in at the sender: several, where a user allowed that.
 """
 
@@ -9,15 +9,15 @@ import numpy as np
 from cas.errors import ConflictError, DamagedError
 from cas.remotes.files import File
 from cas.remotes.mirror import Mirror
-from cas.splits import sets
+from cas.splits import assigner, assignments, sets
+from cas.splits.assigner import PROPOSAL_BYTES, Locker, LockRefusedError
 from cas.splits.sets import SplitSet
-from cas.store import assignments, locking, sorting
+from cas.store import sorting
+from cas.store.catalogue.tables import Table, key_number
+from cas.store.catalogue.transaction import Transaction
 from cas.store.compression import decompress
-from cas.store.locking import PROPOSAL_BYTES, Locker, LockRefusedError
 from cas.store.segments import segment_path
 from cas.store.store import Store
-from cas.store.tables import Table, key_number
-from cas.store.transaction import Transaction
 from cas.store.writer import Writer
 
 _WIDTH = PROPOSAL_BYTES + 1
@@ -61,10 +61,10 @@ def absorb(store: Store, mirror: Mirror, split_set: SplitSet, offered: list[File
     for file in unknown:
         with open(segment_path(mirror, file.segment), "rb") as stream:
             data = decompress(stream.read())
-        if len(data) % _WIDTH or locking.piles_of(entries := np.frombuffer(data, f"S{_WIDTH}")).max(initial=0) > 2:
+        if len(data) % _WIDTH or assigner.piles_of(entries := np.frombuffer(data, f"S{_WIDTH}")).max(initial=0) > 2:
             raise DamagedError(f"{mirror.remote.url}/data/{file.name} holds no assignments", None)
         locker.propose(sorting.prefixes(entries, PROPOSAL_BYTES))
-        locker.tolerate(locking.inputs_of(entries)[locking.several(sorting.field(entries, PROPOSAL_BYTES, "u1"))])
+        locker.tolerate(assigner.inputs_of(entries)[assigner.several(sorting.field(entries, PROPOSAL_BYTES, "u1"))])
     try:
         locker.finish(False, lambda _: None)
     except LockRefusedError as refusal:

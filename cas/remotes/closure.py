@@ -4,14 +4,14 @@ from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 from cas.errors import DamagedError
-from cas.provenance import graph
+from cas.graph import objects
+from cas.graph import walk as graph
+from cas.graph.objects import KEEPING, MODEL_ROLE, Contents, Link, Stored, Tie
 from cas.splits import sets
 from cas.splits.sets import Split
-from cas.store import objects
-from cas.store.objects import KEEPING, MODEL_ROLE, Contents, Link, Stored, Tie
+from cas.store.catalogue.tables import Table
+from cas.store.catalogue.transaction import Transaction
 from cas.store.store import Store
-from cas.store.tables import Table
-from cas.store.transaction import Transaction
 
 # These records are rows themselves, so they count as bytes.
 ROW_KINDS = ("example", "trace", "label")

@@ -7,22 +7,23 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
 from cas.errors import ConflictError, NotFoundError, command
+from cas.graph import refs
 from cas.remotes import config, states
 from cas.remotes.exchange import Exchanged, Request, refuse_diverged
 from cas.remotes.mirror import open_mirror
-from cas.remotes.transport import connect
-from cas.reporting import Reporter
-from cas.store import folder, refs
+from cas.remotes.transports.interface import connect
+from cas.store import folder
 from cas.store.store import Store
+from cas.support.reporting import Reporter
 
 if TYPE_CHECKING:
-    from cas.maintenance.report import GcReport
+    from cas.gc.report import GcReport
 
 R = TypeVar("R")
 
 
 def push(store: Store, name: str | None, request: Request, purpose: str | None) -> Exchanged:
-    from cas.remotes.push import push
+    from cas.remotes.push.pusher import push
 
     with open_mirror(store, config.find(store, name)) as mirror:
         result = push(store, mirror, request, purpose)
@@ -30,7 +31,7 @@ def push(store: Store, name: str | None, request: Request, purpose: str | None) 
 
 
 def pull(store: Store, name: str | None, request: Request) -> Exchanged:
-    from cas.remotes.pull import pull
+    from cas.remotes.pull.puller import pull
 
     with open_mirror(store, config.find(store, name)) as mirror:
         result = pull(store, mirror, request)

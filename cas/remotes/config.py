@@ -5,11 +5,11 @@ import re
 from typing import NamedTuple
 
 from cas.errors import ConflictError, NotFoundError, UsageError, command
-from cas.remotes.transport import S3_SCHEME, connect
+from cas.remotes.transports.interface import S3_SCHEME, connect
 from cas.store import mirrors
-from cas.store.claims import claim
+from cas.store.catalogue.tables import Table
+from cas.store.locks.claims import claim
 from cas.store.store import Store
-from cas.store.tables import Table
 
 DEFAULT_NAME = "origin"
 

@@ -6,9 +6,11 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from cas.access.names import name_hint
 from cas.derivations import sources
 from cas.errors import ConflictError, command
-from cas.names import name_hint
+from cas.graph import objects, refs
+from cas.graph.objects import Contents
 from cas.remotes import assignments, histories, merging, pins
 from cas.remotes.closure import Closure
 from cas.remotes.histories import Move, Status
@@ -16,11 +18,9 @@ from cas.remotes.mirror import Mirror, OvertakenError
 from cas.splits import sets
 from cas.splits.access_log import Access
 from cas.splits.sets import SplitSet
-from cas.store import objects, refs
-from cas.store.objects import Contents
+from cas.store.catalogue.tables import Table
+from cas.store.catalogue.transaction import Transaction
 from cas.store.store import Store
-from cas.store.tables import Table
-from cas.store.transaction import Transaction
 
 
 class Request(NamedTuple):

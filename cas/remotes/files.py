@@ -10,9 +10,9 @@ from blake3 import blake3
 from xxhash import xxh3_64_intdigest
 
 from cas.errors import DamagedError
-from cas.remotes.transport import REQUESTS_AT_ONCE, Transport
-from cas.store.chunks import Extent
-from cas.store.packs import Pack
+from cas.remotes.transports.interface import REQUESTS_AT_ONCE, Transport
+from cas.store.chunks.extents import Extent
+from cas.store.rows.packs import Pack
 
 Sort = Literal["rows", "lists", "chunks", "assignments", "changes"]
 P = TypeVar("P", Pack, Extent)

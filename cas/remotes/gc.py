@@ -7,24 +7,24 @@ sends again whatever it relied on that has gone.
 import os
 from datetime import datetime, timedelta
 
-from cas.maintenance.copying import copy_live
-from cas.maintenance.marking import Marks
-from cas.maintenance.plan import Plan, cutoff_of
-from cas.maintenance.report import GcReport
-from cas.maintenance.survey import Survey
-from cas.maintenance.sweeping import drop_contents
-from cas.maintenance.tidying import purge_record
-from cas.parallel import on_threads
+from cas.gc.copying import copy_live
+from cas.gc.marking import Marks
+from cas.gc.plan import Plan, cutoff_of
+from cas.gc.report import GcReport
+from cas.gc.survey import Survey
+from cas.gc.sweeping import drop_contents
+from cas.gc.tidying import purge_record
 from cas.remotes.files import Bundler, Uploader, is_ours
 from cas.remotes.mirror import Mirror, note_files
-from cas.remotes.sending import Holdings
-from cas.remotes.transport import REQUESTS_AT_ONCE, Listed
-from cas.store import packs
-from cas.store.chunks import Extent
-from cas.store.packs import Pack
+from cas.remotes.push.sending import Holdings
+from cas.remotes.transports.interface import REQUESTS_AT_ONCE, Listed
+from cas.store.catalogue.tables import Table, key_number, number_key
+from cas.store.catalogue.transaction import Transaction
+from cas.store.chunks.extents import Extent
+from cas.store.rows import packs
+from cas.store.rows.packs import Pack
 from cas.store.stamp import now
-from cas.store.tables import Table, key_number, number_key
-from cas.store.transaction import Transaction
+from cas.support.parallel import on_threads
 
 # A file that nothing names may be part of a push that is still running, which would have to send it again.
 _LONGEST_PUSH = timedelta(days=1)

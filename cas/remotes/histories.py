@@ -5,11 +5,11 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Literal, NamedTuple
 
 from cas.errors import DamagedError, NotFoundError, UsageError
-from cas.store import refs
-from cas.store.refs import Version
+from cas.graph import refs
+from cas.graph.refs import Version
+from cas.store.catalogue.transaction import Transaction
 from cas.store.stamp import stamp
 from cas.store.store import Store
-from cas.store.transaction import Transaction
 
 Status = Literal["new", "updated", "forced", "unchanged", "behind", "diverged", "removed", "kept"]
 

@@ -7,9 +7,9 @@ from cas.derivations.derive import Fetch
 from cas.errors import CasError
 from cas.remotes import config
 from cas.remotes.config import Remote
-from cas.store.leases import Lease
+from cas.store.catalogue.transaction import Transaction
+from cas.store.locks.leases import Lease
 from cas.store.store import Store
-from cas.store.transaction import Transaction
 
 
 def fetcher(store: Store, choice: str | bool) -> Fetch | None:
@@ -30,7 +30,7 @@ def _fetch(
                     id = reusable(txn)
                 if id is not None:
                     from cas.remotes.exchange import Request
-                    from cas.remotes.pull import pull
+                    from cas.remotes.pull.puller import pull
 
                     pull(store, mirror, Request(force=True, shallow=True, objects=[id]), lease)
                     return remote.name

@@ -6,13 +6,14 @@ from collections.abc import Collection
 from typing import Any
 
 from cas.derivations import cache
+from cas.graph import objects
+from cas.graph.objects import Contents
 from cas.remotes.closure import Closure, Facts
 from cas.splits import sets
-from cas.store import journal, objects
-from cas.store.objects import Contents
-from cas.store.row_lists import save_row_list
-from cas.store.tables import Table, event_key
-from cas.store.transaction import Transaction
+from cas.store.catalogue.tables import Table, event_key
+from cas.store.catalogue.transaction import Transaction
+from cas.store.locks import journal
+from cas.store.rows.row_lists import save_row_list
 
 Pins = Collection[tuple[str, str]]
 

@@ -13,19 +13,19 @@ from typing import TypeVar
 import msgspec
 
 from cas.errors import DamagedError
-from cas.parallel import on_threads
 from cas.remotes import states
 from cas.remotes.config import Remote
 from cas.remotes.files import File, Uploader, download
 from cas.remotes.states import NO_STATE, State
-from cas.remotes.transport import REQUESTS_AT_ONCE, Listed, connect
+from cas.remotes.transports.interface import REQUESTS_AT_ONCE, Listed, connect
 from cas.store import folder, mirrors
-from cas.store.claims import claim
+from cas.store.catalogue.tables import Table, key_number, number_key
+from cas.store.catalogue.transaction import Transaction
 from cas.store.compression import compress, decompress
+from cas.store.locks.claims import claim
 from cas.store.segments import remove_segment, segment_path
 from cas.store.store import Store
-from cas.store.tables import Table, key_number, number_key
-from cas.store.transaction import Transaction
+from cas.support.parallel import on_threads
 
 R = TypeVar("R")
 Changes = dict[bytes, bytes | None]

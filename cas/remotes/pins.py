@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from cas.derivations import sources
 from cas.derivations.sources import Pin
-from cas.store.transaction import Transaction
+from cas.store.catalogue.transaction import Transaction
 
 
 def doubtful(txn: Transaction, theirs: Iterable[Pin]) -> set[tuple[str, str]]:

@@ -4,12 +4,12 @@ from collections.abc import Callable
 
 import numpy as np
 
-from cas.store import objects
-from cas.store.objects import Contents
-from cas.store.packs import BATCH_SHIFT
-from cas.store.row_lists import datasets_drawing_on
-from cas.store.row_reader import Numbers, load_numbers
-from cas.store.row_sets import RowValues
+from cas.graph import objects
+from cas.graph.objects import Contents
+from cas.store.rows.packs import BATCH_SHIFT
+from cas.store.rows.row_lists import datasets_drawing_on
+from cas.store.rows.row_reader import Numbers, load_numbers
+from cas.store.rows.row_sets import RowValues
 from cas.store.sorting import distinct
 from cas.store.store import Store
 

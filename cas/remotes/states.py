@@ -11,7 +11,7 @@ from typing import NamedTuple
 from blake3 import blake3
 
 from cas.errors import DamagedError
-from cas.remotes.transport import RemoteError, Transport
+from cas.remotes.transports.interface import RemoteError, Transport
 
 FORMAT_VERSION = 1
 _DIGITS = 12

@@ -2,11 +2,11 @@
 
 from collections import defaultdict
 
-from cas.datasets.trace_table import judged_contents
+from cas.graph.trace_table import judged_contents
 from cas.remotes.closure import Closure
+from cas.store.catalogue.tables import Table
+from cas.store.catalogue.transaction import Transaction
 from cas.store.store import Store
-from cas.store.tables import Table
-from cas.store.transaction import Transaction
 
 _ID_BYTES = 32
 _KEYS_PER_TRANSACTION = 20_000

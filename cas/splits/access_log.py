@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
+from cas.store.catalogue.tables import Table, event_key
+from cas.store.catalogue.transaction import Transaction
 from cas.store.stamp import stamp
-from cas.store.tables import Table, event_key
-from cas.store.transaction import Transaction
 
 
 class Access(NamedTuple):

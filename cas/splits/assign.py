@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cas.datasets.extract import Examples
-from cas.datasets.mapping import clean_tags
+from cas.datasets.mapping.extract import Examples
+from cas.datasets.mapping.fields import clean_tags
 from cas.identity import bulk
+from cas.splits import assigner
 from cas.splits.sets import SplitSet
-from cas.store import locking
-from cas.store.lines import Indexes
+from cas.store.rows.lines import Indexes
 from cas.store.sorting import Entries
 
 
@@ -37,7 +37,7 @@ def assign(split_set: SplitSet, examples: Examples) -> Assigned:
         if split_set.by != "example_id":
             keys = np.where(grouped, groups, keys)
     return Assigned(
-        locking.proposals(ids, keys, groups, bulk.draw_piles(keys, split_set.salt, split_set.ratios), inputs),
+        assigner.proposals(ids, keys, groups, bulk.draw_piles(keys, split_set.salt, split_set.ratios), inputs),
         _rows_by_tag(examples),
     )
 

@@ -4,13 +4,13 @@ import contextlib
 
 import numpy as np
 
-from cas.datasets.dataset import Dataset, load_dataset
+from cas.datasets.read.dataset import Dataset, load_dataset
 from cas.errors import NotFoundError
 from cas.identity.piles import PILES
-from cas.splits import sets
-from cas.store import locking, sorting
-from cas.store.assignments import DIGEST_BYTES, INPUT_SHIFT, Assignments
-from cas.store.row_reader import Numbers, load_numbers
+from cas.splits import assigner, sets
+from cas.splits.assignments import DIGEST_BYTES, INPUT_SHIFT, Assignments
+from cas.store import sorting
+from cas.store.rows.row_reader import Numbers, load_numbers
 from cas.store.sorting import Mask
 from cas.store.store import Store
 
@@ -30,13 +30,13 @@ def test_rows(store: Store, dataset: Dataset, numbers: Numbers, locked: Assignme
         if not unsettled.any():
             return is_test
 
-    from cas.datasets.scan import scan
+    from cas.datasets.read.scan import scan
     from cas.splits.assign import input_digests
 
     places = np.flatnonzero(unsettled)
     places, start = places[np.argsort(numbers[places])], 0
     for _, inputs in scan(store, dataset, numbers[places], input_digests, "looking for test rows"):
-        marks = locking.marks_of(locked.marks, sorting.prefixes(inputs, DIGEST_BYTES))
+        marks = assigner.marks_of(locked.marks, sorting.prefixes(inputs, DIGEST_BYTES))
         is_test[places[start : start + len(inputs)]] = marks >> INPUT_SHIFT & TEST_BIT
         start += len(inputs)
     return is_test

@@ -6,19 +6,19 @@ from typing import TYPE_CHECKING, Any
 
 from blake3 import blake3
 
-from cas.datasets.dataset import Dataset, load_dataset
+from cas.datasets.read.dataset import Dataset, load_dataset
 from cas.errors import CasError, DamagedError, ReadOnlyError
+from cas.graph import objects, refs
+from cas.graph.objects import Tie
 from cas.identity.canonical import content_id
 from cas.identity.piles import PILES
 from cas.splits import access_log, sets
-from cas.store import objects, refs
-from cas.store.assignments import Assignments
-from cas.store.objects import Tie
+from cas.splits.assignments import Assignments
 from cas.store.store import Store
 
 if TYPE_CHECKING:
-    from cas.store.lines import Indexes
-    from cas.store.row_reader import Numbers
+    from cas.store.rows.lines import Indexes
+    from cas.store.rows.row_reader import Numbers
 
 
 class PurposeRequiredError(CasError):
@@ -35,7 +35,7 @@ class Released:
     """Rows that may now be read, as often as their reader likes."""
 
     def __init__(self, store: Store, dataset: Dataset, numbers: "Numbers", whole: bool) -> None:
-        from cas.store.row_reader import RowReader
+        from cas.store.rows.row_reader import RowReader
 
         self.dataset, self._store, self._numbers, self._whole = dataset, store, numbers, whole
         self._reader = RowReader(store, dataset.contents["batches"])
@@ -72,7 +72,7 @@ class Gate:
 
     def parts(self, name: str, wanted: Sequence[tuple[str, "Indexes | None"]]) -> list[Released]:
         """Some rows, by position, or all rows of each of several datasets or piles, as one read."""
-        from cas.store.row_reader import load_numbers
+        from cas.store.rows.row_reader import load_numbers
 
         for id, _ in wanted:
             self.require_purpose(name, id)

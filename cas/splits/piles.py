@@ -3,12 +3,12 @@
 import shlex
 
 from cas.errors import AmbiguousNameError, NotFoundError, command
+from cas.graph import objects, refs
+from cas.graph.target import Target
 from cas.identity.piles import Pile
 from cas.identity.text import normalize_text
 from cas.splits import sets
-from cas.store import objects, refs
 from cas.store.store import Store
-from cas.store.target import Target
 
 
 def find_pile(store: Store, name: str, target: Target, pile: Pile, salt: str | None) -> str:

@@ -9,28 +9,28 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cas.datasets.dataset import Dataset, load_dataset
-from cas.datasets.extract import Examples
-from cas.datasets.origins import Places
-from cas.datasets.paths import dotted_name, folded
-from cas.datasets.recognise import is_whole_row
-from cas.datasets.scan import scan
+from cas.datasets.mapping.extract import Examples
+from cas.datasets.mapping.paths import dotted_name, folded
+from cas.datasets.mapping.recognise import is_whole_row
+from cas.datasets.read.dataset import Dataset, load_dataset
+from cas.datasets.read.places import Places
+from cas.datasets.read.scan import scan
 from cas.errors import ConflictError, NotFoundError, command
+from cas.graph import refs
+from cas.graph.refs import Version
 from cas.identity import bulk
 from cas.identity.piles import PILES, Pile
-from cas.splits import sets
+from cas.splits import assigner, sets
 from cas.splits.assign import assign
+from cas.splits.assigner import LockRefusedError
 from cas.splits.sets import SplitSet
-from cas.store import locking, refs
-from cas.store.locking import LockRefusedError
-from cas.store.refs import Version
-from cas.store.row_reader import load_numbers
+from cas.store.rows.row_reader import load_numbers
 from cas.store.sorting import Entries
 from cas.store.store import Store
 
 _NAMED = 5
 _INPUT_NAMES = ("question", "prompt", "problem", "query", "instruction", "text")
-_PARTS = {"example": locking.example_ids, "key": locking.keys_of, "input": locking.inputs_of}
+_PARTS = {"example": assigner.example_ids, "key": assigner.keys_of, "input": assigner.inputs_of}
 
 
 class _Row(NamedTuple):
@@ -43,7 +43,7 @@ def _faulty_rows(
     split_set: SplitSet, what: str, digests: Entries, examples: Examples
 ) -> tuple[int, list[tuple[bytes, int, str | None, int]]]:
     proposals = assign(split_set, examples).proposals
-    parts, piles = _PARTS[what](proposals), locking.piles_of(proposals)
+    parts, piles = _PARTS[what](proposals), assigner.piles_of(proposals)
     rows = np.flatnonzero(np.isin(parts, digests)).tolist()
     return len(proposals), [(parts[row], row, examples.groups[row], int(piles[row])) for row in rows]
 

@@ -2,12 +2,13 @@
 
 from typing import Any, NamedTuple
 
+from cas.graph import objects, refs
 from cas.identity.piles import Pile, SplitBy
-from cas.store import assignments, objects, refs
-from cas.store.assignments import Assignments
+from cas.splits import assignments
+from cas.splits.assignments import Assignments
+from cas.store.catalogue.tables import Table
+from cas.store.catalogue.transaction import Transaction
 from cas.store.store import Store
-from cas.store.tables import Table
-from cas.store.transaction import Transaction
 
 
 class SplitSet(NamedTuple):

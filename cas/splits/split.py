@@ -9,30 +9,30 @@ from typing import NamedTuple
 import numpy as np
 from blake3 import blake3
 
-from cas.datasets.adding import stage_dataset
-from cas.datasets.dataset import Dataset, load_dataset
-from cas.datasets.diff import compare
-from cas.datasets.scan import scan
+from cas.datasets.ingest.dataset_writer import stage_dataset
+from cas.datasets.read.changes import compare
+from cas.datasets.read.dataset import Dataset, load_dataset
+from cas.datasets.read.scan import scan
 from cas.errors import BadInputError, ConflictError, NotFoundError, UsageError, command
+from cas.graph import objects, refs
+from cas.graph.target import Target
 from cas.identity.bulk import line_ends
 from cas.identity.piles import DEFAULT_BY, DEFAULT_RATIOS, DEFAULT_SALT, PILES, Pile, SplitBy
 from cas.records.data import DatasetRecord, PileRecord, SplitSetRecord
-from cas.splits import refusals, sets
+from cas.splits import assigner, assignments, refusals, sets
 from cas.splits.assign import Assigned, assign
+from cas.splits.assigner import Locker, LockRefusedError
+from cas.splits.assignments import KEY_BITS, StaleAssignmentsError
 from cas.splits.report import Limits, SplitReport, warnings
 from cas.splits.sets import Split, SplitSet
 from cas.splits.tally import Tally
-from cas.store import assignments, locking, objects, refs
-from cas.store.assignments import KEY_BITS, StaleAssignmentsError
-from cas.store.chunk_writer import ChunkWriter
-from cas.store.lines import take_lines
-from cas.store.locking import Locker, LockRefusedError
-from cas.store.row_reader import Numbers, load_numbers
-from cas.store.row_writer import RowListWriter
+from cas.store.catalogue.transaction import Transaction
+from cas.store.chunks.chunk_writer import ChunkWriter
+from cas.store.rows.lines import take_lines
+from cas.store.rows.row_reader import Numbers, load_numbers
+from cas.store.rows.row_writer import RowListWriter
 from cas.store.stamp import stamp
 from cas.store.store import Store
-from cas.store.target import Target
-from cas.store.transaction import Transaction
 from cas.store.writer import Writer
 
 
@@ -150,11 +150,11 @@ class _Splitter:
 
     def _take(self, lines: bytes, numbers: Numbers, assigned: Assigned) -> None:
         proposals = assigned.proposals.copy()
-        piles = locking.piles_of(proposals)
+        piles = assigner.piles_of(proposals)
         if self._request.declared:
             piles[:] = PILES.index(self._request.declared)
         elif self._seen.marks:
-            locked = locking.marks_of(self._seen.marks, locking.keys_of(proposals)) & KEY_BITS
+            locked = assigner.marks_of(self._seen.marks, assigner.keys_of(proposals)) & KEY_BITS
             piles[locked != 0] = locked[locked != 0] >> 1  # the bits 1, 2 and 4 stand for piles 0, 1 and 2
         self._locker.propose(proposals)
         ends = line_ends(lines)

@@ -3,8 +3,9 @@
 import numpy as np
 
 from cas.identity.piles import PILES
-from cas.store import locking, sorting
-from cas.store.assignments import INPUT_SHIFT, Assignments
+from cas.splits import assigner
+from cas.splits.assignments import INPUT_SHIFT, Assignments
+from cas.store import sorting
 from cas.store.sorting import Entries
 
 _TRAIN, _DEV, _TEST = range(3)
@@ -22,14 +23,14 @@ class Tally:
         return {salt: seen for salt, seen in self._exposed.items() if any(seen.values())}
 
     def observe(self, proposals: Entries) -> None:
-        piles = locking.piles_of(proposals)
+        piles = assigner.piles_of(proposals)
         self.examples += np.bincount(piles, minlength=len(PILES))
-        self._key_heads += sorting.heads(locking.keys_of(proposals)).data
+        self._key_heads += sorting.heads(assigner.keys_of(proposals)).data
         if not self._other_sets:
             return
-        inputs = locking.inputs_of(proposals)[piles == _TEST]
+        inputs = assigner.inputs_of(proposals)[piles == _TEST]
         for salt, other in self._other_sets.items():
-            marks = locking.marks_of(other.marks, inputs) >> INPUT_SHIFT
+            marks = assigner.marks_of(other.marks, inputs) >> INPUT_SHIFT
             in_train = marks >> _TRAIN & 1
             self._exposed[salt]["train"] += int(np.count_nonzero(in_train))
             self._exposed[salt]["dev"] += int(np.count_nonzero(marks >> _DEV & 1 > in_train))

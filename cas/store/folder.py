@@ -7,10 +7,10 @@ from pathlib import Path
 
 from cas.errors import StoreError
 from cas.store import migrations
-from cas.store.catalogue import create_catalogue, new_catalogue_name
+from cas.store.catalogue.database import create_catalogue, new_catalogue_name
+from cas.store.catalogue.filesystems import filesystem_of, refuse_writes
 from cas.store.disk import fill_reserve, sync_path
-from cas.store.filesystems import filesystem_of, refuse_writes
-from cas.store.lock import Pointer, missing_lock
+from cas.store.locks.store_lock import Pointer, missing_lock
 
 FOLDER_NAME = ".cas"
 _SUBFOLDERS = ("segments", "tmp")

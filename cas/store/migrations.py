@@ -3,8 +3,8 @@
 from collections.abc import Callable
 
 from cas.errors import DamagedError, StoreError
-from cas.store.tables import Table
-from cas.store.transaction import Transaction
+from cas.store.catalogue.tables import Table
+from cas.store.catalogue.transaction import Transaction
 
 FORMAT_VERSION = 1
 

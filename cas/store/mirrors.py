@@ -8,8 +8,8 @@ from pathlib import Path
 
 from xxhash import xxh3_64_hexdigest
 
-from cas.store.claims import LockFile, claim_offset
 from cas.store.disk import file_sizes
+from cas.store.locks.claims import LockFile, claim_offset
 from cas.store.store import Store
 
 

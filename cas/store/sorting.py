@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cas.store.runs import PAGE_ENTRIES, Run, page_checksum
+from cas.store.sorted_files import PAGE_ENTRIES, Run, page_checksum
 from cas.store.store import Store
 from cas.store.writer import Writer
 

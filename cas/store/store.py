@@ -7,12 +7,12 @@ from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import IO, Any, TypeVar
 
-from cas.batching import batched
-from cas.reporting import Reporter
 from cas.store import folder, migrations
-from cas.store.catalogue import Catalogue
-from cas.store.tables import Table
-from cas.store.transaction import Transaction
+from cas.store.catalogue.database import Catalogue
+from cas.store.catalogue.tables import Table
+from cas.store.catalogue.transaction import Transaction
+from cas.support.batching import batched
+from cas.support.reporting import Reporter
 
 T = TypeVar("T")
 R = TypeVar("R")

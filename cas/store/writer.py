@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Self
 
+from cas.store.catalogue.transaction import Transaction
 from cas.store.disk import fill_reserve
-from cas.store.leases import Lease
+from cas.store.locks.leases import Lease
 from cas.store.segments import SegmentWriter, remove_segment
 from cas.store.store import Store
-from cas.store.transaction import Transaction
 
 
 class Writer:

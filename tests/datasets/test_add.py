@@ -10,7 +10,7 @@ import pytest
 from blake3 import blake3
 
 import cas
-from cas.datasets import ingest
+from cas.datasets.ingest import pipeline as ingest
 from cas.errors import BadInputError, CasError
 from tests.support import CAS, corpus, example_id, plain_id, questions, read_rows, segments, spawn, write_rows
 
@@ -240,7 +240,7 @@ def test_default_names(cli, project):
 @pytest.mark.parametrize("workers", [False, True])
 def test_edits_filters_repeats_and_shuffles_come_back_and_cost_only_new_rows(store, small_blocks, monkeypatch, workers):
     if workers:
-        monkeypatch.setattr("cas.parallel.MIN_BYTES_FOR_WORKERS", 10_000)
+        monkeypatch.setattr("cas.support.parallel.MIN_BYTES_FOR_WORKERS", 10_000)
     rng, lines, examples = random.Random(5), set(), set()
     rows = [{**row, "pad": "x" * rng.choice([0, 0, 30, 900])} for row in questions(1500)]
     for round in range(6):
@@ -260,7 +260,7 @@ def test_edits_filters_repeats_and_shuffles_come_back_and_cost_only_new_rows(sto
 
 
 def test_a_python_with_other_unicode_tables_names_that_cause(store, monkeypatch):
-    monkeypatch.setattr("cas.store.row_writer.UNICODE_VERSION", "99.0.0")
+    monkeypatch.setattr("cas.store.rows.row_writer.UNICODE_VERSION", "99.0.0")
     store.add(write_rows("d.jsonl", [{"input": "e\u0301"}, {"input": "plain"}]))
     monkeypatch.setattr("unicodedata.normalize", lambda _, text: text)
     assert store.cat_file(plain_id(["example-v1", "plain", None])).kind == "example"

@@ -8,10 +8,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cas.datasets import extract as extract_module
-from cas.datasets.extract import extract
-from cas.datasets.mapping import Mapping, clean_tags
-from cas.datasets.paths import dotted_name, parse_path
+from cas.datasets.mapping import extract as extract_module
+from cas.datasets.mapping.extract import extract
+from cas.datasets.mapping.fields import Mapping, clean_tags
+from cas.datasets.mapping.paths import dotted_name, parse_path
 from cas.errors import BadInputError, UsageError
 from cas.formats.jsonl import parse_row, tidy
 from cas.identity import bulk

@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 import zstandard
 
-from cas.store.chunks import read_chunk
-from cas.store.tables import Table
+from cas.store.catalogue.tables import Table
+from cas.store.chunks.extents import read_chunk
 from tests.support import CAS, plain_id, questions, snapshot, write_rows
 
 PYTHON = sys.executable

@@ -15,7 +15,7 @@ from safetensors.numpy import load, load_file, save_file
 
 import cas
 from cas.formats.weights import DTYPES
-from cas.store.planes import decode_floats, encode_floats
+from cas.store.chunks.planes import decode_floats, encode_floats
 from tests.support import corpus, flip_byte, plain_id, questions, segments
 
 REFERENCE = {"w": np.array([1, 2], np.float32), "steps": np.array(7, np.int64)}

@@ -75,7 +75,7 @@ def test_an_export_never_writes_outside_its_target(cli):
 @pytest.mark.parametrize("workers", [False, True])
 def test_many_files_come_back_into_a_new_folder_and_over_an_old_one(cli, monkeypatch, workers):
     if workers:
-        monkeypatch.setattr("cas.parallel.MIN_BYTES_FOR_WORKERS", 1)
+        monkeypatch.setattr("cas.support.parallel.MIN_BYTES_FOR_WORKERS", 1)
     for number in range(1100):
         write(f"d/{number % 3}/{number}", b"file %d" % (number % 1000) * (30_000 if number == 7 else number % 50))
     os.chmod("d/1/1", 0o755)

@@ -18,7 +18,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cas.datasets.records import parse_lines
+from cas.datasets.read.normalised import parse_lines
 from cas.errors import BadInputError, CasError
 from cas.formats.arrow import rows_of
 from cas.formats.parquet import write_parquet
@@ -167,7 +167,7 @@ def test_a_pytorch_data_loader(store, start):
 def test_workers_agree_on_the_columns_of_a_parquet_export(cli, small_blocks, monkeypatch):
     rows = [{"input": f"q{n}", "late": {"x": [] if n < 900 else [n]}, "odd": n if n < 900 else "n"} for n in range(999)]
     cli("add", write_rows("d.jsonl", rows))
-    monkeypatch.setattr("cas.parallel.MIN_BYTES_FOR_WORKERS", 5000)
+    monkeypatch.setattr("cas.support.parallel.MIN_BYTES_FOR_WORKERS", 5000)
     cli("export d -o out.parquet")
     table = pq.read_table("out.parquet")
     assert (table.schema.field("late").type.field("x").type.value_type, list(rows_of([table]))) == (pa.int64(), rows)

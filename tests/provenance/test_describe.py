@@ -1,8 +1,8 @@
 from pathlib import Path
 
 from cas.derivations import cache
+from cas.graph import refs
 from cas.records.derivation import DerivationRecord
-from cas.store import refs
 from tests.support import example_id, questions, write_rows
 
 

@@ -11,10 +11,10 @@ import pytest
 
 import cas
 from cas.errors import ConflictError, DamagedError
+from cas.graph import objects, refs
 from cas.remotes import commands
-from cas.remotes.folder import Folder
-from cas.store import objects, refs
-from cas.store.tables import Table
+from cas.remotes.transports.folder import Folder
+from cas.store.catalogue.tables import Table
 from tests.everything import count, exported, fill, view
 from tests.faults import before_transaction, disk_filled, killed
 from tests.remotes.inspecting import all_text, data_files, stored_bytes
@@ -355,7 +355,7 @@ def test_remote_gc_deletes_nothing_if_a_live_file_is_lost(ready, folder):
 
 def test_local_gc_clears_the_downloads_of_a_failed_pull(ready, folder, other, monkeypatch):
     ready.push()
-    monkeypatch.setattr("cas.remotes.receiving.Receiver.take_rows", lambda _: 1 / 0)
+    monkeypatch.setattr("cas.remotes.pull.receiving.Receiver.take_rows", lambda _: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         (store := other(folder)).pull()
     assert (size := stored_bytes(next(store.path.glob("tmp/mirror-*/segments")))) and store.gc().leftover_bytes >= size

@@ -23,7 +23,8 @@ from pathlib import Path
 
 import cas
 from cas.errors import CasError, NotFoundError, StoreError
-from cas.store import catalogue, filesystems
+from cas.store.catalogue import database as catalogue
+from cas.store.catalogue import filesystems
 
 # A partition may fail the commands that it meets, but not those that follow.
 MOST_REFUSALS = 50

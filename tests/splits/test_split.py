@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 import cas
 from cas.errors import ConflictError
 from cas.splits import split as split_module
-from cas.store.tables import Table
+from cas.store.catalogue.tables import Table
 from tests.support import (
     CAS,
     corpus,

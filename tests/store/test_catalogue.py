@@ -12,7 +12,7 @@ import pytest
 import cas
 from cas.errors import ConflictError, StoreError
 from cas.store import migrations
-from cas.store.tables import Table
+from cas.store.catalogue.tables import Table
 from tests.support import CAS, questions, spawn, write_rows
 
 
@@ -42,13 +42,13 @@ def test_migrations_are_all_or_nothing(store, monkeypatch):
 
 
 def test_the_map_grows_here_and_in_other_processes(store, monkeypatch):
-    monkeypatch.setattr("cas.store.catalogue.MAP_HEADROOM", 1 << 16)
+    monkeypatch.setattr("cas.store.catalogue.database.MAP_HEADROOM", 1 << 16)
     opened = store._opened()
     opened.catalogue.close()
     with opened.write() as txn:
         for number in range(300):
             txn.put(Table.META, b"%d" % number, os.urandom(5000))
-    grow = "import cas, os; from cas.store.tables import Table\n"
+    grow = "import cas, os; from cas.store.catalogue.tables import Table\n"
     grow += "with cas.open()._opened().write() as txn: txn.put(Table.META, b'big', os.urandom(20 << 20))"
     subprocess.run([sys.executable, "-c", grow], check=True)
     with opened.read() as txn:
@@ -57,7 +57,7 @@ def test_the_map_grows_here_and_in_other_processes(store, monkeypatch):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_a_table_is_a_sorted_dict_while_pages_split_and_merge_and_the_map_grows(store, monkeypatch, seed):
-    monkeypatch.setattr("cas.store.catalogue.MAP_HEADROOM", 1 << 16)
+    monkeypatch.setattr("cas.store.catalogue.database.MAP_HEADROOM", 1 << 16)
     opened, rng, table, model = store._opened(), random.Random(seed), Table.TOUCHED, {}
     opened.catalogue.close()
 
@@ -119,13 +119,13 @@ def test_only_one_compare_and_swap_wins(store):
 
 def test_a_waiter_says_whom_it_waits_for_and_gives_up(store, monkeypatch):
     hold = "import cas, sys\nwith cas.open()._opened().write(): print(flush=True); sys.stdin.read()"
-    monkeypatch.setattr("cas.store.lock.NOTICE_AFTER_SECONDS", 0.01)
-    monkeypatch.setattr("cas.store.lock.TIMEOUT_SECONDS", 0.05)
+    monkeypatch.setattr("cas.store.locks.store_lock.NOTICE_AFTER_SECONDS", 0.01)
+    monkeypatch.setattr("cas.store.locks.store_lock.TIMEOUT_SECONDS", 0.05)
     with subprocess.Popen([sys.executable, "-c", hold], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
         holder.stdout.readline()
         with pytest.raises(StoreError, match=f"ada on .* process {holder.pid}"):
             store.ls()
-        monkeypatch.setattr("cas.store.lock.TIMEOUT_SECONDS", 30)
+        monkeypatch.setattr("cas.store.locks.store_lock.TIMEOUT_SECONDS", 30)
         threading.Timer(0.1, holder.kill).start()
         assert store.ls() == []
     spawn("add", write_rows("d.jsonl", questions(1)))  # the abandoned wait left no lock behind

@@ -3,7 +3,7 @@ import random
 import numpy as np
 import pytest
 
-from cas.store.lines import take_lines
+from cas.store.rows.lines import take_lines
 
 
 @pytest.mark.parametrize("count", [1, 50, 5000])

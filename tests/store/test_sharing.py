@@ -12,8 +12,8 @@ import pytest
 
 import cas
 from cas.errors import ReadOnlyError, StoreError
-from cas.store import fence, filesystems
-from cas.store.tables import Table
+from cas.store.catalogue import fence, filesystems
+from cas.store.catalogue.tables import Table
 from tests.support import CAS, questions, spawn, write_rows
 
 TEAM = 54321

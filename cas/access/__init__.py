@@ -1,0 +1,1 @@
+"""Into and out of a store by NAME, for commands and steps alike."""

@@ -1,0 +1,303 @@
+"""`add`: decides what each source is and which ref it gets, and publishes them all at once."""
+
+import io
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any, BinaryIO, TypedDict, cast
+
+from cas.access.default_names import default_name, source_path
+from cas.datasets.ingest.dataset_writer import DatasetWriter, mend_index
+from cas.datasets.ingest.staged import LateFieldsError, Skipped
+from cas.datasets.mapping.fields import Mapping
+from cas.datasets.mapping.recognise import Fields
+from cas.errors import BadInputError, ConflictError, DamagedError, UsageError, command
+from cas.files.staging import FileWriter
+from cas.formats import detect
+from cas.formats.blocks import RowSource
+from cas.formats.checkpoints import is_index
+from cas.formats.input import Input
+from cas.formats.options import Format, ReadOptions
+from cas.graph import objects, refs
+from cas.graph.target import Target
+from cas.identity.text import UNICODE_VERSION
+from cas.store.catalogue.tables import Table
+from cas.store.catalogue.transaction import Transaction
+from cas.store.chunks.chunk_writer import ChunkWriter
+from cas.store.locks.leases import Lease
+from cas.store.store import Store
+from cas.store.writer import Writer
+from cas.version import __version__
+
+Source = str | os.PathLike[str] | BinaryIO | Iterable[Any]
+"""A path, a binary file, an iterable of dicts, a DataFrame, Arrow data or a Hugging Face dataset."""
+
+
+class AddOptions(TypedDict, total=False):
+    """The flags of `cas add`."""
+
+    name: str | None
+    message: str | None
+    input: str | Sequence[str]
+    reference: str | None
+    group: str | None
+    tags: str | Sequence[str]
+    raw: bool
+    skip_invalid: bool
+    blob: bool
+    format: Format | None
+    encoding: str | None
+    rows: str | None
+    columns: Sequence[str] | None
+    delimiter: str | None
+    header_line: int | None
+    no_quotes: bool
+
+
+@dataclass
+class Added:
+    """What `add` did. The fields from `rows` on describe datasets."""
+
+    id: str
+    kind: str
+    ref: str
+    size: int
+    changed: bool = True
+    """False if the ref named this object already."""
+    model: str | None = None
+    """The fingerprint of a checkpoint's weights."""
+    rows: int | None = None
+    examples: int | None = None
+    """Distinct ones."""
+    new: int | None = None
+    """Examples that the store did not have."""
+    new_rows: int | None = None
+    normalized: int | None = None
+    """Rows whose input or reference changed under normalisation."""
+    mapping: dict[str, Any] | None = None
+    mapping_origin: str | None = None
+    fields: list[str] = field(default_factory=list)
+    """Those of the first rows, unless the file was known already."""
+    skipped: list[Skipped] = field(default_factory=list)
+    traces: int | None = None
+    """For a run: those in this file, which is stored as `dataset`."""
+    dataset: str | None = None
+    unmatched: list[Skipped] = field(default_factory=list)
+
+
+@dataclass
+class Item:
+    """One object to be: a file, or the shards of a dataset."""
+
+    file: Input | None
+    """The first, unless the rows are in memory."""
+    rows: list[RowSource]
+    """Empty for a blob or tree."""
+    sources: list[str | None]
+    ref: str
+    late_fields: Sequence[str] = ()
+    traces: dict[str, str | None] | None = None
+    fallback: Mapping | None = None
+    """The mapping to use if the ref has none."""
+
+    @property
+    def source(self) -> str | None:
+        return ", ".join(filter(None, self.sources)) or None
+
+    @property
+    def repeatable(self) -> bool:
+        return all(rows.repeatable for rows in self.rows) if self.rows else self.source is not None
+
+
+def open_source(source: Source) -> Input | RowSource:
+    if isinstance(source, io.TextIOBase):
+        raise UsageError("cannot add a text stream", "open the file in binary mode, or pass its path")
+    if isinstance(source, (str, os.PathLike, io.IOBase)) or hasattr(source, "readline"):
+        return Input(cast(BinaryIO, source))
+    from cas.formats.objects import object_source
+
+    return object_source(source)
+
+
+def add(store: Store, groups: Sequence[Sequence[Input | RowSource]], options: AddOptions) -> list[Added]:
+    items = [plan(store, list(files), options) for files in groups]
+    with staging(store, items, options) as (txn, staged):
+        for item, (added, event) in zip(items, staged, strict=True):
+            _name(txn, item, added, event, options)
+    return [added for added, _ in staged]
+
+
+def add_model(store: Store, weights: Any, name: str, message: str | None) -> Added:
+    from cas.formats.arrays import tensors_of
+
+    ref, tensors = refs.root_ref(name), tensors_of(weights)
+    with Writer(store) as writer:
+        id, kind, contents = FileWriter(writer, ChunkWriter(writer)).model(tensors)
+        added = Added(id, kind, refs.short_name(ref), contents["size"], model=id)
+        with writer.publish() as txn:
+            _name(txn, Item(None, [], [], ref), added, {"files": []}, AddOptions(name=name, message=message))
+    return added
+
+
+def add_stream(store: Store, name: str, schema: Any, generator: Any, message: str | None) -> str:
+    from cas.identity.config import config_json
+    from cas.records.data import StreamRecord
+
+    record = StreamRecord.of(row_schema=config_json(schema), generator=config_json(generator))
+    with store.write() as txn:
+        refs.advance(txn, refs.root_ref(name), objects.put(txn, record), "stream", message=message)
+    return record.id
+
+
+def add_held(store: Store, lease: Lease, path: Path, options: AddOptions, output: str | None = None) -> Target:
+    """Store a step's input, or its `output`, under no ref. Of row formats, only JSON Lines become a dataset."""
+    file = Input(path)
+    file.label = output or file.label
+    is_rows = not file.folder and path.suffix.lower() in detect.JSONL_SUFFIXES
+    options = options if is_rows or options.get("blob") else AddOptions()
+    item = Item(file, row_sources([file], options) if is_rows else [], [source_path(store, path)], "")
+    try:
+        with staging(store, [item], options) as (txn, [(added, event)]):
+            lease.hold(txn, [added.id])
+            if output is None:
+                note_add(txn, added.id, {"ref": None, "message": None, **event}, again=False)
+    except BadInputError as error:
+        if options:  # it was a blob already, or the user named fields
+            raise
+        store.reporter.notice(f"stored as bytes alone: {error.message}")
+        return add_held(store, lease, path, AddOptions(blob=True), output)
+    return Target(added.id, added.kind)
+
+
+@contextmanager
+def staging(
+    store: Store, items: list[Item], options: AddOptions
+) -> Iterator[tuple[Transaction, list[tuple[Added, dict[str, Any]]]]]:
+    """Store the items' bytes, and open the transaction that publishes them."""
+    can_read_again = all(item.repeatable for item in items)
+    while True:
+        with Writer(store) as writer:
+            chunks, staged = ChunkWriter(writer), []
+            try:
+                with DatasetWriter(writer, chunks) as datasets:
+                    for item in items:
+                        staged.append(_stage(writer, chunks, datasets, item, options))
+            except LateFieldsError as error:
+                if not can_read_again:
+                    raise
+                item.late_fields = error.fields
+                continue
+            except DamagedError:
+                if mend_index(store) and can_read_again:
+                    continue
+                raise
+            with writer.publish() as txn:
+                yield txn, staged
+        break
+    if datasets.wrote_rows:
+        from cas.store.rows.index_merge import tidy_index
+
+        tidy_index(store)
+
+
+def plan(store: Store, given: list[Input | RowSource], options: AddOptions, must_be_rows: bool = False) -> Item:
+    files = [each if isinstance(each, Input) else None for each in given]
+    sources = [source_path(store, path) if file and (path := file.path or file.folder) else None for file in files]
+    name, first = options.get("name"), files[0]
+    if name is None:
+        if first is None or len(files) > 1:
+            raise UsageError("rows in memory, and several files as one dataset, need a name")
+        name = default_name(sources[0] or "stdin", first.folder)
+    return Item(first, row_sources(given, options, must_be_rows), sources, refs.root_ref(name))
+
+
+def row_sources(given: Sequence[Input | RowSource], options: AddOptions, must_be_rows: bool = False) -> list[RowSource]:
+    """Empty if it is to be stored as bytes."""
+    reading = ReadOptions(**{key: value for key, value in options.items() if key in ReadOptions._fields})  # type: ignore[arg-type]
+    if reading.header_line is not None and reading.header_line < 1:
+        raise UsageError("--header-line counts from 1")
+    has_fields, found = must_be_rows or _fields(options).given, []
+    for each in given:
+        rows = each if isinstance(each, RowSource) else None
+        if isinstance(each, Input) and not options.get("blob") and not is_index(each.label):
+            rows = detect.row_source(each, reading, has_fields)
+        if rows is not None:
+            found.append(rows)
+        elif has_fields or any(reading):
+            raise UsageError(f"{each.label} is stored as bytes, and has no rows", "leave out the flags for rows")
+        elif len(given) > 1:
+            raise UsageError("only files of rows can share one --name", "put them in a folder, and add that")
+    return found
+
+
+def _as_list(value: str | Sequence[str]) -> list[str]:
+    return [value] if isinstance(value, str) else list(value)
+
+
+def _fields(options: AddOptions) -> Fields:
+    inputs, tags = _as_list(options.get("input", ())), _as_list(options.get("tags", ()))
+    return Fields(inputs, options.get("reference"), options.get("group"), tags, options.get("raw", False))
+
+
+def _stage(
+    writer: Writer, chunks: ChunkWriter, datasets: DatasetWriter, item: Item, options: AddOptions
+) -> tuple[Added, dict[str, Any]]:
+    asked, name = _fields(options)._replace(traces=item.traces), refs.short_name(item.ref)
+    if item.file is not None and not item.rows:
+        stored = FileWriter(writer, chunks, find_tensors=not options.get("blob")).path(item.file)
+        added = Added(stored.id, stored.kind, name, stored.contents["size"], model=stored.contents.get("model"))
+        return added, {"files": [{"path": item.source}]}
+
+    last = _last_mapping(writer.store, item.ref) or item.fallback
+    id, staged = datasets.add(item.rows, asked, last, options.get("skip_invalid", False), item.late_fields)
+    added = Added(
+        id,
+        "dataset",
+        name,
+        staged.contents["size"],
+        rows=staged.contents["rows"],
+        examples=staged.contents["examples"],
+        new=staged.new_examples,
+        new_rows=staged.new_rows,
+        normalized=staged.normalized,
+        mapping=staged.choice.mapping.to_json(),
+        mapping_origin=staged.choice.origin,
+        fields=staged.fields,
+        skipped=staged.skipped,
+        traces=staged.contents.get("traces"),
+        unmatched=staged.unmatched,
+    )
+    files = [{"path": path, **asdict(origin)} for path, origin in zip(item.sources, staged.origins, strict=True)]
+    return added, {"files": files, "unicode": UNICODE_VERSION}
+
+
+def _last_mapping(store: Store, ref: str) -> Mapping | None:
+    with store.read() as txn:
+        version = refs.current(txn, ref)
+        if version is None or version.kind != "dataset":
+            return None
+        if txn.salvage(Table.OBJECTS, bytes.fromhex(version.id)) is None:
+            return None  # this add may be what mends it
+        return Mapping.from_json(objects.get(txn, version.id).value[2])
+
+
+def _name(txn: Transaction, item: Item, added: Added, event: dict[str, Any], options: AddOptions) -> None:
+    old = refs.current(txn, item.ref)
+    moves = old is not None and old.id != added.id
+    file = item.file
+    if old and file and moves and options.get("name") is None and (old.source is None or old.source != item.source):
+        raise ConflictError(
+            f"the ref {old.name} came from {old.source or 'somewhere else'}, not from {file.label}",
+            f"{command('add', file.path or file.folder or '-', '--name', old.name)} moves it; or choose another --name",
+        )
+    message = options.get("message")
+    added.changed = refs.advance(txn, item.ref, added.id, added.kind, added.size, message=message, source=item.source)
+    note_add(txn, added.id, {"ref": added.ref, "message": message, **event}, again=added.changed)
+
+
+def note_add(txn: Transaction, id: str, event: dict[str, Any], again: bool) -> None:
+    event = {"type": "add", **event, "cas": __version__}
+    if again or not any(event.items() <= known.items() for known in objects.events(txn, id)):
+        objects.add_event(txn, id, event)

@@ -1,0 +1,149 @@
+"""JSON Lines, JSON, CSV, TSV and Parquet become datasets, also when compressed with gzip or zstd. A folder becomes a
+tree, a checkpoint a blob with its tensors, and anything else a blob. With no store, it creates one here.
+
+The ref is the path without its extensions, unless --name is given. Adding a changed file makes a new version.
+
+Without --input, a ref keeps its last mapping, and a new ref's is recognised from its fields and printed. A FIELD
+may be a path, such as `doc.question` or `messages[:-1]`. All other fields are metadata.
+
+$ cas add questions.jsonl -m 'first draft'
+$ cas add questions.jsonl --name quiz --input question --reference answer
+$ cas add outputs.jsonl --run baseline --output small --against questions
+"""
+
+import shlex
+import sys
+from typing import Annotated, Any
+
+import typer
+
+from cas.access.staging import Added, AddOptions, Source
+from cas.cli import terminal
+from cas.cli.common import (
+    GroupField,
+    InputFields,
+    Json,
+    Message,
+    ReferenceField,
+    Salt,
+    TagFields,
+    json_value,
+    repository,
+)
+from cas.cli.terminal import counted
+from cas.datasets.mapping.fields import Mapping
+from cas.datasets.mapping.recognise import is_whole_row
+from cas.errors import UsageError
+from cas.formats.options import Format
+
+
+def _reading(metavar: str | None, help: str) -> object:
+    return typer.Option(metavar=metavar, help=help, rich_help_panel="Reading", show_default=False)
+
+
+def _traces(flag: str, metavar: str, help: str) -> object:
+    return typer.Option(flag, metavar=metavar, help=help, rich_help_panel="Runs", show_default=False)
+
+
+def run(
+    paths: Annotated[list[str], typer.Argument(metavar="PATH...", help="What to store; `-` is stdin.")],
+    name: Annotated[
+        str | None, typer.Option(metavar="REF", help="The ref. Several files become one dataset under it.")
+    ] = None,
+    message: Message = None,
+    input: InputFields = None,
+    reference: ReferenceField = None,
+    group: GroupField = None,
+    tags: TagFields = None,
+    raw: Annotated[bool, typer.Option("--raw", help="Do not normalise line ends and Unicode.")] = False,
+    skip_invalid: Annotated[bool, typer.Option("--skip-invalid", help="List bad rows, and go on.")] = False,
+    blob: Annotated[bool, typer.Option("--blob", help="Store the bytes, without reading rows.")] = False,
+    format: Annotated[Format | None, _reading(None, "If the name does not say; `jsonl` for stdin.")] = None,
+    encoding: Annotated[str | None, _reading("NAME", "Of the text, if it is not UTF-8.")] = None,
+    rows: Annotated[str | None, _reading("FIELD", "JSON: the array that holds the rows.")] = None,
+    columns: Annotated[str | None, _reading("A,B,...", "CSV: the names, for a file with no header.")] = None,
+    delimiter: Annotated[str | None, _reading("C", "CSV: what separates the cells, or `tab`.")] = None,
+    header_line: Annotated[int | None, _reading("N", "CSV: the header's line; those above are left out.")] = None,
+    no_quotes: Annotated[
+        bool, typer.Option("--no-quotes", help="CSV: quotes are ordinary characters.", rich_help_panel="Reading")
+    ] = False,
+    run_name: Annotated[str | None, _traces("--run", "NAME", "Store the rows as traces of this run.")] = None,
+    output: Annotated[str | None, _traces("--output", "FIELD", "The model's output, or a list of repeats.")] = None,
+    contexts: Annotated[str | None, _traces("--contexts", "FIELD", "What was retrieved for it.")] = None,
+    repeat: Annotated[str | None, _traces("--repeat", "FIELD", "The repeat index.")] = None,
+    model: Annotated[str | None, _traces("--model", "VERSION", "What was run; by default NAME.")] = None,
+    time: Annotated[str | None, _traces("--time", "TIME", "When, in ISO 8601; by default now.")] = None,
+    config: Annotated[str | None, _traces("--config", "JSON", "The run's settings.")] = None,
+    against: Annotated[str | None, _traces("--against", "NAME", "Join rows to its examples, by input.")] = None,
+    salt: Salt = None,
+    json: Json = False,
+) -> None:
+    """Store files, and print their ids. Either all are stored, or none."""
+    sources: list[Source] = [sys.stdin.buffer if path == "-" else path for path in paths]
+    options = AddOptions(
+        name=name,
+        message=message,
+        input=input or (),
+        reference=reference,
+        group=group,
+        tags=tags or (),
+        raw=raw,
+        skip_invalid=skip_invalid,
+        blob=blob,
+        format=format,
+        encoding=encoding,
+        rows=rows,
+        columns=None if columns is None else columns.split(","),
+        delimiter=delimiter,
+        header_line=header_line,
+        no_quotes=no_quotes,
+    )
+    store = repository()
+    if run_name is not None and output is not None and name is None:
+        settings = None if config is None else json_value("--config", config)
+        of_run: dict[str, Any] = {
+            "contexts": contexts,
+            "repeat": repeat,
+            "model": model,
+            "time": time,
+            "config": settings,
+        }
+        results = [store.add_run(sources, run=run_name, output=output, against=against, salt=salt, **of_run, **options)]
+    elif any((run_name, output, contexts, repeat, model, time, config, against)):
+        raise UsageError("traces need both --run and --output, and take no --name")
+    else:
+        results = store.add_each(sources, **options) if name is None else [store.add(sources, **options)]
+    for added in results:
+        _report(added)
+        if json:
+            terminal.show_json(added)
+        else:
+            terminal.show(added.id)
+
+
+def _report(added: Added) -> None:
+    for file, line, unit, cause in added.skipped:
+        terminal.say(f"skipped {file}, {unit} {line}: {cause}")
+    for file, line, unit, cause in added.unmatched:
+        terminal.warn(f"no trace for {file}, {unit} {line}: {cause}")
+    facts = [added.kind]
+    if added.mapping is not None:
+        mapping = Mapping.from_json(added.mapping)
+        if is_whole_row(mapping) and added.mapping_origin != "flags":
+            choices = f" and one of: {shlex.join(added.fields[:30])}" if added.fields else ""
+            terminal.say(
+                f"no known fields, so the whole row is the input; to split it, add again with --input{choices}"
+            )
+        elif added.mapping_origin != "flags":
+            terminal.say(f"mapping ({added.mapping_origin}): {shlex.join(mapping.flags())}")
+        facts = [
+            counted(added.rows or 0, "row"),
+            f"{counted(added.examples or 0, 'example')} ({added.new:,} new)",
+        ]
+        if added.traces is not None:
+            facts[1] = counted(added.traces, "trace")
+        facts += [f"{added.normalized:,} normalised"] if added.normalized else []
+        facts += [f"{len(added.skipped):,} skipped"] if added.skipped else []
+    facts += [f"model {added.model}"] if added.model else []
+    state = "" if added.changed else ", unchanged"
+    terminal.say(f"{added.ref}: {', '.join(facts)}, {terminal.size(added.size)}{state}")

@@ -1,0 +1,43 @@
+"""It lists what is damaged, and which refs need it. Adding the same content again heals an object.
+
+$ cas fsck
+$ cas fsck --connectivity-only
+
+Exit 1: something is damaged.
+"""
+
+from typing import Annotated
+
+import typer
+
+from cas.cli import terminal
+from cas.cli.common import Json, repository
+from cas.errors import DamagedError
+from cas.fsck.checker import Fault, FsckReport
+
+
+def run(
+    connectivity_only: Annotated[
+        bool, typer.Option("--connectivity-only", help="Check that all is there, without hashing it.")
+    ] = False,
+    repair: Annotated[bool, typer.Option("--repair", help="First build a damaged index again.")] = False,
+    json: Json = False,
+) -> None:
+    """Verify every hash, link, index and assignment. Exit with 1 if anything is damaged."""
+    try:
+        report = repository().fsck(connectivity_only=connectivity_only, repair=repair)
+    except DamagedError as error:  # too damaged to open is an answer too
+        report = FsckReport(ok=False, faults=[Fault("store", error.message, [])])
+    if json:
+        terminal.show_json(report)
+    else:
+        for fault in report.faults:
+            terminal.show(
+                f"damaged {fault.what}: {fault.cause}" + (f"; affects {', '.join(fault.refs)}" if fault.refs else "")
+            )
+    if not report.ok:
+        terminal.say(
+            "hint: adding the same content again heals an object, and --repair an index; else restore a backup"
+        )
+        raise typer.Exit(1)
+    terminal.say(f"checked {terminal.counted(report.objects, 'object')}; nothing is damaged")

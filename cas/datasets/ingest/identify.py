@@ -1,0 +1,80 @@
+"""A worker's share of an add: from a block of a file to its rows and their index keys."""
+
+from array import array
+from itertools import accumulate, repeat
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from xxhash import xxh3_128_digest
+
+from cas.datasets.mapping.extract import Examples, extract
+from cas.datasets.mapping.fields import Mapping
+from cas.datasets.mapping.paths import FieldPath
+from cas.formats.blocks import MAX_ROW_BYTES, ROW_TOO_LONG, Block, Problem, UnreadableError
+from cas.store.rows.index_entry import ID_BYTES, KEY_BYTES
+
+if TYPE_CHECKING:
+    from cas.datasets.ingest.tracing import Traced, Tracer
+
+
+class Identified(NamedTuple):
+    lines: bytes | None
+    """The good rows as JSON Lines; None if the block is just that already."""
+    ends: bytes
+    keys: bytes
+    gaps: list[tuple[int, int]]
+    """For each stretch of lines that began no row: the rows before it, and its length."""
+    problems: list[Problem]
+    normalized: int
+    unexpected: set[str]
+    present: set[FieldPath]
+    traced: "Traced | None"
+
+    def arrays(self) -> tuple[NDArray[np.intp], NDArray[np.bytes_]]:
+        return np.frombuffer(self.ends, np.int64), np.frombuffer(self.keys, f"S{KEY_BYTES}")
+
+
+def index_keys(ids: bytes, lines: list[bytes], seed: int) -> bytes:
+    checksums = b"".join(map(xxh3_128_digest, lines, repeat(seed)))
+    return np.hstack(
+        [
+            np.frombuffer(ids, np.uint8).reshape(-1, 32)[:, :ID_BYTES],
+            np.frombuffer(checksums, np.uint8).reshape(-1, 16)[:, : KEY_BYTES - ID_BYTES],
+        ]
+    ).tobytes()
+
+
+def _gaps(examples: Examples) -> list[tuple[int, int]]:
+    if len(examples.kept) == examples.total:
+        return []
+    lengths = np.diff([-1, *examples.kept, examples.total]) - 1
+    return list(zip(np.flatnonzero(lengths).tolist(), lengths[lengths > 0].tolist(), strict=True))
+
+
+def identify(
+    mapping: Mapping, watched: frozenset[str], seed: int, tracer: "Tracer | None", item: tuple[int, Block]
+) -> Identified | Problem:
+    """A `Problem` is one that cannot be skipped."""
+    _, block = item
+    try:
+        text, problems = block.to_lines()
+    except UnreadableError as error:
+        return error.problem
+    examples = extract(text, mapping, watched)
+    if examples.rewritten:
+        text = b"".join(examples.lines)
+    ends = array("q", accumulate(map(len, examples.lines)))
+    if len(text) > MAX_ROW_BYTES and (lengths := np.diff(ends, prepend=0) - 1).max() > MAX_ROW_BYTES:
+        return Problem(int(lengths.argmax()), ROW_TOO_LONG)  # as JSON, a row can be longer than it was
+    return Identified(
+        None if text is block.payload else text,
+        ends.tobytes(),
+        index_keys(examples.ids(), examples.lines, seed),
+        _gaps(examples),
+        sorted(problems + examples.problems, key=lambda problem: problem.line),
+        examples.normalized,
+        examples.unexpected,
+        examples.present,
+        tracer(examples) if tracer else None,
+    )

@@ -1,0 +1,244 @@
+"""The one path by which rows enter a store."""
+
+import contextlib
+import shlex
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from functools import partial
+from itertools import chain
+from typing import Any
+
+import numpy as np
+from blake3 import blake3
+
+from cas.datasets.ingest.identify import Identified, identify
+from cas.datasets.ingest.staged import LateFieldsError, Origin, Skipped, StagedDataset
+from cas.datasets.ingest.tracing import Tracer, TraceTableWriter
+from cas.datasets.mapping.fields import Mapping
+from cas.datasets.mapping.paths import FieldPath, dotted_name, follow
+from cas.datasets.mapping.recognise import Choice, Fields, choose, misspellings
+from cas.errors import BadInputError, DamagedError
+from cas.formats.blocks import Block, Problem, RowSource, UnreadableError
+from cas.formats.jsonl import parse_row, tidy
+from cas.identity import bulk
+from cas.store import sorting
+from cas.store.chunks.chunk_writer import ChunkWriter
+from cas.store.rows.index_entry import KEY_BYTES
+from cas.store.rows.row_reader import Numbers
+from cas.store.rows.row_writer import RowListWriter, RowWriter, row_seed
+from cas.store.store import Store
+from cas.support.parallel import Workers
+
+_SAMPLE_ROWS = 1000
+_SAMPLE_BYTES = 8 << 20
+
+
+def _raise(error: UnreadableError) -> tuple[bytes, list[Problem]]:
+    raise error
+
+
+class Ingest:
+    """Reads one dataset from its sources. `late_fields` are those that an earlier attempt came across."""
+
+    def __init__(
+        self,
+        store: Store,
+        sources: Sequence[RowSource],
+        asked: Fields,
+        last: Mapping | None,
+        skip_invalid: bool,
+        late_fields: Sequence[str] = (),
+    ) -> None:
+        self._store, self._sources, self._skip_invalid = store, sources, skip_invalid
+        self._reader = self._blocks()
+        self._head: list[tuple[int, Block]] = []
+        self._sample = self._read_sample()
+        self._fields = list(dict.fromkeys(chain(chain.from_iterable(self._sample), late_fields)))
+        self._choose = partial(choose, asked, last, sample=self._sample)
+        self.choice: Choice = self._choose(self._fields)
+        self._misspellings = misspellings(self.choice.mapping, self._fields, self._sample)
+        self._origins = [Origin(source.unit) for source in sources]
+        self._last_gap, self._gap_lines = [0] * len(sources), [0] * len(sources)
+        self._skipped: list[Skipped] = []
+        self._unmatched: list[Skipped] = []
+        self._present: set[FieldPath] = set()
+
+    def run(self, workers: Workers, rows: RowWriter, chunks: ChunkWriter) -> StagedDataset:
+        try:
+            return self._run(workers, rows, chunks)
+        finally:
+            self._reader.close()
+            for source in self._sources:  # this also explains a row that was only half written
+                if source.file is not None:
+                    source.file.check_unchanged()
+
+    def _run(self, workers: Workers, rows: RowWriter, chunks: ChunkWriter) -> StagedDataset:
+        mapping = self.choice.mapping
+        as_json = mapping.to_json()
+        watched = self.choice.telling_fields().difference(self._fields).union(self._misspellings)
+        tracer, traces = Tracer(self._store, mapping) if mapping.traces else None, TraceTableWriter(self._store)
+        work = partial(identify, mapping, watched, row_seed(self._store, as_json), tracer)
+        digest, listed, id_heads = blake3(), RowListWriter(chunks.put), bytearray()
+        size = normalized = new_rows = new_examples = 0
+        verbatim = len(self._sources) == 1 and self._sources[0].reading == "jsonl"
+        head = (self._head.pop(0) for _ in range(len(self._head)))
+        with contextlib.closing(workers.map(work, chain(head, self._reader), lambda item: item[1].size)) as results:
+            for (index, block), outcome in results:
+                result = self._account(index, outcome)
+                lines = block.payload if result.lines is None else result.lines
+                verbatim &= result.lines is None
+                digest.update(lines)
+                size += len(lines)
+                normalized += result.normalized
+                if result.traced:
+                    traces.add(result.traced.entries, first_row=len(id_heads) // 8)
+                if lines:
+                    ends, keys = result.arrays()
+                    stored = rows.put(lines, ends, keys, as_json)
+                    listed.extend(stored.numbers)
+                    id_heads += sorting.heads(keys).data
+                    new_rows += stored.new_rows
+                    new_examples += stored.new_examples
+                self._report_progress(index, size)
+        self._check_complete()
+        ids = np.frombuffer(id_heads, np.uint64)
+        ids.sort()
+        contents = listed.finish(size=size, examples=int(np.count_nonzero(sorting.firsts(ids))))
+        if tracer is not None:
+            contents |= traces.finish(chunks)
+            if not contents["traces"]:
+                file, line, unit, cause = self._unmatched[0]
+                raise BadInputError(f"no row joins the dataset; {file}, {unit} {line}: {cause}", "check --input")
+        verbatim &= self._sources[0].file is not None and self._sources[0].file.size == size
+        return StagedDataset(
+            self.choice,
+            digest.hexdigest(),
+            contents,
+            self._origins,
+            normalized,
+            new_rows,
+            new_examples,
+            self._skipped,
+            self._unmatched,
+            verbatim,
+            self._fields,
+        )
+
+    def _blocks(self) -> Generator[tuple[int, Block], None, None]:
+        for index, source in enumerate(self._sources):
+            try:
+                with contextlib.closing(source.blocks()) as blocks:
+                    yield from ((index, block) for block in blocks)
+            except UnreadableError as error:
+                yield index, Block(error, 0, _raise)  # in its turn, when we know the line
+                return
+
+    def _read_sample(self) -> list[dict[str, Any]]:
+        sample: list[dict[str, Any]] = []
+        for item in self._reader:
+            self._head.append(item)
+            with contextlib.suppress(UnreadableError):
+                sample += _good_rows(bulk.split_lines(item[1].to_lines()[0])[: 2 * _SAMPLE_ROWS])
+            if len(sample) >= _SAMPLE_ROWS or sum(block.size for _, block in self._head) >= _SAMPLE_BYTES:
+                break
+        return sample
+
+    def _account(self, index: int, result: Identified | Problem) -> Identified:
+        """Follow the lines of a source, and stop at the first reason to."""
+        source, origin = self._sources[index], self._origins[index]
+        first_line = origin.rows + self._gap_lines[index] + 1
+
+        def failure(problem: Problem, hint: str | None) -> BadInputError:
+            place = f"{source.label}, {source.unit} {first_line + problem.line}"
+            return BadInputError(f"{place}: {problem.cause}", problem.hint or hint)
+
+        if isinstance(result, Problem):
+            raise failure(result, None)
+        self._check_unexpected(source, result.unexpected)
+        for problem in result.problems:
+            if not self._skip_invalid:
+                raise failure(problem, self._hint(problem))
+            self._skipped.append(Skipped(source.label, first_line + problem.line, source.unit, problem.cause))
+        for line, cause, _ in result.traced.unmatched if result.traced else ():
+            self._unmatched.append(Skipped(source.label, first_line + line, source.unit, cause))
+        for before, length in result.gaps:
+            origin.gaps += (origin.rows + before - self._last_gap[index], length)
+            self._last_gap[index] = origin.rows + before
+            self._gap_lines[index] += length
+        origin.rows += len(result.keys) // KEY_BYTES
+        self._present |= result.present
+        return result
+
+    def _hint(self, problem: Problem) -> str:
+        inputs = self.choice.mapping.input
+        if problem.cause.startswith("the input field") and not all(map(self._in_sample, inputs)):
+            return f"name the input with --input; {self._list_fields()}"
+        if role := next((flag for flag in ("group", "tag") if f" {flag} " in problem.cause), None):
+            return f"mend that row, or take no such field: --{role.replace('tag', 'tags')} ''"
+        return "mend that row, or leave out bad rows with --skip-invalid"
+
+    def _in_sample(self, path: FieldPath) -> bool:
+        return (len(path) == 1 and path[0] in self._fields) or any(
+            follow(row, path) is not None for row in self._sample
+        )
+
+    def _list_fields(self) -> str:
+        return f"the rows have {', '.join(map(shlex.quote, self._fields[:30]))}"
+
+    def _check_unexpected(self, source: RowSource, unexpected: set[str]) -> None:
+        for field in sorted(unexpected & self._misspellings.keys()):
+            raise BadInputError(
+                f"{source.label}: some rows have {field!r} where others have {self._misspellings[field]!r}",
+                "spell it the same way in every row and shard",
+            )
+        if late := sorted(unexpected.difference(self._fields)):
+            self._fields += late
+            better = self._choose(self._fields).mapping
+            if better != self.choice.mapping:
+                raise LateFieldsError(
+                    f"{source.label}: later rows have {', '.join(map(repr, late))}, which the first rows lack",
+                    f"give the mapping yourself: {shlex.join(better.flags())}",
+                    self._fields,
+                )
+
+    def _check_complete(self) -> None:
+        labels = ", ".join(source.label for source in self._sources)
+        if not any(origin.rows for origin in self._origins):
+            if not self._skipped:
+                raise BadInputError(f"{labels}, line 1: the file is empty: it has no rows")
+            file, line, unit, cause = self._skipped[0]
+            raise BadInputError(f"{labels}: every row is bad; the first is {file}, {unit} {line}: {cause}")
+        for role, path in self.choice.mapping.roles():
+            if role != "input" and path not in self._present and not self._in_sample(path):
+                raise BadInputError(
+                    f"{labels}: no row has the {role} field {dotted_name(path)!r}",
+                    f"name another with --{role}, or none with --{role} ''; {self._list_fields()}",
+                )
+
+    def _report_progress(self, index: int, size: int) -> None:
+        sizes = [source.file.size if source.file else None for source in self._sources]
+        file = self._sources[index].file
+        if file is None or None in sizes:
+            self._store.reporter.progress("adding", size, None)
+        else:
+            done = sum(filter(None, sizes[:index])) + (file.position() or 0)
+            self._store.reporter.progress("adding", done, sum(filter(None, sizes)))
+
+
+def ingest_clean(
+    store: Store, workers: Workers, rows: RowWriter, blocks: Iterable[bytes], mapping: Mapping
+) -> Iterator[Numbers]:
+    """For blocks in which every line must be a row, just as it stands."""
+    as_json = mapping.to_json()
+    work = partial(identify, mapping, frozenset(), row_seed(store, as_json), None)
+    items = ((0, Block(lines, len(lines))) for lines in blocks)
+    with contextlib.closing(workers.map(work, items, lambda item: item[1].size)) as results:
+        for (_, block), result in results:
+            if isinstance(result, Problem) or result.lines is not None:
+                raise DamagedError("some rows are not rows of their dataset")
+            yield rows.put(block.payload, *result.arrays(), as_json).numbers
+
+
+def _good_rows(lines: list[bytes]) -> Iterator[dict[str, Any]]:
+    for line in lines:
+        with contextlib.suppress(BadInputError):
+            yield parse_row(tidy(line))

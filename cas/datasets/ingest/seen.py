@@ -1,0 +1,86 @@
+"""Remembers what adding a file gave, so that an unchanged file only needs hashing."""
+
+import json
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict
+from typing import Any
+
+from blake3 import blake3
+
+from cas.datasets.ingest.staged import Origin, StagedDataset
+from cas.datasets.mapping.fields import Mapping
+from cas.datasets.mapping.recognise import Choice, Fields
+from cas.formats.blocks import RowSource
+from cas.formats.input import Input
+from cas.graph import objects
+from cas.store.catalogue.tables import Table
+from cas.store.catalogue.transaction import Transaction
+from cas.store.writer import Writer
+
+_HEAD_BYTES = 1 << 16
+
+
+class SeenFiles:
+    """The key only finds a candidate. Every byte of the files is hashed before it is believed."""
+
+    def __init__(self, sources: Sequence[RowSource]) -> None:
+        self._files = [source.file for source in sources if source.file and source.file.path]
+        self._usable = len(self._files) == len(sources)
+        self._looks = [source.reading for source in sources] + list(map(_look, self._files))
+
+    def recall(self, writer: Writer, asked: Fields, last: Mapping | None) -> tuple[str, StagedDataset] | None:
+        """The dataset that these files gave before, if the store still holds all of it, undamaged."""
+        if not self._usable:
+            return None
+        with writer.store.write() as txn:
+            entry = txn.load(Table.SEEN_FILES, self._key(asked, last))
+            contents = entry and objects.find_contents(txn, entry["id"])
+            if not contents:
+                return None
+            writer.lease.hold(txn, [entry["id"]])
+            _, rows_digest, mapping = objects.get(txn, entry["id"]).value
+        with ThreadPoolExecutor(1) as pool:
+            digests = pool.submit(self._digests)
+            from cas.store.rows.row_reader import is_whole
+
+            if not is_whole(writer.store, contents) or digests.result() != entry["digests"]:
+                return None
+        choice = Choice(Mapping.from_json(mapping), entry["origin"])
+        origins = [Origin(**origin) for origin in entry["origins"]]
+        return entry["id"], StagedDataset(choice, rows_digest, contents, origins, entry["normalized"])
+
+    def remember(self, writer: Writer, id: str, staged: StagedDataset, asked: Fields, last: Mapping | None) -> None:
+        if not self._usable or staged.skipped or staged.unmatched:
+            return
+        entry: dict[str, Any] = {
+            "id": id,
+            "digests": [staged.rows_digest] if staged.verbatim else self._digests(),
+            "origins": list(map(asdict, staged.origins)),
+            "normalized": staged.normalized,
+            "origin": staged.choice.origin,
+        }
+        mapping = staged.choice.mapping
+
+        def publish(txn: Transaction) -> None:
+            # The next add will find this mapping on the ref, whether or not it repeats the flags.
+            again = {**entry, "origin": "remembered"}
+            txn.save(Table.SEEN_FILES, self._key(Fields(), mapping), again)
+            txn.save(Table.SEEN_FILES, self._key(asked, mapping), again)
+            txn.save(Table.SEEN_FILES, self._key(asked, last), entry)
+
+        writer.on_publish(publish)
+
+    def _key(self, asked: Fields, last: Mapping | None) -> bytes:
+        return blake3(json.dumps([self._looks, asked, None if asked.input else last]).encode()).digest()
+
+    def _digests(self) -> list[str]:
+        digests = [file.digest() for file in self._files]
+        for file in self._files:
+            file.check_unchanged()
+        return digests
+
+
+def _look(file: Input) -> str:
+    with file.open() as stream:
+        return f"{file.size} {blake3(stream.read(_HEAD_BYTES)).hexdigest()}"

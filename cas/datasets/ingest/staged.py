@@ -1,0 +1,51 @@
+"""What an add has learnt about a dataset before it is published."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from cas.datasets.mapping.recognise import Choice
+from cas.errors import BadInputError
+from cas.graph.objects import Contents
+
+
+class LateFieldsError(BadInputError):
+    """Fields that the first rows lack change the mapping. Files can be read again; a stream cannot."""
+
+    def __init__(self, message: str, hint: str, fields: list[str]) -> None:
+        super().__init__(message, hint)
+        self.fields = fields
+
+
+class Skipped(NamedTuple):
+    file: str
+    line: int
+    unit: str
+    cause: str
+
+
+@dataclass
+class Origin:
+    """The rows that one file gave."""
+
+    unit: str
+    rows: int = 0
+    gaps: list[int] = field(default_factory=list)
+    """Two numbers for each stretch of lines that began no row: the rows since the last one, and its length."""
+
+
+@dataclass
+class StagedDataset:
+    choice: Choice
+    rows_digest: str
+    contents: Contents
+    origins: list[Origin]
+    normalized: int
+    new_rows: int = 0
+    new_examples: int = 0
+    skipped: list[Skipped] = field(default_factory=list)
+    unmatched: list[Skipped] = field(default_factory=list)
+    """Rows of a run that are stored, but give no trace."""
+    verbatim: bool = False
+    """Whether the rows are the file's very bytes."""
+    fields: list[str] = field(default_factory=list)
+    """Those of the first rows, if they were read."""

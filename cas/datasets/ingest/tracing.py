@@ -1,0 +1,123 @@
+"""Working out a file's traces as it is added."""
+
+from collections.abc import Iterator, Sequence
+from itertools import chain
+from typing import NamedTuple
+
+import numpy as np
+from xxhash import xxh3_128_digest
+
+from cas.datasets.mapping.extract import Examples
+from cas.datasets.mapping.fields import Mapping
+from cas.datasets.read.dataset import load_dataset
+from cas.datasets.read.scan import scan
+from cas.formats.blocks import Problem
+from cas.graph.objects import Contents
+from cas.graph.trace_table import ENTRIES_PER_CHUNK, ENTRY
+from cas.identity import bulk
+from cas.identity.text import normalize_value
+from cas.store import sorting
+from cas.store.chunks.chunk_writer import ChunkWriter
+from cas.store.rows.row_reader import load_numbers
+from cas.store.sorting import Entries, Sorter, field, firsts, prefixes
+from cas.store.store import Store
+from cas.support.parallel import on_threads
+
+_INPUT_BYTES = 16
+
+
+def _inputs(examples: Examples) -> Entries:
+    return np.frombuffer(b"".join(map(xxh3_128_digest, bulk.encode_all(examples.inputs))), f"S{_INPUT_BYTES}")
+
+
+def _inputs_and_ids(examples: Examples) -> Entries:
+    return sorting.join_fields(_inputs(examples), np.frombuffer(examples.ids(), "S32"))
+
+
+class Traced(NamedTuple):
+    entries: Entries
+    """With positions that count from the start of their block."""
+    unmatched: list[Problem]
+
+
+class Tracer:
+    """Goes to the workers. With `against`, it carries that dataset's inputs and example ids."""
+
+    def __init__(self, store: Store, mapping: Mapping) -> None:
+        assert mapping.traces is not None
+        self._run = mapping.traces["run"].encode()
+        self._known: Entries | None = None
+        if against := mapping.traces["against"]:
+            rows = load_dataset(store, against)
+            blocks = scan(store, rows, np.sort(load_numbers(store, rows.contents)), _inputs_and_ids, "reading")
+            self._known = sorting.sort_distinct(np.concatenate([np.empty(0, "S48"), *(found for _, found in blocks)]))
+
+    def __call__(self, examples: Examples) -> Traced:
+        ids, rows, unmatched = self._join(examples)
+        outputs, contexts, repeats = (
+            [column[row] for row in rows] if unmatched else column for column in examples.traces
+        )
+        if list in set(map(type, outputs)):
+            listed = [output if type(output) is list else [output] for output in outputs]
+            which = [index for index, output in enumerate(listed) for _ in output]
+            repeats = [first + n for first, output in zip(repeats, listed, strict=True) for n in range(len(output))]
+            outputs, contexts = [one for output in listed for one in output], [contexts[index] for index in which]
+            ids, rows = ids[which], [rows[index] for index in which]
+        tails = bulk.encode_all(zip(outputs, contexts, strict=True))
+        for index in () if examples.is_normal else bulk.maybe_not_normal(tails):
+            tails[index] = bulk.encode(normalize_value((outputs[index], contexts[index])))
+        names = bulk.hex_texts(ids)
+        texts = [
+            b'["trace-v1","%b","%b",%d,%b' % (name, self._run, index, tail[1:])
+            for name, index, tail in zip(names, repeats, tails, strict=True)
+        ]
+        entries = sorting.join_fields(
+            np.frombuffer(bulk.digests(texts), "S32"),
+            ids,
+            np.frombuffer(b"".join(map(xxh3_128_digest, map(bytes.__add__, names, tails))), "S16"),
+            np.array(repeats, ">u4"),
+            np.array(rows, ">u8"),
+        )
+        return Traced(sorting.sort_distinct(entries), unmatched)
+
+    def _join(self, examples: Examples) -> tuple[Entries, Sequence[int], list[Problem]]:
+        """The example of each row that has just one, those rows, and the others."""
+        if self._known is None:
+            return np.frombuffer(examples.ids(), "S32"), range(len(examples.lines)), []
+        inputs = _inputs(examples)
+        low = np.searchsorted(self._known, inputs.astype(self._known.dtype))
+        counts = np.searchsorted(self._known, sorting.join_fields(inputs, np.full(len(inputs), b"\xff" * 32))) - low
+        unmatched = [
+            Problem(examples.kept[row], f"its input matches {counts[row] or 'none'} of the examples")
+            for row in np.flatnonzero(counts != 1).tolist()
+        ]
+        return (
+            field(self._known[low[counts == 1]], _INPUT_BYTES, "S32"),
+            np.flatnonzero(counts == 1).tolist(),
+            unmatched,
+        )
+
+
+class TraceTableWriter:
+    def __init__(self, store: Store) -> None:
+        self._sorter = Sorter(store)
+
+    def add(self, entries: Entries, first_row: int) -> None:
+        entries = entries.copy()
+        field(entries, ENTRY.size - 8, ">u8")[:] += np.uint64(first_row)
+        self._sorter.add(entries)
+
+    def finish(self, chunks: ChunkWriter) -> Contents:
+        contents: Contents = {"traces": 0, "trace_lasts": []}
+        stored = list(chain.from_iterable(on_threads(chunks.put_all, self._pieces(contents))))
+        return {**contents, "trace_chunks": stored}
+
+    def _pieces(self, contents: Contents) -> Iterator[list[bytes]]:
+        for entries in sorting.merge(self._sorter.parts):
+            if not firsts(sorting.heads(entries)).all():
+                entries = entries[firsts(prefixes(entries, 32))]
+            contents["traces"] += len(entries)
+            starts = range(0, len(entries), ENTRIES_PER_CHUNK)
+            pieces = [entries[start : start + ENTRIES_PER_CHUNK].tobytes() for start in starts]
+            contents["trace_lasts"] += [piece[-ENTRY.size :][:8].hex() for piece in pieces]
+            yield pieces

@@ -1,0 +1,65 @@
+"""A pass over a stored dataset's examples, on all cores."""
+
+import contextlib
+from collections.abc import Callable, Generator
+from functools import partial
+from typing import TypeVar
+
+import numpy as np
+
+from cas.datasets.mapping.extract import Examples, extract
+from cas.datasets.mapping.fields import Mapping
+from cas.datasets.read.dataset import Dataset
+from cas.datasets.read.lookup import unicode_mismatch
+from cas.errors import DamagedError
+from cas.identity.text import UNICODE_VERSION
+from cas.store import sorting
+from cas.store.catalogue.tables import Table, number_key
+from cas.store.rows import row_index
+from cas.store.rows.index_entry import ENTRY_BYTES, ID_BYTES
+from cas.store.rows.row_reader import Numbers, RowReader
+from cas.store.store import Store
+from cas.support.parallel import Workers
+
+R = TypeVar("R")
+
+
+def examples_of(lines: bytes, mapping: Mapping) -> Examples:
+    examples = extract(lines, mapping)
+    if len(examples.kept) < examples.total:
+        cause = examples.problems[0].cause if examples.problems else "it is blank"
+        raise DamagedError(f"a stored row cannot be read: {cause}")
+    return examples
+
+
+def _work(function: Callable[[Examples], R], mapping: Mapping, with_ids: bool, lines: bytes) -> tuple[R, bytes]:
+    examples = examples_of(lines, mapping)
+    return function(examples), examples.ids() if with_ids else b""
+
+
+def scan(
+    store: Store, dataset: Dataset, numbers: Numbers, function: Callable[[Examples], R], label: str
+) -> Generator[tuple[bytes, R], None, None]:
+    """Blocks of the given rows, in order, each with what `function` makes of its examples in a worker."""
+    with store.read() as txn:
+        versions = {txn.load(Table.BATCHES, number_key(batch))["unicode"] for batch in dataset.contents["batches"]}
+    foreign = sorted(versions - {UNICODE_VERSION})
+    total = dataset.contents["size"] * len(numbers) // max(dataset.rows, 1)
+    with Workers(__name__) as workers:
+        workers.expect(total)
+        blocks = RowReader(store, dataset.contents["batches"]).blocks(numbers)
+        work, done = partial(_work, function, dataset.mapping, bool(foreign)), 0
+        with contextlib.closing(workers.map(work, blocks, len)) as results:
+            for lines, (result, ids) in results:
+                if foreign and not _all_indexed(store, ids):
+                    raise unicode_mismatch(foreign[0])
+                done += len(lines)
+                store.reporter.progress(label, done, total)
+                yield lines, result
+
+
+def _all_indexed(store: Store, ids: bytes) -> bool:
+    with store.read() as txn:
+        runs = [sorting.Sorted.of_run(run) for run in row_index.open_runs(store, txn)]
+    starts = sorting.prefixes(np.frombuffer(ids, "S32"), ID_BYTES)
+    return bool(sorting.find_last(runs, starts, ENTRY_BYTES)[0].all())

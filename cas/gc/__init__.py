@@ -1,0 +1,1 @@
+"""Reclaiming the space of what was released."""

@@ -1,0 +1,116 @@
+"""What gc clears out of the catalogue and the row index once the bytes have gone."""
+
+import json
+from collections.abc import Callable, Iterator
+from datetime import datetime
+from graphlib import CycleError, TopologicalSorter
+
+from cas.gc.retention import is_after
+from cas.gc.sweeping import Sweeper
+from cas.graph import objects, refs
+from cas.graph.refs import Version
+from cas.store import sorting
+from cas.store.catalogue.tables import Table
+from cas.store.catalogue.transaction import Transaction
+from cas.store.rows import packs, row_index
+from cas.store.rows.index_entry import ENTRY_BYTES
+from cas.store.rows.index_merge import replace_runs
+from cas.store.rows.row_reader import collected_rows
+from cas.store.rows.row_sets import RowSet
+from cas.store.rows.row_writer import entry_numbers
+from cas.store.sorted_files import Run, run_bytes
+from cas.store.sorting import Entries, Sorted
+from cas.store.store import Store
+
+_STALE_SHARE = 0.1
+
+
+def drop_stale_entries(sweeper: Sweeper) -> None:
+    def drop_seen_file(txn: Transaction, key: bytes) -> None:
+        entry = txn.salvage(Table.SEEN_FILES, key)
+        if entry is None or not txn.has(Table.CONTENTS, bytes.fromhex(json.loads(entry)["id"])):
+            txn.delete(Table.SEEN_FILES, key)
+
+    def drop_batch(txn: Transaction, key: bytes) -> None:
+        if not txn.keys(Table.PACKS, key[4:], limit=1):
+            txn.delete(Table.BATCHES, key)
+
+    for table, drop in ((Table.SEEN_FILES, drop_seen_file), (Table.BATCHES, drop_batch)):
+        sweeper.each([key for key, _ in sweeper.store.scan(table)], drop)
+
+
+def prune_index(sweeper: Sweeper, purge: bool) -> None:
+    """Entries of collected rows do no harm, so the index is written again only if it has many."""
+    store, present = sweeper.store, RowSet()
+    with store.read() as txn:
+        sizes = row_index.run_sizes(txn)
+    for key, value in store.scan(Table.PACKS):  # after the runs were listed, so all their packs are here
+        if value is not None:
+            present.add_pack(pack := packs.Pack.from_entry(key, value), ~collected_rows(pack))
+    stale, kept = sum(sizes.values()) - len(present), 0
+    if stale <= (0 if purge else _STALE_SHARE * sum(sizes.values())):
+        return
+
+    def entries(runs: Callable[[], list[Run]]) -> Iterator[Entries]:
+        nonlocal kept
+        for merged in sorting.merge([Sorted.of_run(run) for run in runs()]):
+            yield (alive := merged[present.get(entry_numbers(merged))])
+            kept += len(alive)
+
+    replace_runs(store, list(sizes), entries)
+    sweeper.freed += sum(run_bytes(count, ENTRY_BYTES) for count in sizes.values())
+    sweeper.freed -= run_bytes(kept, ENTRY_BYTES)
+
+
+def expired(versions: list[Version], cutoff: datetime) -> list[Version]:
+    return [version for version in versions if version.removed and not is_after(version.removed, cutoff)]
+
+
+def purgeable(store: Store, records: dict[str, str | None]) -> list[str]:
+    return [id for key, _ in store.scan(Table.OBJECTS) if (id := key.hex()) not in records]
+
+
+def purge_records(sweeper: Sweeper, cutoff: datetime, ids: list[str]) -> None:
+    """Whatever links to a record goes before it, so a kill in between leaves no link that leads nowhere."""
+    store, marks = sweeper.store, sweeper.marks
+    sweeper.each(expired(marks.versions, cutoff), refs.forget)
+    with store.read() as txn:
+        doomed = set(ids)
+        holders = {id: {link.id for link in objects.backlinks(txn, id, *objects.KEEPING)} & doomed for id in ids}
+    order = _holders_first(holders)
+
+    def purge(txn: Transaction, id: str) -> None:
+        if id not in marks.records:
+            purge_record(txn, id)
+
+    sweeper.each(order, purge)
+
+
+def purge_record(txn: Transaction, id: str) -> None:
+    if (stored := objects.find(txn, id)) is None:
+        return
+    key = bytes.fromhex(id)
+    for table, reverse in ((Table.LINKS, Table.BACKLINKS), (Table.BACKLINKS, Table.LINKS)):
+        for link in txn.keys(table, key):
+            txn.delete(table, link)
+            txn.delete(reverse, link[33:] + link[32:33] + key)
+    for table in (Table.EVENTS, Table.SPLITS):
+        for entry in txn.keys(table, key):
+            txn.delete(table, entry)
+    if stored.kind == "dataset":
+        txn.delete(Table.ROWS_DIGESTS, bytes.fromhex(stored.value[1]) + key)
+    elif stored.kind == "derivation":
+        for entry, built in txn.items(Table.LOGICAL_IDS, bytes.fromhex(objects.contents(txn, id)["logical_id"])):
+            if built == key:
+                txn.delete(Table.LOGICAL_IDS, entry)
+    for table in (Table.CONTENTS, Table.OBJECTS):
+        txn.delete(table, key)
+
+
+def _holders_first(holders: dict[str, set[str]]) -> list[str]:
+    while True:
+        try:
+            return list(TopologicalSorter(holders).static_order())
+        except CycleError as error:  # a step can give one of its own inputs as an output, via another step
+            first, second, *_ = error.args[1]
+            holders[second].discard(first)

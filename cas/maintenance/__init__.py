@@ -1,1 +1,0 @@
-"""Releasing versions, reclaiming their space, and verifying a store."""

@@ -1,0 +1,1 @@
+"""Taking from a remote."""

@@ -1,0 +1,180 @@
+"""The bytes of a pull. They are stored under no name, and checked against their ids before any record leads to them."""
+
+import contextlib
+from collections import defaultdict
+from functools import partial
+from typing import Any
+
+import numpy as np
+from blake3 import blake3
+
+from cas.datasets.ingest.dataset_writer import DatasetWriter, stage_dataset
+from cas.datasets.ingest.tracing import Tracer, TraceTableWriter
+from cas.datasets.mapping.fields import Mapping
+from cas.datasets.read.dataset import Dataset
+from cas.datasets.read.scan import scan
+from cas.errors import DamagedError
+from cas.graph import objects
+from cas.graph.objects import Contents
+from cas.remotes.exchange import Exchange
+from cas.remotes.mirror import Mirror
+from cas.remotes.row_map import RowMap
+from cas.remotes.transports.interface import REQUESTS_AT_ONCE
+from cas.store.chunks.chunk_writer import ChunkWriter
+from cas.store.chunks.extents import Extent, chunk_id, decode, find_chunk, locate, read_chunks, read_extents
+from cas.store.rows import packs
+from cas.store.rows.packs import BATCH_SHIFT
+from cas.store.rows.row_reader import Numbers, RowReader, digest_rows, load_numbers
+from cas.store.rows.row_sets import RowSet
+from cas.store.rows.row_writer import RowListWriter
+from cas.store.sorting import distinct
+from cas.store.writer import Writer
+from cas.support.parallel import on_threads
+
+# Chunks are kept in stages, so that downloads need little room and a killed pull loses little.
+FILES_PER_STAGE = 64
+
+
+class Receiver:
+    def __init__(self, writer: Writer, mirror: Mirror, exchange: Exchange) -> None:
+        self._writer, self._store, self._mirror, self._exchange = writer, writer.store, mirror, exchange
+        self._map = RowMap(mirror, writer.store, self._base)
+        self._datasets = sorted(exchange.wanted_of("dataset").items(), key=lambda each: -each[1]["rows"])
+        self._lacking: dict[str, Numbers] = {}
+
+    def plan_rows(self) -> int:
+        """How many there are to fetch."""
+        with self._mirror.read() as txn:
+            lists = [find_chunk(txn, chunk) for _, contents in self._datasets for chunk in contents["chunks"]]
+        self._mirror.bring_all(extent.segment for extent in lists if extent)
+        planned: dict[str, RowSet] = defaultdict(RowSet)
+        for id, contents in self._datasets:
+            numbers, of_mapping = load_numbers(self._mirror, contents), planned[str(self._mapping(id))]
+            lacking = numbers[self._map.lacking(numbers)]
+            if len(lacking := lacking[~of_mapping.get(lacking)]):
+                of_mapping.add(lacking)
+                self._lacking[id] = lacking
+        return sum(map(len, self._lacking.values()))
+
+    def download_rows(self) -> None:
+        segments = []
+        with self._mirror.read() as txn:
+            for numbers in self._lacking.values():
+                for batch in distinct(numbers >> BATCH_SHIFT).tolist():
+                    for pack in packs.packs_of(txn, batch):
+                        low, high = np.searchsorted(numbers, [pack.first, pack.first + pack.rows])
+                        segments += [pack.segment] if high > low else []
+        self._mirror.bring_all(segments)
+
+    def take_files(self) -> dict[str, Contents]:
+        """Blobs, tensors and trees. Gives their contents."""
+        wanted = self._exchange.wanted_of("blob", "tensor")
+        by_file: dict[int, dict[str, Extent]] = defaultdict(dict)
+        lacking = ChunkWriter(self._writer).take_on(
+            dict.fromkeys(c for each in wanted.values() for c in each["chunks"])
+        )
+        with self._mirror.read():
+            for chunk in lacking:
+                extent = locate(self._mirror, chunk)
+                by_file[extent.segment][chunk] = extent
+        files, sizes = list(by_file), dict[str, int]()
+        for start in range(0, len(files), FILES_PER_STAGE):
+            stage, take = files[start : start + FILES_PER_STAGE], partial(self._take_chunks, ChunkWriter(self._writer))
+            taken = on_threads(take, map(by_file.__getitem__, stage), threads=REQUESTS_AT_ONCE)
+            for done, found in enumerate(taken, start):
+                sizes |= found
+                self._store.reporter.progress("downloading", done, len(files))
+            with self._writer.publish(last=False):
+                pass
+            self._mirror.let_go(stage)
+        for id, contents in wanted.items():
+            self._check_file(id, contents, sizes)
+        return wanted | self._exchange.wanted_of("tree")
+
+    def take_rows(self) -> None:
+        with DatasetWriter(self._writer, ChunkWriter(self._writer)) as datasets:
+            for id, numbers in self._lacking.items():
+                contents, done = self._exchange.wanted[id], 0
+                blocks = RowReader(self._mirror, contents["batches"]).blocks(numbers)
+                size = contents["size"] * len(numbers) // contents["rows"]
+                for ours in datasets.put_rows(blocks, self._mapping(id), size):
+                    self._map.set(numbers[done : done + len(ours)], ours)
+                    self._store.reporter.progress("storing rows", done := done + len(ours), len(numbers))
+        if self._lacking:
+            with self._writer.publish(last=False):
+                pass
+
+    def take_datasets(self) -> dict[str, Contents]:
+        """Gives the contents of those that are not published yet."""
+        arrived, traced, chunks = dict[str, Contents](), dict[str, Contents](), ChunkWriter(self._writer)
+        for id, theirs in self._datasets:
+            numbers, listed = self._map.get(load_numbers(self._mirror, theirs)), RowListWriter(chunks.put)
+            listed.extend(numbers)
+            contents = listed.finish(size=theirs["size"], examples=theirs["examples"])
+            if digest_rows(self._store, contents["batches"], numbers) != (self._value(id)[1], theirs["size"]):
+                raise self._forged("rows", id)
+            (traced if self._mapping(id).traces else arrived)[id] = contents
+        # Traces are worked out again, so the dataset that they were joined to must be published first.
+        while traced:
+            against = {id: self._value(id)[2]["traces"]["against"] for id in traced}
+            ready = [id for id in traced if against[id] not in traced]
+            joined = {against[id] for id in ready} & arrived.keys()
+            for id in joined:
+                stage_dataset(self._writer, self._value(id)[1], self._mapping(id), arrived.pop(id))
+            with self._writer.publish(last=False) as txn:
+                self._writer.lease.hold(txn, joined)
+            chunks = ChunkWriter(self._writer)
+            arrived |= {id: self._with_traces(id, traced.pop(id), chunks) for id in ready}
+        return arrived
+
+    def _with_traces(self, id: str, contents: Contents, chunks: ChunkWriter) -> Contents:
+        dataset = Dataset(id, self._value(id)[1], self._mapping(id), contents)
+        table, tracer, rows = TraceTableWriter(self._store), Tracer(self._store, dataset.mapping), 0
+        for lines, traced in scan(self._store, dataset, load_numbers(self._store, contents), tracer, "finding traces"):
+            table.add(traced.entries, rows)
+            rows += lines.count(b"\n")
+        return contents | table.finish(chunks)
+
+    def _take_chunks(self, chunks: ChunkWriter, extents: dict[str, Extent]) -> dict[str, int]:
+        pieces = zip(extents.items(), read_extents(self._mirror, extents.values()), strict=True)
+        encoded = {chunk: (extent.codec, stored) for (chunk, extent), stored in pieces}
+        sizes = {}
+        for chunk, (codec, stored) in encoded.items():
+            data = None
+            with contextlib.suppress(ValueError, TypeError, IndexError):  # not the byte planes of any floats
+                data = decode(codec, stored)
+            if data is None or chunk_id(data) != chunk:
+                raise self._forged("bytes", chunk)
+            sizes[chunk] = len(data)
+        chunks.put_encoded(encoded)
+        return sizes
+
+    def _check_file(self, id: str, contents: Contents, sizes: dict[str, int]) -> None:
+        expected, chunks = self._value(id)[-1], contents["chunks"]
+        if chunks == [expected] and sizes.get(expected) == contents["size"]:
+            return
+        digest, size = blake3(), 0
+        for piece in read_chunks(self._store, chunks):
+            digest.update(piece)
+            size += len(piece)
+        if (digest.hexdigest(), size) != (expected, contents["size"]):
+            raise self._forged("bytes", id)
+
+    def _base(self, id: str) -> Contents | None:
+        with self._store.read() as txn:
+            if objects.find_contents(txn, id) is None:
+                return None
+        with self._store.write() as txn:
+            self._writer.lease.hold(txn, [id])
+            return objects.find_contents(txn, id)
+
+    def _value(self, id: str) -> Any:
+        return self._exchange.closure.facts[id].stored.value
+
+    def _mapping(self, id: str) -> Mapping:
+        return Mapping.from_json(self._value(id)[2])
+
+    def _forged(self, what: str, id: str) -> DamagedError:
+        return DamagedError(
+            f"the {what} that {self._mirror.remote.name} has for {id[:12]} do not hash to that id", None
+        )

@@ -1,0 +1,119 @@
+"""`push`: data first, in files that nothing names yet, and then one new state with all the refs."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from cas.derivations import engines
+from cas.graph import objects
+from cas.graph.objects import Contents, Link, Tie
+from cas.provenance.nodes import caption, node
+from cas.remotes import verdicts
+from cas.remotes.exchange import Exchange, Exchanged, Request
+from cas.remotes.files import Uploader
+from cas.remotes.mirror import Mirror, OvertakenError
+from cas.remotes.push.assignment_sender import AssignmentSender
+from cas.remotes.push.sending import Holdings, Sender
+from cas.splits.gate import Gate
+from cas.store.catalogue.tables import Table
+from cas.store.catalogue.transaction import Transaction
+from cas.store.locks.leases import Lease
+from cas.store.store import Store
+
+
+def push(store: Store, mirror: Mirror, request: Request, purpose: str | None) -> Exchanged:
+    gate = Gate(store, "push", purpose or f"push to {mirror.remote.name}")
+
+    def attempt() -> Exchanged:
+        listing = mirror.listing()
+        with Lease(store) as lease, mirror.uploader(listing) as uploader:
+            return _Push(store, mirror, request, Holdings(mirror, listing), uploader).run(lease, gate)
+
+    return replace(mirror.persist(attempt), sent=mirror.sent, received=mirror.received)
+
+
+class _Push:
+    def __init__(self, store: Store, mirror: Mirror, request: Request, holdings: Holdings, uploader: Uploader) -> None:
+        self._store, self._mirror, self._request, self._holdings = store, mirror, request, holdings
+        self._uploader = uploader
+        self._exchange = Exchange(store, mirror, mirror, request, lambda id: holdings.contents(id) is not None)
+        self._sender = Sender(store, mirror, holdings, uploader)
+        self._arrived: dict[str, Contents] = {}
+
+    def run(self, lease: Lease, gate: Gate) -> Exchanged:
+        exchange, sender, epoch = self._exchange, self._sender, self._mirror.state.epoch
+        with self._store.write() as txn:
+            lease.hold(txn, exchange.roots)
+        exchange.gather()
+        self._assignments = AssignmentSender(self._store, self._mirror, exchange, self._holdings.lost)
+        self._assignments.check()
+        if not self._request.dry_run:
+            self._mirror.check_fit()
+        # Large ones first: a pile then has no rows of its own to send.
+        for id, contents in sorted(exchange.wanted_of("dataset").items(), key=lambda each: -each[1]["rows"]):
+            self._arrived[id] = sender.plan_rows(id, contents, self._request.dry_run)
+        result = self._result()
+        if self._request.dry_run:
+            return result
+        self._send(gate)
+        judged = verdicts.to_send(self._store, self._mirror, exchange.closure)
+        while True:
+            try:
+                result.warnings = self._mirror.commit(lambda txn: self._write(txn, judged))
+                return result
+            except OvertakenError:
+                self._mirror.sync()
+                with self._mirror.read() as txn:
+                    # After a gc, neither what we found there nor what we sent need be there any more.
+                    if self._mirror.state.epoch != epoch or exchange.is_stale(txn) or sender.is_stale(txn):
+                        raise
+                self._assignments.check()
+
+    def _send(self, gate: Gate) -> None:
+        exchange, sender = self._exchange, self._sender
+        name = ", ".join(self._request.names) or "all refs"
+        parts = [
+            (id, None if np.array_equal(positions, np.arange(exchange.wanted[id]["rows"])) else positions)
+            for id, positions in sender.lacking.items()
+        ]
+        released = gate.parts(name, parts) if parts else []
+        with self._mirror.read() as txn:
+            examples = [(id, f) for id, f in exchange.closure.of_kind("example").items() if not objects.exists(txn, id)]
+        for id, facts in examples:
+            gate.example(id, facts.stored.canonical)
+        sender.send_rows(released)
+        files = exchange.wanted_of("blob", "tensor", "tree")
+        sender.send_chunks([chunk for contents in files.values() for chunk in contents["chunks"]])
+        self._arrived |= files
+        self._assignments.send(self._uploader)
+        sender.finish()
+
+    def _write(self, txn: Transaction, judged: dict[bytes, bytes]) -> list[str]:
+        # Whatever another push has brought meanwhile stands.
+        arrived = {id: contents for id, contents in self._arrived.items() if self._holdings.contents(id) is None}
+        self._sender.write(txn)
+        self._assignments.write(txn)
+        txn.put_missing(Table.RUN_VERDICTS, judged)
+        kinds = {facts.stored.value["kind"] for facts in self._exchange.closure.of_kind("derivation").values()}
+        with self._store.read() as ours:
+            configured = engines.configured(ours)
+        for kind, names in configured.items():
+            if (self._request.is_for_everything or kind in kinds) and engines.configured(txn).get(kind) != names:
+                engines.configure(txn, kind, names)
+        return self._exchange.write(txn, arrived)
+
+    def _result(self) -> Exchanged:
+        result, closure = self._exchange.result(), self._exchange.closure
+        result.rows = sum(map(len, self._sender.lacking.values()))
+        newest = [move.known[-1] for move in self._exchange.moves if move.known]
+        own = {*newest, *(link.id for id in newest for link in closure.facts[id].links if _is_part(link))}
+        piles = {facts.stored.value[1]: id for id, facts in closure.of_kind("pile").items()}
+        own.update(body for body, pile in piles.items() if pile in own)
+        with self._store.read() as txn:
+            result.upstream = [caption(node(txn, piles.get(id, id))) for id in self._sender.lacking.keys() - own]
+        result.upstream.sort()
+        return result
+
+
+def _is_part(link: Link) -> bool:
+    return link.role.startswith("output ") if link.tie is Tie.HOLDS else link.role == "traces"

@@ -1,0 +1,45 @@
+"""The little that a remote asks of a folder or a bucket."""
+
+from typing import NamedTuple, Protocol
+
+from cas.errors import CasError
+
+S3_SCHEME = "s3://"
+REQUESTS_AT_ONCE = 6
+
+
+class RemoteError(CasError):
+    """A remote cannot be reached, refuses us, or is not fit to be one."""
+
+
+class Listed(NamedTuple):
+    name: str
+    size: int
+    modified: float
+
+
+class Transport(Protocol):
+    """A key is `folder/name`. Threads may call at once, and no reader ever sees part of a file."""
+
+    def get(self, key: str) -> bytes | None: ...
+
+    def put(self, key: str, data: bytes) -> None: ...
+
+    def create(self, key: str, data: bytes) -> bool:
+        """False if the key exists. Of several who try at once, one succeeds."""
+
+    def list(self, folder: str, after: str = "") -> list[Listed]:
+        """The files whose names sort after `after`."""
+
+    def delete(self, key: str) -> None: ...
+
+
+def connect(url: str, patient: bool = True) -> Transport:
+    """Unless it is `patient`, it soon gives up on a server that does not answer."""
+    if url.startswith(S3_SCHEME):
+        from cas.remotes.transports.s3 import open_bucket
+
+        return open_bucket(url, patient)
+    from cas.remotes.transports.folder import Folder
+
+    return Folder(url)

@@ -1,0 +1,1 @@
+"""The LMDB database, and its transactions."""

@@ -1,0 +1,1 @@
+"""Byte strings of bounded size, by hash."""

@@ -1,0 +1,1 @@
+"""The lock on the catalogue, and how commands tell gc what they need."""

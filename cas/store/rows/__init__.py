@@ -1,0 +1,1 @@
+"""Numbered rows, the lists of them, and their index."""

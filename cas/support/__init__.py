@@ -1,0 +1,1 @@
+"""What any program needs: parallel maps, batches and progress."""
