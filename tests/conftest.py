@@ -54,5 +54,7 @@ def small_blocks(monkeypatch):
         "cas.store.sorting.SLICE_ENTRIES": 300,
         "cas.store.sorting.SPILL_BYTES": 5000,
         "cas.store.segments.SEGMENT_BYTES": 20_000,
+        "cas.store.segments.INLINE_BYTES": 300,
+        "cas.store.sorted_files._READ_WHOLE_BYTES": 3000,
     }.items():
         monkeypatch.setattr(name, value)

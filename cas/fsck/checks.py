@@ -113,9 +113,9 @@ def check_assignments(store: Store, split_set: str, deep: bool) -> None:
             raise DamagedError("a split set that has assignments is missing")
     if not deep:
         return
-    for run in locked.marks:
-        run.check(range(run.pages))
-    for entries in sorting.merge([Sorted.of_run(run) for run in locked.examples]):
+    for file in locked.marks:
+        file.check(range(file.pages))
+    for entries in sorting.merge(assigner.searchable(locked.examples)):
         if not sorting.firsts(assigner.example_ids(entries)).all():
             raise DamagedError("an example has two assignments")
         if (
@@ -126,12 +126,12 @@ def check_assignments(store: Store, split_set: str, deep: bool) -> None:
 
 def check_index(store: Store, deep: bool) -> None:
     with store.read() as txn:
-        runs, batches = row_index.open_runs(store, txn), all_batches(txn)
+        files, batches = row_index.open_parts(store, txn), all_batches(txn)
     if not deep:
         return
-    for run in runs:
-        run.check(range(run.pages))
-    parts = [Sorted.of_run(run) for run in runs]
+    for file in files:
+        file.check(range(file.pages))
+    parts = [Sorted.of_file(file) for file in files]
     # Ids that were worked out under other Unicode tables stand, whatever ours would give.
     ours = {batch: record for batch, record in batches.items() if record["unicode"] == UNICODE_VERSION}
     for entries in expected_entries(store, ours):

@@ -12,10 +12,10 @@ from cas.gc.plan import Plan, cutoff_of
 from cas.gc.report import GcReport
 from cas.gc.survey import Segment, survey_local
 from cas.gc.sweeping import Sweeper
-from cas.store import mirrors, segments
+from cas.store import mirrors, segments, spilling
 from cas.store.disk import file_sizes, fill_reserve, is_full, with_reserve
 from cas.store.locks import journal
-from cas.store.locks.claims import claim
+from cas.store.locks.claims import GC_CLAIM, claim
 from cas.store.locks.leases import Lease
 from cas.store.store import Store
 
@@ -25,9 +25,9 @@ _WASTED_CATALOGUE_SHARE = 0.5
 def collect(store: Store, delete: bool, grace: timedelta | str, purge: bool) -> GcReport:
     cutoff = cutoff_of(grace)
     if not delete:
-        report = _plan(store, cutoff, purge, writing=False).report
+        report = _dry_run(store, cutoff, purge)
     else:
-        with claim(store, "gc", "waiting for another gc to finish"):
+        with claim(store, GC_CLAIM, "waiting for another gc to finish"):
             try:
                 report = with_reserve(store.path, lambda: _delete(store, cutoff, purge))
             finally:
@@ -40,6 +40,17 @@ def collect(store: Store, delete: bool, grace: timedelta | str, purge: bool) -> 
 
 def _plan(store: Store, cutoff: datetime, purge: bool, writing: bool) -> Plan:
     return Plan(store, cutoff, purge, writing, lambda marks: survey_local(store, marks, writing))
+
+
+def _dry_run(store: Store, cutoff: datetime, purge: bool) -> GcReport:
+    """It takes no claim, so a writer may move bytes out of the catalogue while it looks."""
+    while True:
+        spills = spilling.count(store)
+        try:
+            return _plan(store, cutoff, purge, writing=False).report
+        except DamagedError:
+            if spilling.count(store) == spills:
+                raise
 
 
 def _delete(store: Store, cutoff: datetime, purge: bool) -> GcReport:

@@ -36,8 +36,7 @@ def copy_live(
         return None
     if isinstance(place, Pack):
         return _copy_pack(store, alive_rows(marks, place), place, append)
-    segment, offset = append(read_extent(store, place))
-    return place._replace(segment=segment, offset=offset)
+    return place.moved_to(*append(read_extent(store, place)))
 
 
 def _copy_pack(store: Store, alive: Mask, pack: Pack, append: Append) -> Pack:

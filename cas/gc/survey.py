@@ -17,7 +17,7 @@ from cas.store.catalogue.tables import Table
 from cas.store.catalogue.transaction import Transaction
 from cas.store.chunks.extents import Extent, read_extents
 from cas.store.disk import file_sizes
-from cas.store.locks.leases import live_leases, pinned_segments
+from cas.store.locks.leases import anchored_segments, live_leases
 from cas.store.rows import packs, row_index
 from cas.store.rows.packs import Pack
 from cas.store.rows.row_reader import collected_rows
@@ -39,7 +39,8 @@ def row_weights(pack: Pack) -> NDArray[np.float64]:
 
 
 def end_of(*parts: Iterable[Place]) -> int:
-    return max((place.offset + place.length for place in chain(*parts)), default=0)
+    """How long their segment's file must be."""
+    return max((place.offset + place.length for place in chain(*parts) if place.data is None), default=0)
 
 
 @dataclass
@@ -50,6 +51,8 @@ class Segment:
     packs: list[Pack] = field(default_factory=list)
     live: int = 0
     """Bytes; for rows, an estimate."""
+    has_live_chunk: bool = False
+    """That of an empty file has no bytes."""
 
     @property
     def dead(self) -> int:
@@ -60,9 +63,9 @@ class Segment:
         return [*self.chunks.items(), *((None, pack) for pack in self.packs)]
 
 
-def run_segments(txn: Transaction) -> set[int]:
-    entries = [entry for id in assignments.split_sets(txn) for entry in assignments.run_places(txn, id)]
-    return {*row_index.run_sizes(txn), *(place[0] for entry in entries for place in entry.values() if place)}
+def sorted_segments(txn: Transaction) -> set[int]:
+    layers = [layer for id in assignments.split_sets(txn) for layer in assignments.layers_of(txn, id)]
+    return {*row_index.part_sizes(txn), *(segment for layer in layers for segment in layer.segments)}
 
 
 class Survey:
@@ -83,7 +86,8 @@ class Survey:
                 self._segment((pack := Pack.from_entry(key, value)).segment).packs.append(pack)
         self.sizes = sizes()
         for segment in self.segments.values():
-            segment.size = self.sizes.get(segment.id, 0)
+            inline = (place.length for _, place in segment.parts() if place.data is not None)
+            segment.size = self.sizes.get(segment.id) or sum(inline)
 
     def _segment(self, id: int) -> Segment:
         return self.segments.setdefault(id, Segment(id, 0))
@@ -95,7 +99,7 @@ class Survey:
             extents = [extent for chunk, extent in segment.chunks.items() if chunk in marks.chunks]
             kept = [(pack, alive_rows(marks, pack)) for pack in segment.packs]
             kept = [(pack, alive) for pack, alive in kept if alive.any()]
-            chunks += len(extents)
+            chunks, segment.has_live_chunk = chunks + len(extents), bool(extents)
             rows += sum(int(np.count_nonzero(alive)) for _, alive in kept)
             if end_of(extents, (pack for pack, _ in kept)) > segment.size:
                 raise DamagedError(
@@ -121,7 +125,7 @@ class Survey:
                 segment
                 for segment in free
                 if (segment.id in tiny and len(tiny) > MOST_TINY_SEGMENTS)
-                or not segment.live
+                or not (segment.live or segment.has_live_chunk)
                 or (segment.dead and (purge or segment.size <= SMALL_SEGMENT_BYTES))
                 or segment.dead > WORTHWHILE_SHARE * segment.size
             ),
@@ -133,7 +137,7 @@ def survey_local(store: Store, marks: Marks, writing: bool) -> Survey:
     """Leases are read first: a file may be touched only if its writer was gone before we looked for its uses."""
     with store.write() if writing else store.read() as txn:
         leases, last_lease = live_leases(store, txn), txn.load(Table.META, b"leases") or 0
-        runs = run_segments(txn)
+        runs = sorted_segments(txn)
 
     def sizes() -> dict[int, int]:
         files = file_sizes(store.path / "segments")
@@ -141,8 +145,9 @@ def survey_local(store: Store, marks: Marks, writing: bool) -> Survey:
 
     survey = Survey(store, sizes)
     # We may have seen only some of the entries of a segment that was published while we looked.
-    survey.busy = {id for id in survey.sizes if segment_lease(id) > last_lease or segment_lease(id) in leases}
-    survey.busy |= pinned_segments(leases.values())
+    known = survey.sizes.keys() | survey.segments.keys()
+    survey.busy = {id for id in known if segment_lease(id) > last_lease or segment_lease(id) in leases}
+    survey.busy |= anchored_segments(leases.values())
     used = runs | survey.segments.keys() | survey.busy
     survey.leftovers = {id: size for id, size in survey.sizes.items() if id not in used}
     survey.weigh(marks, read=True)

@@ -10,12 +10,12 @@ from cas.gc.copying import alive_rows, copy_live, is_needed
 from cas.gc.marking import Marks
 from cas.gc.survey import Segment, end_of
 from cas.graph import objects
-from cas.store import segments
+from cas.store import inline, segments
 from cas.store.catalogue.tables import Table, number_key
 from cas.store.catalogue.transaction import Transaction
-from cas.store.chunks.extents import Extent, find_chunk
+from cas.store.chunks.extents import Extent, find_chunk, save_extents
 from cas.store.locks import journal
-from cas.store.locks.leases import Lease, live_leases, pinned_segments
+from cas.store.locks.leases import Lease, anchored_segments, live_leases
 from cas.store.rows import packs
 from cas.store.rows.packs import Pack
 from cas.store.rows.row_reader import collected_rows
@@ -76,8 +76,8 @@ class Sweeper:
     def remove_files(self, ids: Iterable[int]) -> None:
         """Only for segments that no entry names."""
         with self.store.write() as txn:
-            unpinned = set(ids) - self._pinned(txn)
-        for id in unpinned:
+            unanchored = set(ids) - self._anchored(txn)
+        for id in unanchored:
             self._cut(id, 0)
 
     def rewrite(self, group: list[Segment], step_bytes: int) -> None:
@@ -100,44 +100,48 @@ class Sweeper:
     def _move(self, step: list[tuple[Segment, str | None, Extent | Pack]]) -> None:
         with Writer(self.store, keeps_reserve=False) as writer:
             moved = [copy_live(self.store, self.marks, chunk, place, writer.data.append) for _, chunk, place in step]
+            moved = [new and new._replace(data=writer.data.inline_bytes(new)) for new in moved]
             with self.transaction(writer) as txn:
-                pinned = self._pinned(txn)
+                anchored = self._anchored(txn)
                 freed = [
                     (segment, chunk, old)
                     for (segment, chunk, old), new in zip(step, moved, strict=True)
-                    if segment.id not in pinned and self._repoint(txn, chunk, old, new)
+                    if segment.id not in anchored and self._repoint(txn, chunk, old, new)
                 ]
         gone = set()
         for segment, chunk, old in freed:  # only now that it is committed
+            self.freed += 0 if old.data is None else old.length
             if isinstance(old, Pack):
                 gone.add(old.first)
             elif chunk is not None:
                 del segment.chunks[chunk]
-        for segment in {segment.id: segment for segment, _, _ in step if segment.id not in pinned}.values():
+        for segment in {segment.id: segment for segment, _, _ in step if segment.id not in anchored}.values():
             segment.packs = [pack for pack in segment.packs if pack.first not in gone]
             self._cut(segment.id, end_of(segment.chunks.values(), segment.packs))
-        self.freed -= writer.data.written
+        self.freed -= writer.data.written + sum(map(len, writer.data.inline.values()))
 
     def _repoint(self, txn: Transaction, chunk: str | None, old: Extent | Pack, new: Extent | Pack | None) -> bool:
         """Whether the old bytes are now free. They are not if something in them has come back to life."""
         if isinstance(old, Pack):
             if (alive_rows(self.marks, old) & (collected_rows(new) if isinstance(new, Pack) else True)).any():
                 return False
+            inline.forget(txn, Table.PACKS, number_key(old.first))
             if isinstance(new, Pack):
                 packs.save_pack(txn, new)
             else:
                 txn.delete(Table.PACKS, number_key(old.first))
         elif chunk is not None and find_chunk(txn, chunk) == old:  # or else an add has just healed it
-            if new is not None:
-                txn.put(Table.CHUNKS, bytes.fromhex(chunk), new.to_bytes())
-            elif chunk in self.marks.chunks:
+            if new is None and chunk in self.marks.chunks:
                 return False
+            inline.forget(txn, Table.CHUNKS, bytes.fromhex(chunk))
+            if isinstance(new, Extent):
+                save_extents(txn, {chunk: new})
             else:
                 txn.delete(Table.CHUNKS, bytes.fromhex(chunk))
         return True
 
-    def _pinned(self, txn: Transaction) -> set[int]:
-        return pinned_segments(live_leases(self.store, txn).values())
+    def _anchored(self, txn: Transaction) -> set[int]:
+        return anchored_segments(live_leases(self.store, txn).values())
 
     def _cut(self, segment: int, length: int) -> None:
         path = segments.segment_path(self.store, segment)

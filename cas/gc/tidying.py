@@ -14,11 +14,11 @@ from cas.store.catalogue.tables import Table
 from cas.store.catalogue.transaction import Transaction
 from cas.store.rows import packs, row_index
 from cas.store.rows.index_entry import ENTRY_BYTES
-from cas.store.rows.index_merge import replace_runs
+from cas.store.rows.index_merge import replace_parts
 from cas.store.rows.row_reader import collected_rows
 from cas.store.rows.row_sets import RowSet
 from cas.store.rows.row_writer import entry_numbers
-from cas.store.sorted_files import Run, run_bytes
+from cas.store.sorted_files import SortedFile, stored_bytes
 from cas.store.sorting import Entries, Sorted
 from cas.store.store import Store
 
@@ -43,23 +43,23 @@ def prune_index(sweeper: Sweeper, purge: bool) -> None:
     """Entries of collected rows do no harm, so the index is written again only if it has many."""
     store, present = sweeper.store, RowSet()
     with store.read() as txn:
-        sizes = row_index.run_sizes(txn)
-    for key, value in store.scan(Table.PACKS):  # after the runs were listed, so all their packs are here
+        sizes = row_index.part_sizes(txn)
+    for key, value in store.scan(Table.PACKS):  # after the sorted files were listed, so all their packs are here
         if value is not None:
             present.add_pack(pack := packs.Pack.from_entry(key, value), ~collected_rows(pack))
     stale, kept = sum(sizes.values()) - len(present), 0
     if stale <= (0 if purge else _STALE_SHARE * sum(sizes.values())):
         return
 
-    def entries(runs: Callable[[], list[Run]]) -> Iterator[Entries]:
+    def entries(files: Callable[[], list[SortedFile]]) -> Iterator[Entries]:
         nonlocal kept
-        for merged in sorting.merge([Sorted.of_run(run) for run in runs()]):
+        for merged in sorting.merge([Sorted.of_file(file) for file in files()]):
             yield (alive := merged[present.get(entry_numbers(merged))])
             kept += len(alive)
 
-    replace_runs(store, list(sizes), entries)
-    sweeper.freed += sum(run_bytes(count, ENTRY_BYTES) for count in sizes.values())
-    sweeper.freed -= run_bytes(kept, ENTRY_BYTES)
+    replace_parts(store, list(sizes), entries)
+    sweeper.freed += sum(stored_bytes(count, ENTRY_BYTES) for count in sizes.values())
+    sweeper.freed -= stored_bytes(kept, ENTRY_BYTES)
 
 
 def expired(versions: list[Version], cutoff: datetime) -> list[Version]:

@@ -82,7 +82,7 @@ def _pile(txn: Transaction, id: str, stored: Stored) -> Facts:
 
 
 def _split_set(txn: Transaction, id: str, stored: Stored) -> Facts:
-    places = [entry["examples"] for entry in assignments.run_places(txn, id)]
+    places = [layer.examples for layer in assignments.layers_of(txn, id)]
     splits = [_split(s, next(iter(names_of(txn, s.dataset)), s.dataset[:12])) for s in sets.splits_in(txn, id)]
     return {**sets.load_set(txn, id)._asdict(), "examples": sum(p[1] for p in places if p), "splits": splits}
 

@@ -10,7 +10,7 @@ from cas.errors import ConflictError, DamagedError
 from cas.remotes.files import File
 from cas.remotes.mirror import Mirror
 from cas.splits import assigner, assignments, sets
-from cas.splits.assigner import PROPOSAL_BYTES, Locker, LockRefusedError
+from cas.splits.assigner import PROPOSAL_BYTES, Assigner, AssignmentRefusedError
 from cas.splits.sets import SplitSet
 from cas.store import sorting
 from cas.store.catalogue.tables import Table, key_number
@@ -57,17 +57,17 @@ def absorb(store: Store, mirror: Mirror, split_set: SplitSet, offered: list[File
     if not unknown:
         return
     mirror.bring_all(file.segment for file in unknown)
-    locker = Locker(store, seen, writer)
+    checker = Assigner(store, seen, writer)
     for file in unknown:
         with open(segment_path(mirror, file.segment), "rb") as stream:
             data = decompress(stream.read())
         if len(data) % _WIDTH or assigner.piles_of(entries := np.frombuffer(data, f"S{_WIDTH}")).max(initial=0) > 2:
             raise DamagedError(f"{mirror.remote.url}/data/{file.name} holds no assignments", None)
-        locker.propose(sorting.prefixes(entries, PROPOSAL_BYTES))
-        locker.tolerate(assigner.inputs_of(entries)[assigner.several(sorting.field(entries, PROPOSAL_BYTES, "u1"))])
+        checker.propose(sorting.prefixes(entries, PROPOSAL_BYTES))
+        checker.tolerate(assigner.inputs_of(entries)[assigner.several(sorting.field(entries, PROPOSAL_BYTES, "u1"))])
     try:
-        locker.finish(False, lambda _: None)
-    except LockRefusedError as refusal:
+        checker.finish(False, lambda _: None)
+    except AssignmentRefusedError as refusal:
         raise ConflictError(
             f"under the salt {split_set.salt}, {mirror.remote.name} has locked {refusal.count:,} "
             f"{_NOUNS[refusal.what]} than this store has; nothing was changed",

@@ -19,20 +19,20 @@ from cas.splits.assignments import (
     Assignments,
 )
 from cas.store import sorting
-from cas.store.sorted_files import Run
+from cas.store.sorted_files import SortedFile
 from cas.store.sorting import Entries, Sorted, Sorter, field, firsts, prefixes
 from cas.store.store import Store
 from cas.store.writer import Writer
 
 Bits = NDArray[np.uint8]
 
-# A proposal is an entry of the examples run, followed by the digest of the example's input.
+# A proposal is an entry of the examples file, followed by the digest of the example's input.
 PROPOSAL_BYTES = EXAMPLE_BYTES + DIGEST_BYTES
 _DIGEST = f"S{DIGEST_BYTES}"
 _MOST_NAMED = 1000
 
 
-class LockRefusedError(ConflictError):
+class AssignmentRefusedError(ConflictError):
     """`what` is "example", "key" or "input"; `digests` are the first of the `count` at fault."""
 
     def __init__(self, what: str, digests: Entries, count: int) -> None:
@@ -61,12 +61,18 @@ def inputs_of(entries: Entries) -> Entries:
     return field(entries, EXAMPLE_BYTES, _DIGEST)
 
 
-def marks_of(runs: list[Run], digests: Entries) -> Bits:
-    """All that the runs say of some keys or inputs."""
+def searchable(files: list[SortedFile]) -> list[Sorted]:
+    for file in files:
+        file.unmap_on_network()
+    return list(map(Sorted.of_file, files))
+
+
+def marks_of(files: list[SortedFile], digests: Entries) -> Bits:
+    """All that the sorted files say of some keys or inputs."""
     marks = np.zeros(len(digests), np.uint8)
-    order = np.argsort(sorting.heads(digests)) if runs else marks  # in order, they are found much faster
-    for run in runs:
-        hit, entries = Sorted.of_run(run).find_last(digests[order])
+    order = np.argsort(sorting.heads(digests)) if files else marks  # in order, they are found much faster
+    for part in searchable(files):
+        hit, entries = part.find_last(digests[order])
         marks[order] |= field(entries, DIGEST_BYTES, "u1") * hit
     return marks
 
@@ -75,7 +81,7 @@ def several(bits: NDArray[Any]) -> sorting.Mask:
     return np.asarray(bits & (bits - 1) != 0)
 
 
-class Locker:
+class Assigner:
     """Checks proposals against each other and the set. Given a writer, it has that publish what is new."""
 
     def __init__(self, store: Store, seen: Assignments, writer: Writer | None) -> None:
@@ -109,14 +115,14 @@ class Locker:
         if self._writer is not None:
             self._writer.on_publish(lambda txn: assignments.append(txn, self._seen, examples, marks))
 
-    def _write(self, slices: Iterator[Entries]) -> assignments.RunPlace | None:
+    def _write(self, slices: Iterator[Entries]) -> assignments.FilePlace | None:
         if self._writer is not None:
-            return sorting.write_run(self._writer, slices)
+            return sorting.write_sorted(self._writer, slices)
         deque(slices, maxlen=0)  # only the checks are wanted
         return None
 
     def _new_examples(self, observe: Callable[[Entries], None]) -> Iterator[Entries]:
-        locked = [Sorted.of_run(run) for run in self._seen.examples]
+        locked = searchable(self._seen.examples)
         for entries in sorting.merge(self._proposals.parts):
             ids = example_ids(entries)
             known, old = sorting.find_last(locked, ids, EXAMPLE_BYTES)
@@ -162,4 +168,4 @@ class Locker:
 
     def _refuse(self, what: str) -> None:
         if self._fault_counts[what]:
-            raise LockRefusedError(what, np.concatenate(self._faults[what]), self._fault_counts[what])
+            raise AssignmentRefusedError(what, np.concatenate(self._faults[what]), self._fault_counts[what])

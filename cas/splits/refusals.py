@@ -22,7 +22,7 @@ from cas.identity import bulk
 from cas.identity.piles import PILES, Pile
 from cas.splits import assigner, sets
 from cas.splits.assign import assign
-from cas.splits.assigner import LockRefusedError
+from cas.splits.assigner import AssignmentRefusedError
 from cas.splits.sets import SplitSet
 from cas.store.rows.row_reader import load_numbers
 from cas.store.sorting import Entries
@@ -48,7 +48,9 @@ def _faulty_rows(
     return len(proposals), [(parts[row], row, examples.groups[row], int(piles[row])) for row in rows]
 
 
-def _find(store: Store, dataset: Dataset, split_set: SplitSet, refusal: LockRefusedError) -> dict[bytes, list[_Row]]:
+def _find(
+    store: Store, dataset: Dataset, split_set: SplitSet, refusal: AssignmentRefusedError
+) -> dict[bytes, list[_Row]]:
     """For each digest at fault, one row of every group and pile that it occurs in."""
     places, start = Places.newest(store, dataset.id), 0
     found: dict[bytes, dict[object, _Row]] = defaultdict(dict)
@@ -66,7 +68,7 @@ def explain(
     dataset: Dataset,
     split_set: SplitSet,
     declared: Pile | None,
-    refusal: LockRefusedError,
+    refusal: AssignmentRefusedError,
 ) -> ConflictError:
     ours = dict(list(_find(store, dataset, split_set, refusal).items())[:_NAMED])
     earlier: dict[bytes, _Row] = {}

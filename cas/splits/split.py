@@ -21,8 +21,9 @@ from cas.identity.piles import DEFAULT_BY, DEFAULT_RATIOS, DEFAULT_SALT, PILES, 
 from cas.records.data import DatasetRecord, PileRecord, SplitSetRecord
 from cas.splits import assigner, assignments, refusals, sets
 from cas.splits.assign import Assigned, assign
-from cas.splits.assigner import Locker, LockRefusedError
+from cas.splits.assigner import Assigner, AssignmentRefusedError
 from cas.splits.assignments import KEY_BITS, StaleAssignmentsError
+from cas.splits.layers import tidy_layers
 from cas.splits.report import Limits, SplitReport, warnings
 from cas.splits.sets import Split, SplitSet
 from cas.splits.tally import Tally
@@ -63,10 +64,13 @@ def split(store: Store, name: str, target: Target, request: Request) -> SplitRep
             split_set = _choose_set(txn, name, request)
         try:
             with contextlib.nullcontext() if request.dry_run else Writer(store) as writer:
-                return _Splitter(store, writer, dataset, split_set, request).run(target)
+                report = _Splitter(store, writer, dataset, split_set, request).run(target)
+            if not request.dry_run:
+                tidy_layers(store, split_set.id)
+            return report
         except StaleAssignmentsError:
             continue  # what the other process locked may bear on our rows
-        except LockRefusedError as refusal:
+        except AssignmentRefusedError as refusal:
             raise refusals.explain(store, name, dataset, split_set, request.declared, refusal) from None
 
 
@@ -127,7 +131,7 @@ class _Splitter:
                 {salt: other for salt, other in sets.open_sets(store).items() if salt != split_set.salt}
             )
         chunks = ChunkWriter(writer) if writer else None
-        self._locker = Locker(store, self._seen, writer)
+        self._assigner = Assigner(store, self._seen, writer)
         self._piles = {pile: _PileRows(chunks) for pile in PILES}
         self._tags: dict[str, Numbers] = defaultdict(lambda: np.zeros(len(PILES), np.int64))
 
@@ -140,7 +144,7 @@ class _Splitter:
                 self._take(lines, numbers[start : start + len(assigned.proposals)], assigned)
                 start += len(assigned.proposals)
         del numbers
-        self._locker.finish(self._request.allow_shared_inputs, self._tally.observe)
+        self._assigner.finish(self._request.allow_shared_inputs, self._tally.observe)
         records = {pile: self._pile_record(pile) for pile in PILES}
         report = self._report({pile: record.id for pile, record in records.items()}, target)
         if self._writer is not None:
@@ -156,7 +160,7 @@ class _Splitter:
         elif self._seen.marks:
             locked = assigner.marks_of(self._seen.marks, assigner.keys_of(proposals)) & KEY_BITS
             piles[locked != 0] = locked[locked != 0] >> 1  # the bits 1, 2 and 4 stand for piles 0, 1 and 2
-        self._locker.propose(proposals)
+        self._assigner.propose(proposals)
         ends = line_ends(lines)
         for index, pile in enumerate(self._piles.values()):
             rows = np.flatnonzero(piles == index)
@@ -188,9 +192,9 @@ class _Splitter:
             examples=dict(zip(PILES, self._tally.examples.tolist(), strict=True)),
             tags={tag: dict(zip(PILES, counts.tolist(), strict=True)) for tag, counts in sorted(self._tags.items())},
             keys=keys,
-            new=self._locker.new_examples,
+            new=self._assigner.new_examples,
             exposed=self._tally.exposed,
-            shared_inputs=self._locker.shared_inputs,
+            shared_inputs=self._assigner.shared_inputs,
             edited_inputs=self._edited_inputs(target),
             dry_run=self._writer is None,
         )
@@ -199,7 +203,7 @@ class _Splitter:
 
     def _edited_inputs(self, target: Target) -> int:
         """An edit looks just like one input going and another coming, so this is an upper bound."""
-        if target.version is None or not self._locker.new_inputs:
+        if target.version is None or not self._assigner.new_inputs:
             return 0
         with self._store.read() as txn:
             earlier = [
@@ -211,7 +215,7 @@ class _Splitter:
             old = load_dataset(self._store, earlier[0].dataset)
         except (IndexError, NotFoundError):
             return 0
-        return min(self._locker.new_inputs, compare(self._store, old, self._dataset).inputs_gone)
+        return min(self._assigner.new_inputs, compare(self._store, old, self._dataset).inputs_gone)
 
     def _publish(self, txn: Transaction, records: dict[Pile, PileRecord], report: SplitReport) -> None:
         if sets.set_named(txn, self._set.salt) not in (None, self._set):

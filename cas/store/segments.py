@@ -1,10 +1,14 @@
-"""Segments: files of bulk bytes, written once without a lock, synced, and only then named in the catalogue."""
+"""Segments: files of bulk bytes, written once without a lock, synced, and only then named in the catalogue.
+
+A segment that stays small never becomes a file. Its pieces go into the catalogue, each in the entry that names it.
+"""
 
 import contextlib
 import errno
 import os
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from itertools import count
 from typing import TYPE_CHECKING, Protocol, TypeVar
 
 from cas.errors import DamagedError
@@ -22,6 +26,8 @@ Append = Callable[[bytes], tuple[int, int]]
 
 # gc needs this much free space to rewrite a segment.
 SEGMENT_BYTES = 256 << 20
+# Up to this size, a commit that carries the bytes is quicker than syncing a file and its folder.
+INLINE_BYTES = 64 << 10
 _SYNC_EVERY_BYTES = 16 << 20
 
 
@@ -40,6 +46,11 @@ def segment_path(store: Store, segment: int) -> str:
 def segment_lease(segment: int) -> int:
     """The lease under which a segment was written."""
     return segment >> 24
+
+
+def new_segments(lease: int) -> Iterator[int]:
+    """The random start keeps names apart even if an older catalogue is restored from a backup."""
+    return count(lease << 24 | int.from_bytes(os.urandom(3), "big") >> 1)
 
 
 def open_segment(store: Store, segment: int) -> int:
@@ -77,10 +88,13 @@ class Place(Protocol):
     def offset(self) -> int: ...
     @property
     def length(self) -> int: ...
+    @property
+    def data(self) -> bytes | None:
+        """The bytes themselves, if they lie in the catalogue."""
 
 
 def check_present(store: Store, place: Place) -> None:
-    if place.length:
+    if place.length and place.data is None:
         read_segment(store, place.segment, place.offset + place.length - 1, 1)
 
 
@@ -107,11 +121,13 @@ def remove_segment(store: Store, segment: int) -> None:
 class SegmentWriter:
     """Appends to new segments. The disk catches up in the background, so the last sync is short."""
 
-    def __init__(self, store: Store, lease: int) -> None:
+    def __init__(self, store: Store, names: Iterator[int], *, may_inline: bool = True) -> None:
         from concurrent.futures import ThreadPoolExecutor
 
-        self._store = store
-        self._lease = lease
+        self._store, self._names, self._may_inline = store, names, may_inline
+        self._current: int | None = None
+        self.inline: dict[int, bytearray] = {}
+        """The segments that are no files."""
         self._mutex = threading.Lock()
         self.segments: list[int] = []
         self._fd: int | None = None
@@ -127,17 +143,28 @@ class SegmentWriter:
     def _append(self, data: bytes, may_roll: bool) -> tuple[int, int]:
         if may_roll and self._size + len(data) > SEGMENT_BYTES:
             self.finish()
-        fd = self._open() if self._fd is None else self._fd
-        offset, rest = self._size, memoryview(data)
+        if self._current is None:
+            self._current = next(self._names)
+        offset = self._size
+        self._size += len(data)
+        if self._fd is None and self._may_inline and self._size <= INLINE_BYTES:
+            self.inline.setdefault(self._current, bytearray()).extend(data)
+            return self._current, offset
+        fd = self._open(self._current) if self._fd is None else self._fd
+        rest = memoryview(self.inline.pop(self._current) + data if self._current in self.inline else data)
+        self.written += len(rest)
         while rest:
             rest = rest[os.write(fd, rest) :]
-        self._size += len(data)
-        self.written += len(data)
         self._unsynced += len(data)
         if self._unsynced >= _SYNC_EVERY_BYTES and (self._syncing is None or self._syncing.done()):
             self._await_sync()
             self._syncing, self._unsynced = self._syncer.submit(os.fsync, fd), 0
-        return self.segments[-1], offset
+        return self._current, offset
+
+    def inline_bytes(self, place: Place) -> bytes | None:
+        """What was appended there, if its segment is no file."""
+        held = self.inline.get(place.segment)
+        return None if held is None else bytes(held[place.offset : place.offset + place.length])
 
     def finish(self) -> None:
         """Make everything so far durable. The next append begins a new segment."""
@@ -146,16 +173,13 @@ class SegmentWriter:
             os.fsync(self._fd)
             self._close_file()
             sync_path(self._store.path / "segments")
+        self._current, self._size = None, 0
 
     def close(self) -> None:
         self._syncer.shutdown()
         self._close_file()
 
-    def _open(self) -> int:
-        # The random part keeps names apart even if an older catalogue is restored from a backup.
-        segment = self._lease << 24 | int.from_bytes(os.urandom(3), "big")
-        if segment in self.segments:
-            return self._open()
+    def _open(self, segment: int) -> int:
         self._fd = os.open(segment_path(self._store, segment), os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666)
         self.segments.append(segment)
         if self._store.shared or os.geteuid() == 0:
@@ -168,5 +192,5 @@ class SegmentWriter:
 
     def _close_file(self) -> None:
         if self._fd is not None:
-            fd, self._fd, self._size, self._unsynced = self._fd, None, 0, 0
+            fd, self._fd, self._unsynced = self._fd, None, 0
             os.close(fd)

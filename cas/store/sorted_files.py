@@ -1,4 +1,4 @@
-"""Runs: segments of sorted, fixed-width entries, followed by a checksum for each page of them.
+"""Sorted files: segments of sorted, fixed-width entries, followed by a checksum for each page of them.
 
 This module looks up single keys and does not need numpy; `sorting` does the bulk work.
 """
@@ -11,18 +11,22 @@ from collections.abc import Iterable
 from xxhash import xxh3_64_digest
 
 from cas.errors import DamagedError
+from cas.store.catalogue.tables import Table, number_key
+from cas.store.catalogue.transaction import Transaction
 from cas.store.segments import bad_checksum, open_segment, read_segment, segment_name
 from cas.store.store import Store
 
 PAGE_ENTRIES = 256
 _CHECKSUM_BYTES = 8
+# A map keeps a descriptor open, so a file up to this size is read instead.
+_READ_WHOLE_BYTES = 128 << 10
 
 
 def page_checksum(entries: bytes | memoryview, page: int) -> bytes:
     return xxh3_64_digest(entries, page)
 
 
-def run_bytes(count: int, width: int) -> int:
+def stored_bytes(count: int, width: int) -> int:
     return count * width + -(-count // PAGE_ENTRIES) * _CHECKSUM_BYTES
 
 
@@ -36,19 +40,31 @@ class _Unmapped:
         return read_segment(self._store, self._segment, span.start, span.stop - span.start)
 
 
-class Run:
-    def __init__(self, store: Store, segment: int, count: int, width: int) -> None:
+class SortedFile:
+    """Open it in the transaction that names it. Without `may_map` it is read into memory, however large."""
+
+    def __init__(
+        self, store: Store, txn: Transaction, segment: int, count: int, width: int, *, may_map: bool = True
+    ) -> None:
         self.segment, self.count, self.width = segment, count, width
         self.pages = -(-count // PAGE_ENTRIES)
         self.checked = bytearray(self.pages)
-        fd = open_segment(store, segment)
-        try:
-            if os.fstat(fd).st_size != run_bytes(count, width):
-                raise DamagedError(f"segment {segment_name(segment)} is truncated")
-            self.mapped = mmap.mmap(fd, 0, prot=mmap.PROT_READ)
-        finally:
-            os.close(fd)
-        self.data = _Unmapped(store, segment) if store.catalogue.filesystem.network else self.mapped
+        self.whole = txn.get(Table.INLINE_SORTED, number_key(segment)) or self._open(store, may_map)
+        is_at_risk = store.catalogue.filesystem.network and isinstance(self.whole, mmap.mmap)
+        self.data = _Unmapped(store, segment) if is_at_risk else self.whole
+
+    def _open(self, store: Store, may_map: bool) -> bytes | mmap.mmap:
+        with open(open_segment(store, self.segment), "rb") as file:
+            if (size := os.fstat(file.fileno()).st_size) != stored_bytes(self.count, self.width):
+                raise DamagedError(f"segment {segment_name(self.segment)} is truncated")
+            if may_map and size > _READ_WHOLE_BYTES:
+                return mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)
+            return file.read()
+
+    def unmap_on_network(self) -> None:
+        """Call it ahead of bulk work on a file that no lease anchors."""
+        if isinstance(self.data, _Unmapped):
+            self.whole = self.data = self.data[0 : stored_bytes(self.count, self.width)]
 
     def check(self, pages: Iterable[int]) -> None:
         end, size = self.count * self.width, PAGE_ENTRIES * self.width

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cas.store.sorted_files import PAGE_ENTRIES, Run, page_checksum
+from cas.store.catalogue.tables import Table, number_key
+from cas.store.sorted_files import PAGE_ENTRIES, SortedFile, page_checksum
 from cas.store.store import Store
 from cas.store.writer import Writer
 
@@ -69,16 +70,16 @@ def distinct(values: NDArray[Any]) -> NDArray[Any]:
 
 
 class Sorted:
-    """Sorted entries, in memory or in a run whose pages are checked as they are used."""
+    """Sorted entries, in memory or in a sorted file whose pages are checked as they are used."""
 
-    def __init__(self, entries: Entries, run: Run | None = None) -> None:
-        self.entries, self._run = entries, run
+    def __init__(self, entries: Entries, file: SortedFile | None = None) -> None:
+        self.entries, self._file = entries, file
 
     @staticmethod
-    def of_run(run: Run) -> "Sorted":
-        """The run must be pinned, or of a sort that is never deleted."""
-        run.data = run.mapped
-        return Sorted(np.frombuffer(run.mapped, f"S{run.width}", run.count), run)
+    def of_file(file: SortedFile) -> "Sorted":
+        """On a network filesystem the file must be anchored or unmapped, or the lock held."""
+        file.data = file.whole
+        return Sorted(np.frombuffer(file.whole, f"S{file.width}", file.count), file)
 
     def __len__(self) -> int:
         return len(self.entries)
@@ -90,17 +91,17 @@ class Sorted:
             bounds = join_fields(keys, np.full(len(keys), b"\xff" * missing))
         beyond = np.searchsorted(self.entries, bounds, "right")
         last = np.maximum(beyond - 1, 0)
-        if self._run is not None:
+        if self._file is not None:
             pages = np.append(last, np.minimum(beyond, len(self) - 1)) // PAGE_ENTRIES
-            self._run.check(pages[np.frombuffer(self._run.checked, np.uint8)[pages] == 0].tolist())
+            self._file.check(pages[np.frombuffer(self._file.checked, np.uint8)[pages] == 0].tolist())
         found = self.entries[last]
         return prefixes(found, keys.itemsize) == keys, found
 
     def slices(self, bounds: Entries) -> Iterator[Entries]:
         start = 0
         for stop in [*np.searchsorted(self.entries, bounds).tolist(), len(self)]:
-            if self._run is not None:
-                self._run.check(range(start // PAGE_ENTRIES, min(stop // PAGE_ENTRIES + 1, self._run.pages)))
+            if self._file is not None:
+                self._file.check(range(start // PAGE_ENTRIES, min(stop // PAGE_ENTRIES + 1, self._file.pages)))
             yield self.entries[start:stop]
             start = stop
 
@@ -170,8 +171,8 @@ class Sorter:
         return Sorted(np.frombuffer(mapped, parts[0].entries.dtype))
 
 
-def write_run(writer: Writer, slices: Iterable[Entries]) -> tuple[int, int] | None:
-    """Write sorted slices as one run. Gives its segment and its number of entries, if it has any."""
+def write_sorted(writer: Writer, slices: Iterable[Entries]) -> tuple[int, int] | None:
+    """Write sorted slices as one sorted file. Gives its segment and its number of entries, if it has any."""
     file, count, rest = writer.new_file(), 0, b""
     checksums: list[bytes] = []
     for entries in slices:
@@ -189,4 +190,7 @@ def write_run(writer: Writer, slices: Iterable[Entries]) -> tuple[int, int] | No
         return None
     if rest:
         checksums.append(page_checksum(rest, len(checksums)))
-    return file.append(b"".join(checksums), may_roll=False)[0], count
+    segment, _ = file.append(b"".join(checksums), may_roll=False)
+    if small := file.inline.get(segment):
+        writer.on_publish(lambda txn: txn.put(Table.INLINE_SORTED, number_key(segment), bytes(small)))
+    return segment, count

@@ -4,10 +4,11 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Self
 
+from cas.store import spilling
 from cas.store.catalogue.transaction import Transaction
 from cas.store.disk import fill_reserve
 from cas.store.locks.leases import Lease
-from cas.store.segments import SegmentWriter, remove_segment
+from cas.store.segments import SegmentWriter, new_segments, remove_segment
 from cas.store.store import Store
 
 
@@ -18,23 +19,26 @@ class Writer:
         self.lease = Lease(store)
         self._files: list[SegmentWriter] = []
         self._steps: list[Callable[[Transaction], object]] = []
-        self._may_be_published = False
+        self._may_be_published = self._should_spill = False
+        self._names = new_segments(self.lease.number)
         self.data = self.new_file()
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, failure: object, *_: object) -> None:
         with self.lease:
             for file in self._files:
                 file.close()
                 if not self._may_be_published:
                     for segment in file.segments:
                         remove_segment(self.store, segment)
+        if self._should_spill and failure is None:
+            spilling.spill(self.store)
 
     def new_file(self) -> SegmentWriter:
         """For bytes that need a segment to themselves."""
-        self._files.append(SegmentWriter(self.store, self.lease.number))
+        self._files.append(SegmentWriter(self.store, self._names))
         return self._files[-1]
 
     def on_publish(self, step: Callable[[Transaction], object]) -> None:
@@ -53,6 +57,7 @@ class Writer:
                 step(txn)
             self._steps.clear()
             yield txn
+            self._should_spill = bool(self.data.inline) and spilling.is_due(txn)
             if last:
                 self.lease.end(txn)
             # An interrupt or error during the commit leaves its outcome unknown, so gc must decide.

@@ -156,7 +156,8 @@ def test_shared_bytes_are_not_counted_as_freed(cli):
     assert cli("export b").data == shared
 
 
-def test_tiny_segments_are_merged_and_the_catalogue_shrinks(store, cli):
+def test_tiny_segments_are_merged_and_the_catalogue_shrinks(store, cli, monkeypatch):
+    monkeypatch.setattr("cas.store.segments.INLINE_BYTES", 0)
     for number in range(70):
         store.add(io.BytesIO(b"%d" % number), blob=True, name=f"b{number}")
     os.mkdir("many")

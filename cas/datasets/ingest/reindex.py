@@ -16,7 +16,7 @@ from cas.store.catalogue.transaction import Transaction
 from cas.store.compression import decompress
 from cas.store.rows import packs
 from cas.store.rows.index_entry import KEY_BYTES
-from cas.store.rows.index_merge import replace_runs
+from cas.store.rows.index_merge import replace_parts
 from cas.store.rows.lines import take_lines
 from cas.store.rows.packs import Pack
 from cas.store.rows.row_reader import collected_rows
@@ -69,4 +69,4 @@ def rebuild_index(store: Store) -> None:
     sorter = Sorter(store)
     for entries in expected_entries(store, batches):
         sorter.add(entries)
-    replace_runs(store, old, lambda _: sorting.merge(sorter.parts))
+    replace_parts(store, old, lambda _: sorting.merge(sorter.parts))

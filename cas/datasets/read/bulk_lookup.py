@@ -20,9 +20,9 @@ from cas.store.store import Store
 def canonical_examples(store: Store, ids: Sequence[str]) -> dict[str, bytes]:
     """The JSON of those that are found. It tries only one row for each, which may have been collected."""
     with store.read() as txn:
-        runs = [sorting.Sorted.of_run(run) for run in row_index.open_runs(store, txn)]
+        files = [sorting.Sorted.of_file(file) for file in row_index.open_parts(store, txn)]
         starts = sorting.prefixes(np.frombuffer(bytes.fromhex("".join(ids)), "S32"), ID_BYTES)
-        hit, entries = sorting.find_last(runs, sorting.sort_distinct(starts), ENTRY_BYTES)
+        hit, entries = sorting.find_last(files, sorting.sort_distinct(starts), ENTRY_BYTES)
     numbers, found = np.sort(entry_numbers(entries[hit])), dict[str, bytes]()
     for batch, places in groups(numbers >> BATCH_SHIFT):
         with store.read() as txn:

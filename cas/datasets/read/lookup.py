@@ -54,14 +54,14 @@ class ExampleFinder:
     def __init__(self, store: Store) -> None:
         self._store = store
         with store.read() as txn:
-            self._runs = row_index.open_runs(store, txn)
+            self._files = row_index.open_parts(store, txn)
         self._batches: dict[int, tuple[Mapping, str]] = {}
         self._packs: dict[int, Pack] = {}
         self._firsts: list[int] = []
 
     def with_prefix(self, prefix: str, limit: int) -> list[Found]:
         found: list[Found] = []
-        for start in dict.fromkeys(row_index.id_starts(self._runs, prefix)):
+        for start in dict.fromkeys(row_index.id_starts(self._files, prefix)):
             match = self._first_readable([start])[0]
             if match is not None and match.id.startswith(prefix):
                 found.append(match)
@@ -76,12 +76,12 @@ class ExampleFinder:
 
     def rows_of(self, id: str) -> set[int]:
         """The numbers of the rows that hold an example."""
-        return row_index.all_row_numbers(self._runs, bytes.fromhex(id[: 2 * ID_BYTES]))
+        return row_index.all_row_numbers(self._files, bytes.fromhex(id[: 2 * ID_BYTES]))
 
     def _first_readable(self, starts: Sequence[bytes]) -> list[Found | None]:
         """For each start of an id, its example. One that lies in several rows survives damage to some."""
         found: list[Found | None] = [None] * len(starts)
-        candidates = {index: row_index.row_numbers(self._runs, start) for index, start in enumerate(starts)}
+        candidates = {index: row_index.row_numbers(self._files, start) for index, start in enumerate(starts)}
         damage: dict[int, DamagedError] = {}
         while candidates:
             for (first, frame), wanted in self._next_rows(candidates).items():

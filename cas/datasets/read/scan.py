@@ -60,6 +60,6 @@ def scan(
 
 def _all_indexed(store: Store, ids: bytes) -> bool:
     with store.read() as txn:
-        runs = [sorting.Sorted.of_run(run) for run in row_index.open_runs(store, txn)]
+        files = [sorting.Sorted.of_file(file) for file in row_index.open_parts(store, txn)]
     starts = sorting.prefixes(np.frombuffer(ids, "S32"), ID_BYTES)
-    return bool(sorting.find_last(runs, starts, ENTRY_BYTES)[0].all())
+    return bool(sorting.find_last(files, starts, ENTRY_BYTES)[0].all())

@@ -15,6 +15,7 @@ from cas.remotes.exchange import Exchange, Exchanged, Request
 from cas.remotes.mirror import Mirror, OvertakenError
 from cas.remotes.pull.receiving import Receiver
 from cas.splits.assignments import StaleAssignmentsError
+from cas.splits.layers import tidy_layers
 from cas.store.catalogue.tables import Table
 from cas.store.catalogue.transaction import Transaction
 from cas.store.locks.leases import Lease
@@ -70,6 +71,8 @@ class _Pull:
                 result.warnings = self._write(txn, arrived)
                 if holder is not None:
                     holder.hold(txn, self._request.objects)
+        for id in exchange.sets:
+            tidy_layers(self._store, id)
         return result
 
     def _has_bytes(self, id: str) -> bool:

@@ -26,7 +26,7 @@ from cas.store.catalogue.transaction import Transaction
 from cas.store.compression import compress
 from cas.store.rows.row_reader import Numbers, load_numbers
 from cas.store.rows.row_sets import RowSet
-from cas.store.sorting import Entries, Sorted, Sorter
+from cas.store.sorting import Entries, Sorter
 from cas.store.store import Store
 
 
@@ -101,7 +101,7 @@ class _Gatherer:
 
     def __init__(self, store: Store, locked: Assignments, covered: list[str]) -> None:
         self._store, self._locked, self._covered = store, locked, covered
-        self._examples = [Sorted.of_run(run) for run in locked.examples]
+        self._examples = assigner.searchable(locked.examples)
         self._rows, self._found = RowSet(), Sorter(store)
         self._looked_at = RowSet()
 

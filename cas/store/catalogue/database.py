@@ -4,6 +4,7 @@ import contextlib
 import errno
 import os
 import shutil
+import sys
 import threading
 import weakref
 from collections.abc import Callable, Iterator
@@ -14,7 +15,7 @@ from typing import IO
 import lmdb
 from xxhash import xxh3_64_intdigest
 
-from cas.errors import CasError, DamagedError, StoreError
+from cas.errors import CasError, DamagedError, StoreError, UsageError
 from cas.store.catalogue.fence import fenced
 from cas.store.catalogue.filesystems import filesystem_of, refuse_writes
 from cas.store.catalogue.tables import Table
@@ -149,8 +150,9 @@ class Catalogue:
             self._close_file()
             self.lock.close()
 
-    def __del__(self) -> None:
-        self.close()
+    def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
+        if not is_finalizing():  # then this module's names may be gone, and the system closes the files anyway
+            self.close()
 
     def _close_file(self) -> None:
         if self._env is not None:
@@ -239,6 +241,8 @@ def _explain(error: lmdb.Error, folder: Path) -> CasError | OSError:
     for code in (errno.ESTALE, errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO, errno.EACCES):
         if cause == os.strerror(code):
             return OSError(code, cause, os.fspath(folder))
+    if isinstance(error, lmdb.BadValsizeError):
+        return UsageError("a name is too long for the store", "use one of at most 400 bytes")
     if isinstance(error, lmdb.MemoryError):
         return StoreError(f"cannot map the catalogue in {folder}: {cause}", "raise `ulimit -v`")
     return DamagedError(f"the catalogue in {folder} is damaged: {cause}", _RESTORE)

@@ -22,10 +22,12 @@ class Table(bytes, Enum):
     ROWS_DIGESTS = b"d"  # BLAKE3 of the rows, dataset id
     TRACE_FILES = b"T"  # the id of a dataset that has traces
     ROW_INDEX = b"x"  # segment -> number of entries
+    INLINE = b"j"  # table, key: a chunk or pack whose bytes lie in its entry
+    INLINE_SORTED = b"y"  # segment -> a small sorted file
     SEEN_FILES = b"f"  # size, first bytes, options -> what adding that file gave
     LEASES = b"L"  # number -> who holds it, and what it keeps alive
     TOUCHED = b"t"  # id: written or named since the running gc began
-    ASSIGNMENTS = b"A"  # split set, number -> sorted runs
+    ASSIGNMENTS = b"A"  # split set, generation -> a layer of sorted files
     SPLITS = b"s"  # dataset id, split set -> its piles
     LOGICAL_IDS = b"g"  # logical id, number -> the derivation that was built
     SOURCES = b"S"  # name, number -> a pin

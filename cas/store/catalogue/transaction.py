@@ -180,6 +180,10 @@ class Transaction:
             raise _append_only(table, "deleted")
         self._change(table, key)
 
+    def supersede(self, table: Table, key: bytes) -> None:
+        """Delete even from an append-only table. The caller writes all that the entry said under another key."""
+        self._change(table, key)
+
     def next_number(self, counter: bytes) -> int:
         """Counts from 1, and never gives a number twice."""
         number: int = (self.load(Table.META, counter) or 0) + 1

@@ -18,6 +18,7 @@ from cas.store.chunks.extents import (
     pack_extent,
     read_extent,
     read_extents,
+    save_extents,
 )
 from cas.store.writer import Writer
 
@@ -33,15 +34,15 @@ class ChunkWriter:
         self._damaged: dict[str, Extent] = {}
         writer.on_publish(self._publish)
 
-    def put(self, data: bytes | memoryview, float_bytes: int = 0) -> str:
-        """`float_bytes` is the width of the floats that the data consists of, if it does."""
-        return self.put_all([data], float_bytes)[0]
+    def put(self, data: bytes | memoryview, codec: int = 0) -> str:
+        """`codec` is the width of the floats that the data consists of, if it does, or `ROW_NUMBERS`."""
+        return self.put_all([data], codec)[0]
 
-    def put_all(self, pieces: Sequence[bytes | memoryview], float_bytes: int = 0) -> list[str]:
+    def put_all(self, pieces: Sequence[bytes | memoryview], codec: int = 0) -> list[str]:
         """Many small pieces share one transaction and one write."""
         ids = list(map(chunk_id, pieces))
         by_id = dict(zip(ids, pieces, strict=True))
-        self.put_encoded({chunk: encode(by_id[chunk], float_bytes) for chunk in self.take_on(by_id)})
+        self.put_encoded({chunk: encode(by_id[chunk], codec) for chunk in self.take_on(by_id)})
         return ids
 
     def take_on(self, chunks: Iterable[str]) -> list[str]:
@@ -64,11 +65,11 @@ class ChunkWriter:
 
         with store.read() as txn:
             extents = find_chunks(txn, chunks)
-            are_pinned = all(lease.pins(extent.segment) for extent in extents.values())
-        if not are_pinned:
+            are_anchored = all(lease.anchors(extent.segment) for extent in extents.values())
+        if not are_anchored:
             with store.write() as txn:
                 extents = find_chunks(txn, chunks)
-                lease.pin(txn, {extent.segment for extent in extents.values()})
+                lease.anchor(txn, {extent.segment for extent in extents.values()})
         try:
             deque(read_extents(store, extents.values()), maxlen=0)
         except DamagedError:
@@ -83,8 +84,13 @@ class ChunkWriter:
         return True
 
     def _publish(self, txn: Transaction) -> None:
-        # If another writer was first, its copy stands: a third may have pinned it.
+        # If another writer was first, its copy stands: a third may have anchored it.
         found = find_chunks(txn, self._written)
         others = {chunk: extent for chunk, extent in found.items() if extent != self._damaged.get(chunk)}
-        self._writer.lease.pin(txn, [extent.segment for extent in others.values()])
-        txn.put_all(Table.CHUNKS, {bytes.fromhex(c): extent for c, extent in self._written.items() if c not in others})
+        self._writer.lease.anchor(txn, [extent.segment for extent in others.values()])
+        ours, file = {c: extent for c, extent in self._written.items() if c not in others}, self._writer.data
+        if file.inline:
+            extents = zip(ours, map(Extent.from_bytes, ours.values()), strict=True)
+            save_extents(txn, {chunk: extent._replace(data=file.inline_bytes(extent)) for chunk, extent in extents})
+        else:
+            txn.put_all(Table.CHUNKS, dict(zip(map(bytes.fromhex, ours), ours.values(), strict=True)))

@@ -1,22 +1,27 @@
 """Chunks: byte strings of bounded size, each stored once under its BLAKE3."""
 
 import struct
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
+from itertools import accumulate
+from operator import xor
 from typing import NamedTuple
 
 from blake3 import blake3
 from xxhash import xxh3_64_intdigest
 
 from cas.errors import DamagedError
+from cas.store import inline
 from cas.store.catalogue.tables import Table
 from cas.store.catalogue.transaction import Transaction
 from cas.store.compression import compress, decompress
 from cas.store.segments import bad_checksum, following_moves, read_spans
 from cas.store.store import Store
 
-# The codecs 2, 4 and 8 are the byte planes of floats of that width.
 _PLAIN, _ZSTD = 0, 1
+# The other codecs: 2, 4 and 8 are the byte planes of floats of that width, and this one is for lists of rows.
+ROW_NUMBERS = 3
+_IS_INLINE = 0x80
 _EXTENT = struct.Struct("<QQIQB")
 pack_extent = _EXTENT.pack
 _BYTES_PER_OPENING = 1 << 18
@@ -31,35 +36,65 @@ class Extent(NamedTuple):
     length: int
     checksum: int
     codec: int
+    data: bytes | None = None
 
     def to_bytes(self) -> bytes:
-        return pack_extent(*self)
+        segment, offset, length, checksum, codec, data = self
+        return pack_extent(segment, offset, length, checksum, codec if data is None else codec | _IS_INLINE) + (
+            data or b""
+        )
 
     @staticmethod
     def from_bytes(value: bytes) -> "Extent":
-        return Extent._make(_EXTENT.unpack(value))
+        segment, offset, length, checksum, codec = _EXTENT.unpack_from(value)
+        data = value[_EXTENT.size :] if codec & _IS_INLINE else None
+        return Extent(segment, offset, length, checksum, codec & ~_IS_INLINE, data)
+
+    def moved_to(self, segment: int, offset: int) -> "Extent":
+        return self._replace(segment=segment, offset=offset, data=None)
 
 
 def chunk_id(data: bytes | memoryview) -> str:
     return blake3(data).hexdigest()
 
 
-def encode(data: bytes | memoryview, float_bytes: int) -> Encoded:
-    if float_bytes and len(data) % float_bytes == 0:
+def encode(data: bytes | memoryview, codec: int) -> Encoded:
+    """`codec` is the one that suits the data, or 0."""
+    if codec == ROW_NUMBERS:
+        from cas.store.chunks.planes import encode_numbers
+
+        packed = encode_numbers(data)
+    elif codec and len(data) % codec == 0:
         from cas.store.chunks.planes import encode_floats
 
-        codec, packed = float_bytes, encode_floats(data, float_bytes)
+        packed = encode_floats(data, codec)
     else:
         codec, packed = _ZSTD, compress(data)
     return (codec, packed) if len(packed) < len(data) else (_PLAIN, bytes(data))
 
 
 def decode(codec: int, stored: bytes) -> bytes:
+    if codec == ROW_NUMBERS:
+        return _decode_numbers(decompress(stored))
     if codec > _ZSTD:
         from cas.store.chunks.planes import decode_floats
 
         return decode_floats(stored, codec)
     return stored if codec == _PLAIN else decompress(stored)
+
+
+def _decode_numbers(planes: bytes) -> bytes:
+    """Undoes `planes.encode_numbers` without numpy, which quick commands must not import."""
+    count, steps = len(planes) // 8, bytearray(len(planes))
+    for byte in range(8):
+        steps[byte::8] = planes[byte * count : (byte + 1) * count]
+    return struct.pack(f"<{count}q", *accumulate(struct.unpack(f"<{count}q", steps), xor))
+
+
+def save_extents(txn: Transaction, extents: Mapping[str, Extent]) -> None:
+    keyed = {bytes.fromhex(chunk): extent for chunk, extent in extents.items()}
+    txn.put_all(Table.CHUNKS, {key: extent.to_bytes() for key, extent in keyed.items()})
+    inline.note(txn, Table.CHUNKS, {key: extent.length for key, extent in keyed.items() if extent.data is not None})
 
 
 def find_chunk(txn: Transaction, chunk: str) -> Extent | None:
@@ -101,6 +136,8 @@ def read_extents(store: Store, extents: Iterable[Extent]) -> Iterator[bytes]:
 
 
 def _read_neighbours(store: Store, extents: list[Extent]) -> list[bytes]:
+    if extents[0].data is not None:
+        return [extent.data or b"" for extent in extents]
     pieces = read_spans(store, extents[0].segment, [extent[1:3] for extent in extents])
     if list(map(xxh3_64_intdigest, pieces)) != [extent.checksum for extent in extents]:
         raise bad_checksum(extents[0].segment)

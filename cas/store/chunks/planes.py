@@ -1,12 +1,13 @@
-"""Lossless compression of floats. Mantissas are close to noise, but exponents take only a few values.
+"""Lossless compression of numbers, by byte planes. Mantissas are close to noise, but exponents take few values.
 
 Each float is rotated left by one bit, which puts its exponent into the top byte, and cut into byte planes.
 A plane is stored as four bytes of length and then its bytes: a zstd frame if that length is less than its own.
 """
 
 import numpy as np
+from numpy.typing import NDArray
 
-from cas.store.compression import compress_noise, decompress
+from cas.store.compression import compress, compress_noise, decompress
 
 _SAMPLE_BYTES = 4096
 
@@ -39,3 +40,16 @@ def decode_floats(stored: bytes, width: int) -> bytes:
     rotated <<= 8 * width - 1
     floats |= rotated
     return bytes(floats.data)
+
+
+def encode_numbers(data: bytes | memoryview) -> bytes:
+    """Row numbers mostly rise in small steps. Each is XORed with the one before, and all planes share one frame."""
+    numbers = np.frombuffer(data, "<i8")
+    steps = numbers.copy()
+    steps[1:] ^= numbers[:-1]
+    return compress(steps.view(np.uint8).reshape(-1, 8).T.tobytes())
+
+
+def decode_numbers(stored: bytes) -> NDArray[np.int64]:
+    steps = np.frombuffer(decompress(stored), np.uint8).reshape(8, -1).T.copy()
+    return np.bitwise_xor.accumulate(steps.view("<i8").ravel())

@@ -14,6 +14,7 @@ from cas.store.store import Store
 
 _CLAIMS_FROM = 1 << 40  # lease numbers stay far below
 _CLAIM_POLL_SECONDS = 0.02
+GC_CLAIM = "gc"
 
 
 class _Shared:

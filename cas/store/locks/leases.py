@@ -17,7 +17,7 @@ from cas.store.store import Store
 
 
 class Lease:
-    """While it lasts, gc keeps the objects that it holds, and leaves alone the segments it pins or writes."""
+    """While it lasts, gc keeps the objects that it holds, and leaves alone the segments it anchors or writes."""
 
     def __init__(self, store: Store, objects: Iterable[str] = ()) -> None:
         self.store = store
@@ -27,7 +27,7 @@ class Lease:
             "objects": list(objects),
             "segments": [],
         }
-        self._pinned: set[int] = set()
+        self._anchored: set[int] = set()
         self._recorded = False
         self._file = LockFile(store)
         try:
@@ -64,15 +64,15 @@ class Lease:
         self._record["objects"] += held
         self._save(txn)
 
-    def pin(self, txn: Transaction, segments: Iterable[int]) -> None:
+    def anchor(self, txn: Transaction, segments: Iterable[int]) -> None:
         """Call it in the transaction that read where the bytes lie."""
-        if fresh := set(segments) - self._pinned:
-            self._pinned |= fresh
-            self._record["segments"] = sorted(self._pinned)
+        if fresh := set(segments) - self._anchored:
+            self._anchored |= fresh
+            self._record["segments"] = sorted(self._anchored)
             self._save(txn)
 
-    def pins(self, segment: int) -> bool:
-        return segment in self._pinned
+    def anchors(self, segment: int) -> bool:
+        return segment in self._anchored
 
     def check(self, txn: Transaction) -> None:
         if not txn.has(Table.LEASES, number_key(self.number)):
@@ -114,5 +114,5 @@ def live_leases(store: Store, txn: Transaction) -> dict[int, dict[str, Any]]:
     return live
 
 
-def pinned_segments(leases: Iterable[dict[str, Any]]) -> set[int]:
+def anchored_segments(leases: Iterable[dict[str, Any]]) -> set[int]:
     return {segment for lease in leases for segment in lease["segments"]}

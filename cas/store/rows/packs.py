@@ -12,6 +12,7 @@ from typing import NamedTuple
 from xxhash import xxh3_64_intdigest
 
 from cas.errors import DamagedError
+from cas.store import inline
 from cas.store.catalogue.tables import Table, key_number, number_key
 from cas.store.catalogue.transaction import Transaction
 from cas.store.compression import compress_text, decompress
@@ -21,6 +22,7 @@ from cas.store.store import Store
 FRAME_BYTES = 32 << 10
 BATCH_SHIFT = 32
 _HEADER = struct.Struct("<QQI")
+_IS_INLINE = 1 << 31
 
 
 class Pack(NamedTuple):
@@ -34,6 +36,7 @@ class Pack(NamedTuple):
     checksums: Sequence[int]
     collected: bytes = b""
     """A bit for each row, lowest first; empty if none was collected."""
+    data: bytes | None = None
 
     @property
     def rows(self) -> int:
@@ -51,15 +54,21 @@ class Pack(NamedTuple):
         count = len(self.checksums)
         columns = (*self.row_ends, *self.stored_ends, *self.plain_ends, *self.checksums)
         frames = struct.pack(f"<{3 * count}I{count}Q", *columns)
-        return _HEADER.pack(self.segment, self.offset, count) + frames + self.collected
+        header = _HEADER.pack(self.segment, self.offset, count if self.data is None else count | _IS_INLINE)
+        return header + frames + (self.data or b"") + self.collected
+
+    def moved_to(self, segment: int, offset: int) -> "Pack":
+        return self._replace(segment=segment, offset=offset, data=None)
 
     @staticmethod
     def from_entry(key: bytes, value: bytes) -> "Pack":
-        segment, offset, count = _HEADER.unpack_from(value)
+        segment, offset, flagged = _HEADER.unpack_from(value)
+        count = flagged & ~_IS_INLINE
         flat = struct.unpack_from(f"<{3 * count}I{count}Q", value, _HEADER.size)
         rows, stored, plain, checksums = (flat[index * count : (index + 1) * count] for index in range(4))
-        collected = value[_HEADER.size + 20 * count :]
-        return Pack(key_number(key), segment, offset, rows, stored, plain, checksums, collected)
+        rest = value[_HEADER.size + 20 * count :]
+        data, collected = (rest[: stored[-1]], rest[stored[-1] :]) if flagged & _IS_INLINE else (None, rest)
+        return Pack(key_number(key), segment, offset, rows, stored, plain, checksums, collected, data)
 
 
 def batch_of(number: int) -> int:
@@ -80,8 +89,14 @@ def packs_of(txn: Transaction, batch: int) -> list[Pack]:
     return [Pack.from_entry(key, value) for key in keys if (value := txn.salvage(Table.PACKS, key))]
 
 
+def damaged_entries(txn: Transaction, batch: int) -> list[bytes]:
+    return [key for key in txn.keys(Table.PACKS, batch.to_bytes(4, "big")) if not txn.salvage(Table.PACKS, key)]
+
+
 def save_pack(txn: Transaction, pack: Pack) -> None:
     txn.put(Table.PACKS, number_key(pack.first), pack.to_bytes())
+    if pack.data is not None:
+        inline.note(txn, Table.PACKS, {number_key(pack.first): pack.length})
 
 
 def missing_rows() -> DamagedError:
@@ -103,13 +118,14 @@ def make_pack(first: int, lines: bytes, ends: Sequence[int]) -> tuple[Pack, byte
 
 
 def write_pack(append: Append, pack: Pack, data: bytes) -> Pack:
-    segment, offset = append(data)
-    return pack._replace(segment=segment, offset=offset)
+    return pack.moved_to(*append(data))
 
 
 def stored_frames(store: Store, pack: Pack, frames: Sequence[int]) -> list[memoryview]:
     """The given frames, in rising order, checked but still compressed."""
     starts = (0, *pack.stored_ends)
+    if pack.data is not None:  # its entry has passed a checksum
+        return [memoryview(pack.data)[starts[frame] : starts[frame + 1]] for frame in frames]
     if 2 * len(frames) <= frames[-1] - frames[0]:  # a few, far apart
         spans = [(pack.offset + starts[frame], starts[frame + 1] - starts[frame]) for frame in frames]
         pieces = [memoryview(piece) for piece in read_spans(store, pack.segment, spans)]

@@ -1,48 +1,62 @@
 """A flag or a number for each row of a store, in arrays that grow as they are needed."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from cas.store import sorting
-from cas.store.rows.lines import Indexes, groups
-from cas.store.rows.packs import BATCH_SHIFT, Pack, batch_of
+from cas.store.rows.lines import Indexes
+from cas.store.rows.packs import Pack
 from cas.store.rows.row_reader import Numbers
 from cas.store.sorting import Mask
 
+_PAGE_BITS = 8
+_PAGE_ROWS = 1 << _PAGE_BITS
+
 
 class RowValues:
-    """A row has the value zero until it is given another."""
+    """A row has the value zero until it is given another.
+
+    Neighbouring rows share a page of one array, so no work is done for each batch: a dataset may draw on thousands.
+    """
 
     def __init__(self, dtype: type) -> None:
-        self._dtype = dtype
-        self._batches: dict[int, NDArray[Any]] = {}
+        self._values: NDArray[Any] = np.zeros(_PAGE_ROWS, dtype)  # the first page stands for all that are absent
+        self._pages: Numbers = np.array([np.iinfo(np.int64).max])
+        self._starts: Indexes = np.zeros(1, np.intp)
 
     def get(self, numbers: Numbers) -> NDArray[Any]:
-        found: NDArray[Any] = np.zeros(len(numbers), self._dtype)
-        for values, slots, places in self._by_batch(numbers):
-            found[places] = values[slots]
+        found = np.empty(len(numbers), self._values.dtype)
+        for start in range(0, len(numbers), sorting.SLICE_ENTRIES):
+            part = slice(start, start + sorting.SLICE_ENTRIES)
+            found[part] = self._values[self._places(numbers[part], create=False)]
         return found
 
     def set(self, numbers: Numbers, new: NDArray[Any]) -> None:
-        for values, slots, places in self._by_batch(numbers):
-            values[slots] = new[places]
-
-    def _by_batch(self, numbers: Numbers) -> Iterator[tuple[NDArray[Any], Numbers, Indexes]]:
         for start in range(0, len(numbers), sorting.SLICE_ENTRIES):
-            part = numbers[start : start + sorting.SLICE_ENTRIES]
-            for batch, places in groups(part >> BATCH_SHIFT):
-                slots = part[places] - (batch << BATCH_SHIFT)
-                yield self._reaching(batch, int(slots.max()) + 1), slots, places + start
+            part = slice(start, start + sorting.SLICE_ENTRIES)
+            places = self._places(numbers[part], create=True)
+            self._values[places] = new[part]
 
-    def _reaching(self, batch: int, size: int) -> NDArray[Any]:
-        values = self._batches.get(batch, np.zeros(0, self._dtype))
-        if len(values) < size:
-            more: NDArray[Any] = np.zeros(max(size - len(values), len(values)), self._dtype)
-            values = self._batches[batch] = np.append(values, more)
-        return values
+    def _places(self, numbers: Numbers, create: bool) -> Indexes:
+        all_pages = numbers >> _PAGE_BITS
+        changes = np.flatnonzero(sorting.firsts(all_pages))
+        pages = all_pages[changes]
+        at = np.searchsorted(self._pages, pages)
+        if create and (is_absent := self._pages[at] != pages).any():
+            self._add_pages(sorting.distinct(pages[is_absent]))
+            at = np.searchsorted(self._pages, pages)
+        starts = self._starts[at] * (self._pages[at] == pages)
+        return np.asarray(np.repeat(starts, np.diff(changes, append=len(numbers))) + (numbers & _PAGE_ROWS - 1))
+
+    def _add_pages(self, pages: Numbers) -> None:
+        known, at = len(self._pages), np.searchsorted(self._pages, pages)
+        self._pages = np.insert(self._pages, at, pages)
+        self._starts = np.insert(self._starts, at, np.arange(known, known + len(pages)) << _PAGE_BITS)
+        if (missing := (len(self._pages) << _PAGE_BITS) - len(self._values)) > 0:
+            more = np.zeros(max(missing, len(self._values) // 2), self._values.dtype)
+            self._values = np.append(self._values, more)
 
 
 class RowSet(RowValues):
@@ -53,11 +67,10 @@ class RowSet(RowValues):
         self.set(numbers, np.ones(len(numbers), bool))
 
     def add_pack(self, pack: Pack, rows: Mask) -> None:
-        self.of_pack(pack)[:] |= rows
+        self.add(np.flatnonzero(rows) + pack.first)
 
     def of_pack(self, pack: Pack) -> Mask:
-        start = pack.first - (batch_of(pack.first) << BATCH_SHIFT)
-        return self._reaching(batch_of(pack.first), start + pack.rows)[start : start + pack.rows]
+        return self.get(np.arange(pack.first, pack.first + pack.rows))
 
     def __len__(self) -> int:
-        return sum(int(np.count_nonzero(flags)) for flags in self._batches.values())
+        return int(np.count_nonzero(self._values))

@@ -52,9 +52,9 @@ class RowWriter:
         self._writer = writer
         store = writer.store
         with store.write() as txn:
-            runs = row_index.open_runs(store, txn)
-            writer.lease.pin(txn, [run.segment for run in runs])
-        self._stored = [Sorted.of_run(run) for run in runs]
+            files = row_index.open_parts(store, txn)
+            writer.lease.anchor(txn, [file.segment for file in files])
+        self._stored = [Sorted.of_file(file) for file in files]
         self._reusable = _ReusableRows(writer)
         self._pending = Sorter(store)
         self._filter = _BloomFilter()  # spares most rows a search of the pending entries
@@ -143,14 +143,16 @@ class RowWriter:
             self._packs.append(self._packing.popleft()[0].result())
 
     def _finish(self) -> None:
-        run = sorting.write_run(self._writer, sorting.merge(self._pending.parts))
+        file = sorting.write_sorted(self._writer, sorting.merge(self._pending.parts))
         self._packs += [task.result() for task, _ in self._packing]
 
         def publish(txn: Transaction) -> None:
             for pack in self._packs:
-                packs.save_pack(txn, pack)
-            if run is not None:
-                txn.save(Table.ROW_INDEX, number_key(run[0]), run[1])
+                packs.save_pack(txn, pack._replace(data=self._writer.data.inline_bytes(pack)))
+            for key in self._reusable.damaged_entries:
+                txn.delete(Table.PACKS, key)
+            if file is not None:
+                txn.save(Table.ROW_INDEX, number_key(file[0]), file[1])
 
         self._writer.on_publish(publish)
 
@@ -184,6 +186,8 @@ class _ReusableRows:
         self._writer = writer
         self.ours: set[int] = set()
         self.replaced: dict[int, int] = {}
+        self.damaged_entries: list[bytes] = []
+        """The keys of packs that are beyond reading. Their rows count as damaged."""
         self._batches: dict[int, tuple[list[Pack], Numbers, NDArray[np.uint8]]] = {}
 
     def check(self, numbers: Numbers) -> Mask:
@@ -199,10 +203,11 @@ class _ReusableRows:
         self._load([batch for batch, _ in by_batch if batch not in self._batches])
         for batch, places in by_batch:
             batch_packs, stops, known = self._batches[batch]
+            absent = known[-1]
             slots = np.minimum(numbers[places] - (batch << BATCH_SHIFT), len(known) - 1)
             for index in np.unique(np.searchsorted(stops, slots[known[slots] == self._UNKNOWN], "right")):
                 start = stops[index - 1] if index else 0
-                known[start : stops[index]] = self._COLLECTED  # gc drops packs that it has emptied
+                known[start : stops[index]] = absent  # gc drops packs that it has emptied
                 known[stops[index] - batch_packs[index].rows : stops[index]] = self._inspect(batch_packs[index])
             states[places] = known[slots]
         return states
@@ -212,11 +217,13 @@ class _ReusableRows:
             return
         with self._writer.store.write() as txn:
             loaded = {batch: packs.packs_of(txn, batch) for batch in batches}
-            self._writer.lease.pin(txn, {pack.segment for found in loaded.values() for pack in found})
+            damaged = {batch: packs.damaged_entries(txn, batch) for batch in batches}
+            self._writer.lease.anchor(txn, {pack.segment for found in loaded.values() for pack in found})
         for batch, found in loaded.items():
             stops = np.array([pack.first + pack.rows - (batch << BATCH_SHIFT) for pack in found], np.int64)
             known = np.zeros(stops.max(initial=0) + 1, np.uint8)
-            known[-1] = self._COLLECTED  # stands for every row past the last pack
+            known[-1] = self._DAMAGED if damaged[batch] else self._COLLECTED  # stands for every row in no pack
+            self.damaged_entries += damaged[batch]
             self._batches[batch] = (found, stops, known)
 
     def _inspect(self, pack: Pack) -> NDArray[Any]:
