@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO, Literal, TypeVar, Unpack
+from typing import TYPE_CHECKING, Any, BinaryIO, Literal, TypeVar, Unpack, cast
 
 from cas.errors import NotFoundError, UsageError
 from cas.support.reporting import Reporter
@@ -13,32 +13,46 @@ from cas.support.reporting import Reporter
 if TYPE_CHECKING:
     from datetime import timedelta
 
-    from cas.access.reading import Rows
-    from cas.access.staging import Added, AddOptions, Source
+    from cas.access.staging import AddOptions, Source
     from cas.derivations.derive import Work
-    from cas.derivations.predictions import Prediction
-    from cas.derivations.sources import Pin
-    from cas.derivations.step import Derived, DeriveOptions
+    from cas.derivations.step import DeriveOptions
     from cas.evaluation.callers import Ask
-    from cas.evaluation.compare import Comparison
     from cas.evaluation.definitions import Definition
     from cas.evaluation.importing import AddRunOptions
-    from cas.evaluation.judging import Judged, JudgeOptions
-    from cas.evaluation.labels import Labelled
-    from cas.files.models import Tensor
+    from cas.evaluation.judging import JudgeOptions, ScoreOptions
     from cas.formats.output import Destination
-    from cas.fsck.checker import FsckReport
-    from cas.gc.report import GcReport
-    from cas.graph.refs import Version
     from cas.identity.piles import Pile, SplitBy
-    from cas.operations.diff import Difference
-    from cas.operations.plumbing import Counts, ObjectData
-    from cas.provenance.audit import Audit
-    from cas.remotes.config import Remote
-    from cas.remotes.exchange import Exchanged
-    from cas.splits.access_log import Access
-    from cas.splits.report import LimitOptions, SplitReport
+    from cas.results import (
+        Access,
+        Added,
+        Audit,
+        Comparison,
+        Counts,
+        Derived,
+        Description,
+        Difference,
+        Exchanged,
+        FsckReport,
+        GcReport,
+        Judged,
+        Labelled,
+        ObjectData,
+        Pair,
+        Pin,
+        Prediction,
+        Remote,
+        Result,
+        Rows,
+        SplitReport,
+        Tensor,
+        TreeEntry,
+        Version,
+    )
+    from cas.splits.report import LimitOptions
     from cas.store.store import Store
+
+    Name = str | Version | Result
+    """A NAME, or a result that stands for an object."""
 
 R = TypeVar("R")
 StrPath = str | os.PathLike[str]
@@ -96,6 +110,17 @@ def _check_keywords(given: Iterable[str], allowed: type) -> None:
         raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
 
 
+def _name(name: Name) -> str:
+    from cas.graph.names import as_name
+
+    return as_name(name)
+
+
+def _ref_names(refs: Name | Sequence[Name]) -> list[str]:
+    is_several = isinstance(refs, (list, tuple)) and not hasattr(refs, "_fields")
+    return [str(_name(ref)) for ref in (refs if is_several else [refs])]  # type: ignore[union-attr, arg-type]
+
+
 def _listed(source: Any) -> list[Any]:
     """A list of files as it is; anything else, a list of rows included, as one source."""
     is_files = isinstance(source, (list, tuple)) and source and not isinstance(source[0], Mapping)
@@ -128,20 +153,20 @@ class Repository:
 
     def add_model(self, weights: Any, *, name: str, message: str | None = None) -> Added:
         """Store a dict of arrays or a torch module. `export` writes it as safetensors."""
-        from cas.access.staging import add_model
+        from cas.operations.add import add_model
 
         return add_model(self._opened(create=True), weights, name, message)
 
-    def tensor(self, model: str, name: str | None = None) -> Tensor:
+    def tensor(self, model: Name, name: str | None = None) -> Tensor:
         """One tensor of a model or checkpoint, read without touching the others."""
         from cas.access.names import resolve_data
         from cas.files.models import read_tensor
 
-        return read_tensor(self._opened(), resolve_data(self._opened(), model).id, name)
+        return read_tensor(self._opened(), resolve_data(self._opened(), _name(model)), name)
 
     def export(
         self,
-        name: str,
+        name: Name,
         to: Destination,
         *,
         format: Literal["jsonl", "parquet"] | None = None,
@@ -150,27 +175,21 @@ class Repository:
         purpose: str | None = None,
     ) -> None:
         """Write out what was added, to a path or a binary file. `records` gives normalised examples."""
-        from cas.access.names import resolve
-        from cas.access.writing import choose_format, export
-        from cas.splits.gate import Gate
+        from cas.operations.export import export
 
-        store = self._opened()
-        target = resolve(store, name, salt)
-        if target.kind == "run":
-            from cas.evaluation.run_export import export
-        export(
-            store, Gate(store, "export", purpose), name, target, to, choose_format(store, target, format, to), records
-        )
+        export(self._opened(), _name(name), to, format, records, salt, purpose)
 
-    def dataset(self, name: str, *, records: bool = False, salt: str | None = None, purpose: str | None = None) -> Rows:
+    def dataset(
+        self, name: Name, *, records: bool = False, salt: str | None = None, purpose: str | None = None
+    ) -> Rows:
         """A dataset or pile as a sequence of dicts: the rows as they were added, or else normalised `records`."""
-        from cas.access.writing import open_rows
+        from cas.operations.export import open_rows
 
-        return open_rows(self._opened(), name, records, salt, purpose)
+        return open_rows(self._opened(), _name(name), records, salt, purpose)
 
     def split(
         self,
-        name: str,
+        name: Name,
         *,
         salt: str | None = None,
         ratios: Sequence[float] | None = None,
@@ -181,29 +200,30 @@ class Repository:
         **warn_at: Unpack[LimitOptions],
     ) -> SplitReport:
         """Lock a dataset's examples into a split set, for ever. `as_pile` declares a published split."""
-        from cas.access.names import resolve_data
+        from cas.access.names import resolve_rows
         from cas.splits.report import Limits
         from cas.splits.split import Request, split
 
-        target = resolve_data(self._opened(), name)
+        target = resolve_rows(self._opened(), name := _name(name), locks=not dry_run)
         request = Request(salt, ratios, by, as_pile, allow_shared_inputs, dry_run, Limits(**warn_at))
         return split(self._opened(), name, target, request)
 
     def diff(
-        self, old: str, new: str, *, rows: bool = False, salt: str | None = None, purpose: str | None = None
+        self, old: Name, new: Name, *, rows: bool = False, salt: str | None = None, purpose: str | None = None
     ) -> Difference:
         """Count what differs. With `rows`, the result's `changes` also gives the rows."""
         from cas.operations.diff import diff
 
-        return diff(self._opened(), old, new, rows=rows, salt=salt, purpose=purpose)
+        return diff(self._opened(), _name(old), _name(new), rows=rows, salt=salt, purpose=purpose)
 
     def derive(self, work: Work, *, kind: str, outputs: Sequence[StrPath], **options: Unpack[DeriveOptions]) -> Derived:
         """Run a command (a list of words) or a function of a `Workspace`, unless its outputs are stored."""
         from cas.derivations.derive import derive
-        from cas.derivations.step import DeriveOptions
+        from cas.derivations.step import DeriveOptions, FieldOptions
         from cas.remotes.hits import fetcher
 
         _check_keywords(options, DeriveOptions)
+        _check_keywords(options.get("fields") or (), FieldOptions)
         store = self._opened(create=True)
         return derive(store, work, kind, outputs, options, fetcher(store, options.get("remote", True)))
 
@@ -244,15 +264,15 @@ class Repository:
 
     def add_stream(self, name: str, *, schema: Any, generator: Any, message: str | None = None) -> str:
         """Name data that is never materialised by its schema and by what generates it."""
-        from cas.access.staging import add_stream
+        from cas.operations.add import add_stream
 
         return add_stream(self._opened(create=True), name, schema, generator, message)
 
     def add_prediction(
         self,
-        model: str,
+        model: Name,
         *,
-        inputs: Mapping[str, str],
+        inputs: Mapping[str, Name],
         value: Any = None,
         file: StrPath | None = None,
         message: str | None = None,
@@ -261,22 +281,23 @@ class Repository:
         """Append what a model said of some inputs: a JSON value, a file of results, or both."""
         from cas.derivations import predictions
 
-        return predictions.record(self._opened(), model, inputs, value, file, message, salt)
+        named = {role: _name(name) for role, name in inputs.items()}
+        return predictions.record(self._opened(), _name(model), named, value, file, message, salt)
 
-    def predictions(self, model: str | None = None) -> list[Prediction]:
+    def predictions(self, model: Name | None = None) -> list[Prediction]:
         """Oldest first."""
         from cas.access.names import resolve
         from cas.derivations import predictions
 
-        target = None if model is None else resolve(self._opened(), model)
+        target = None if model is None else resolve(self._opened(), _name(model))
         with self._opened().read() as txn:
-            return predictions.made_by(txn, target and (target.derivation or target.id))
+            return predictions.made_by(txn, target)
 
-    def audit(self, name: str, *, against: str, salt: str | None = None) -> Audit:
+    def audit(self, name: Name, *, against: Name, salt: str | None = None) -> Audit:
         """Has anything upstream of `name` seen the inputs of `against`?"""
         from cas.provenance.audit import audit
 
-        return audit(self._opened(), name, against, salt)
+        return audit(self._opened(), _name(name), _name(against), salt)
 
     def add_run(
         self, source: Source | Sequence[Source], *, run: str, output: str, **options: Unpack[AddRunOptions]
@@ -291,7 +312,7 @@ class Repository:
 
     def judge(
         self,
-        run: str,
+        run: Name,
         work: Sequence[str] | Ask,
         *,
         criterion: Definition,
@@ -302,47 +323,46 @@ class Repository:
         from cas.evaluation.judging import JudgeOptions, Judging
 
         _check_keywords(options, JudgeOptions)
-        return Judging(self._opened(), run, criterion, judge, options).ask(work)
+        return Judging(self._opened(), _name(run), criterion, judge, options).ask(work)
 
     def import_scores(
         self,
-        run: str,
+        run: Name,
         field: str,
         *,
         pass_at: float | None = None,
         criterion: Definition | None = None,
-        **options: Unpack[JudgeOptions],
+        **options: Unpack[ScoreOptions],
     ) -> Judged:
         """Turn the scores that a run's rows already have into verdicts."""
-        from cas.evaluation.judging import import_scores
+        from cas.evaluation.judging import JudgeOptions, ScoreOptions, import_scores
 
-        return import_scores(self._opened(), run, field, pass_at, criterion, options)
+        _check_keywords(options, ScoreOptions)
+        return import_scores(self._opened(), _name(run), field, pass_at, criterion, cast(JudgeOptions, options))
 
     def label(
-        self, run: str, source: Source, *, criterion: Definition | None = None, annotator: str | None = None
+        self, run: Name, source: Source, *, criterion: Definition | None = None, annotator: str | None = None
     ) -> Labelled:
         """Import annotations, from a file or from dicts with `trace_id` and `outcome`."""
         from cas.access.staging import open_source, row_sources
         from cas.evaluation.labels import import_labels
 
         (rows,) = row_sources([open_source(source)], {}, must_be_rows=True)
-        return import_labels(self._opened(), run, rows, criterion, annotator)
+        return import_labels(self._opened(), _name(run), rows, criterion, annotator)
 
-    def pairs(
-        self, run: str, *, purpose: str | None, pile: Pile | None = None, salt: str | None = None
-    ) -> list[dict[str, Any]]:
+    def pairs(self, run: Name, *, purpose: str | None, pile: Pile | None = None, salt: str | None = None) -> list[Pair]:
         """Each trace that has labels or verdicts, with all of them."""
         from cas.evaluation.labels import paired
 
-        return paired(self._opened(), run, pile, salt, purpose)
+        return paired(self._opened(), _name(run), pile, salt, purpose)
 
     def compare(
-        self, a: str, b: str, *, pile: Pile | None = None, salt: str | None = None, purpose: str | None = None
+        self, a: Name, b: Name, *, pile: Pile | None = None, salt: str | None = None, purpose: str | None = None
     ) -> list[Comparison]:
         """Two runs' verdicts, paired by example: a row for each criterion, judge and tag."""
         from cas.evaluation.compare import compare
 
-        return compare(self._opened(), a, b, pile, salt, purpose)
+        return compare(self._opened(), _name(a), _name(b), pile, salt, purpose)
 
     def access_log(self) -> list[Access]:
         """Every read that revealed test rows, oldest first."""
@@ -371,7 +391,7 @@ class Repository:
     def push(
         self,
         remote: str | None = None,
-        refs: str | Sequence[str] = (),
+        refs: Name | Sequence[Name] = (),
         *,
         force: bool = False,
         shallow: bool = False,
@@ -382,13 +402,13 @@ class Repository:
         from cas.remotes.commands import push
         from cas.remotes.exchange import Request
 
-        request = Request([refs] if isinstance(refs, str) else refs, force, shallow, dry_run)
+        request = Request(_ref_names(refs), force, shallow, dry_run)
         return push(self._opened(), remote, request, purpose)
 
     def pull(
         self,
         remote: str | None = None,
-        refs: str | Sequence[str] = (),
+        refs: Name | Sequence[Name] = (),
         *,
         force: bool = False,
         shallow: bool = False,
@@ -398,24 +418,30 @@ class Repository:
         from cas.remotes.commands import pull
         from cas.remotes.exchange import Request
 
-        return pull(self._opened(), remote, Request([refs] if isinstance(refs, str) else refs, force, shallow, dry_run))
+        return pull(self._opened(), remote, Request(_ref_names(refs), force, shallow, dry_run))
 
-    def archive(self, name: str, *, keep_last: int = 0, remote: str | None = None) -> list[Version]:
+    def archive(self, name: Name, *, keep_last: int = 0, remote: str | None = None) -> list[Version]:
         """Let gc take the rebuildable outputs of a ref's versions, or of one. Gives the versions that changed."""
         from cas.operations.release import archive
 
-        return self._on(remote, lambda store: archive(store, name, keep_last), writes=True)
+        return self._on(remote, lambda store: archive(store, _name(name), keep_last), writes=True)
 
-    def unarchive(self, name: str, *, remote: str | None = None) -> list[Version]:
+    def unarchive(self, name: Name, *, remote: str | None = None) -> list[Version]:
         from cas.operations.release import unarchive
 
-        return self._on(remote, lambda store: unarchive(store, name), writes=True)
+        return self._on(remote, lambda store: unarchive(store, _name(name)), writes=True)
 
-    def rm(self, name: str, *, remote: str | None = None) -> list[Version]:
+    def rm(self, name: Name, *, remote: str | None = None) -> list[Version]:
         """Release a ref or one version, even what cannot be rebuilt. gc takes it after the grace period."""
         from cas.operations.release import remove
 
-        return self._on(remote, lambda store: remove(store, name), writes=True)
+        return self._on(remote, lambda store: remove(store, _name(name)), writes=True)
+
+    def restore(self, ref: Name, *, removed_at: str | None = None, remote: str | None = None) -> list[Version]:
+        """Undo a ref's last `rm`, or the one whose versions have this `removed`."""
+        from cas.operations.release import restore
+
+        return self._on(remote, lambda store: restore(store, _name(ref), removed_at), writes=True)
 
     def gc(
         self, *, delete: bool = False, grace: timedelta | str = "14d", purge: bool = False, remote: str | None = None
@@ -433,46 +459,60 @@ class Repository:
         """Verify the store. `repair` first builds again what can be worked out from the rest."""
         from cas.fsck.checker import fsck
 
-        return fsck(self._opened(), connectivity_only, repair)
+        return fsck(self.path, self._opened, connectivity_only, repair, self._reporter)
 
     def ls(self, prefix: str = "", *, remote: str | None = None) -> list[Version]:
         """The current version of every ref, or of those whose names begin in some way."""
-        from cas.access.names import current_versions
+        from cas.operations.naming import ls
 
-        return self._on(remote, lambda store: current_versions(store, prefix))
+        return self._on(remote, lambda store: ls(store, prefix))
 
-    def log(self, ref: str, *, remote: str | None = None) -> list[Version]:
+    def log(self, ref: Name, *, limit: int | None = None, remote: str | None = None) -> list[Version]:
         """A ref's versions, newest first."""
-        from cas.access.names import versions_of
+        from cas.operations.naming import log
 
-        return self._on(remote, lambda store: versions_of(store, ref))
+        return self._on(remote, lambda store: log(store, _name(ref), limit))
 
-    def describe(self, name: str, *, salt: str | None = None, brief: bool = False) -> dict[str, Any]:
+    def tag(self, name: str, target: Name, *, message: str | None = None, salt: str | None = None) -> Version:
+        """Make a ref that never moves."""
+        from cas.operations.naming import tag
+
+        return tag(self._opened(), name, _name(target), message, salt)
+
+    def ls_tree(self, name: Name, *, recursive: bool = False) -> list[TreeEntry]:
+        """What lies in a folder, or among a step's outputs."""
+        from cas.operations.ls_tree import ls_tree
+
+        return ls_tree(self._opened(), _name(name), recursive)
+
+    def describe(self, name: Name, *, salt: str | None = None, brief: bool = False) -> Description:
         """What an object is, and where it came from. `brief` cuts long lists of files and of what is downstream."""
         from cas.provenance.describe import describe
 
-        return describe(self._opened(), name, salt, brief)
+        return describe(self._opened(), _name(name), salt, brief)
 
-    def rev_parse(self, name: str, *, short: int | None = None, salt: str | None = None) -> str:
+    def rev_parse(self, name: Name, *, short: int | None = None, salt: str | None = None) -> str:
         """The id that a name stands for; with `short`, its shortest unique prefix of at least that length."""
         from cas.access import names
 
-        id = names.resolve(self._opened(), name, salt).id
+        id = names.resolve(self._opened(), _name(name), salt).id
         return id if short is None else names.short_id(self._opened(), id, short)
 
-    def cat_file(self, name: str, *, salt: str | None = None, purpose: str | None = None) -> ObjectData:
+    def cat_file(self, name: Name, *, salt: str | None = None, purpose: str | None = None) -> ObjectData:
         """An object's kind and size. Its `read()` gives a blob's bytes, or the JSON that any other id hashes."""
         from cas.operations.plumbing import cat_file
 
-        return cat_file(self._opened(), name, salt, purpose)
+        return cat_file(self._opened(), _name(name), salt, purpose)
 
     def cat_files(
-        self, batches: Iterable[Sequence[str]], *, salt: str | None = None, purpose: str | None = None
+        self, batches: Iterable[Sequence[Name]], *, salt: str | None = None, purpose: str | None = None
     ) -> Iterator[list[ObjectData | str]]:
         """`cat_file` for batches of names; "missing" or "ambiguous" stands for a name that does not resolve."""
         from cas.operations.plumbing import cat_files
 
-        return cat_files(self._opened(), batches, salt, purpose)
+        return cat_files(
+            self._opened(), ([n if type(n) is str else _name(n) for n in batch] for batch in batches), salt, purpose
+        )
 
     def hash_object(self, source: StrPath | BinaryIO, *, kind: str = "blob", write: bool = False) -> str:
         """The id of a file, or of a record given as the JSON that its id hashes. Only `write` needs a store."""
@@ -482,10 +522,11 @@ class Repository:
         file = Input(source)
         return hash_object(self._opened(create=True) if write else None, file, kind)
 
-    def update_ref(self, ref: str, new: str | None, *, old: str | None = None, message: str | None = None) -> None:
+    def update_ref(self, ref: str, new: Name | None, *, old: Name | None = None, message: str | None = None) -> None:
         """Point a ref at `new`, or remove it if that is None, provided it is at `old`; `""` means absent."""
-        from cas.operations.plumbing import update_ref
+        from cas.operations.naming import update_ref
 
+        new, old = (None if name is None else _name(name) for name in (new, old))
         update_ref(self._opened(), ref, new, old, message)
 
     def count_objects(self) -> Counts:
@@ -494,11 +535,12 @@ class Repository:
         return count_objects(self._opened())
 
     def _add(self, groups: Sequence[Sequence[Any]], options: AddOptions) -> list[Added]:
-        from cas.access import staging as adding
+        from cas.access.staging import AddOptions, open_source
+        from cas.operations.add import add
 
-        _check_keywords(options, adding.AddOptions)
-        inputs = [list(map(adding.open_source, group)) for group in groups]
-        return adding.add(self._opened(create=True), inputs, options)
+        _check_keywords(options, AddOptions)
+        inputs = [list(map(open_source, group)) for group in groups]
+        return add(self._opened(create=True), inputs, options)
 
     def _on(self, remote: str | None, work: Callable[[Store], R], *, writes: bool = False) -> R:
         """Do some work on this store, or on a remote. An empty name stands for the default one."""
@@ -509,13 +551,13 @@ class Repository:
         return (change if writes else look)(self._opened(), remote, work)
 
     def _opened(self, *, create: bool = False) -> Store:
+        from cas.migrations.opening import open_store
         from cas.store import folder
-        from cas.store.store import Store
 
-        if self._store is None:
+        if self._store is None or self._store.is_stale():
             if create and folder.create(self.path):
                 self._reporter.notice(f"created a store in {self.path}")
             if not folder.is_store(self.path):
                 raise NotFoundError(f"there is no store in {self.path}, or above it", "cas add FILE")
-            self._store = Store(self.path, self._reporter)
+            self._store = open_store(self.path, self._reporter)
         return self._store

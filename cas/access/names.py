@@ -1,125 +1,122 @@
-"""What a NAME stands for: an id, a prefix of one, a ref, or `REF@{N}`, perhaps followed by `:PART`."""
+"""What a NAME stands for: a version, an id or a prefix of one, perhaps followed by `:PART`."""
 
-import os
 import re
-import unicodedata
 from collections.abc import Callable
 from itertools import islice
+from typing import TYPE_CHECKING
 
 from cas.errors import AmbiguousNameError, NotFoundError, command
-from cas.graph import objects, refs
-from cas.graph.refs import Version
-from cas.graph.target import Target
+from cas.graph import links, names, objects, refs
+from cas.graph.forms import Rows
+from cas.graph.kinds import record_type
+from cas.graph.kinds.base import Record
+from cas.graph.links import Link, Relation
+from cas.graph.origins import ADDED
+from cas.graph.target import Target, target_of
 from cas.identity.piles import PILES
 from cas.store.catalogue.tables import Table
 from cas.store.catalogue.transaction import Transaction
 from cas.store.store import Store
 
+if TYPE_CHECKING:
+    from cas.splits.gate import Gate
+
 MIN_PREFIX = 4
 SHORT_DIGITS = 7
+EXAMPLE, TRACE = "example", "trace"
+"""The kinds that lie in rows, and mostly have no record."""
+
+_FIRST_PART = re.compile(r"((?:[^:@]|@(?!\{)|@\{[^{}]*\})+):(.*)", re.DOTALL)
 
 
-def is_full_id(name: str) -> bool:
-    return len(name) == 64 and refs.is_hex(name)
+def resolve(store: Store, name: str, salt: str | None = None, *, locks: "bool | Gate" = False) -> Target:
+    """`salt` says which split set a pile is taken from.
 
-
-def resolve(store: Store, name: str, salt: str | None = None) -> Target:
-    """`salt` says which split set a pile is taken from."""
-    if not is_full_id(name):
+    Only a caller that `locks` has a new version's examples locked, which is for ever: one that reads or keeps the
+    pile's rows. If it passes its gate, nothing is locked for a read that the gate will refuse.
+    """
+    if not names.is_full_id(name):
         with store.read() as txn:
-            if version := find_version(txn, name):
-                return Target(version.id, version.kind, version)
-    whole, colon, part = name.rpartition(":")
-    if colon:
-        return _part(store, whole, part, salt)
+            if version := names.find_version(txn, name):
+                return target_of(version)
+    if isinstance(name, names.Pinned):  # its version was purged, or is that of another store
+        name = name.subject
+    if match := _FIRST_PART.fullmatch(name):
+        return _part(store, resolve(store, match[1]), match[1], match[2], salt, locks)
     prefix = name.lower()
     matches = _with_prefix(store, prefix, 5) if MIN_PREFIX <= len(name) <= 64 and refs.is_hex(prefix) else []
     if len(matches) > 1:
         choices = ", ".join(f"{match.id[: len(name) + 8]} ({match.kind})" for match in matches)
         raise AmbiguousNameError(f"more than one id begins with {name}", f"give more digits: {choices}")
     if not matches:
-        raise NotFoundError(f"no ref or object is named {name!r}", name_hint(store, name))
+        with store.read() as txn:
+            raise NotFoundError(f"no ref or object is named {name!r}", names.name_hint(txn, name))
     return matches[0]
 
 
-def resolve_data(store: Store, name: str, salt: str | None = None) -> Target:
-    """As `resolve`, but a derivation with one output stands for that, and a run of one file for its rows."""
-    target = resolve(store, name, salt)
-    if target.kind == "run" and len(files := held_files_of(store, target.id)) == 1:
-        return Target(files[0], "dataset")
-    return output_of(store, target, name, None) if target.kind == "derivation" else target
+def resolve_data(store: Store, name: str, salt: str | None = None, *, locks: "bool | Gate" = False) -> Target:
+    return as_data(store, name, resolve(store, name, salt, locks=locks))
 
 
-def files_of(store: Store, run: str) -> list[str]:
-    """The datasets that were imported into a run, oldest first."""
+def as_data(store: Store, name: str, target: Target) -> Target:
+    """A step with one output stands for that, and a run of one file for its rows."""
     with store.read() as txn:
-        return list(dict.fromkeys(event["dataset"] for event in objects.events(txn, run, "import")))
+        if (target := names.sole_output(txn, target)).is_step:
+            outputs = names.outputs_of(txn, target)
+            raise NotFoundError(f"{name} has {len(outputs)} outputs", _choices(name, list(outputs)))
+        return _sole_dataset(txn, target) if record_type(target.kind).grows else target
 
 
-def held_files_of(store: Store, run: str) -> list[str]:
-    """Those that are left. A run that was removed and collected comes back, with the same id, at its next import."""
+def resolve_rows(store: Store, name: str, salt: str | None = None, *, locks: "bool | Gate" = False) -> Target:
+    """As `resolve_data`, and whatever else is one dataset as a file stands for that."""
+    target = resolve_data(store, name, salt, locks=locks)
+    if target.unstored and not locks and target.subfolder_of is None:
+        raise NotFoundError(f"{name} is not locked yet", command("split", name.rpartition(":")[0]))
     with store.read() as txn:
-        return [id for id in files_of(store, run) if objects.find_contents(txn, id)]
+        return _sole_dataset(txn, target) if objects.exists(txn, target.id) else target
 
 
-def outputs_of(store: Store, derivation: str) -> dict[str, str]:
-    """The ids of the newest build's outputs, by name."""
+def _sole_dataset(txn: Transaction, target: Target) -> Target:
+    from cas.graph.kinds.run import held_files
+
+    form = target.form(txn)
+    held = held_files(txn, list(form.datasets)) if isinstance(form, Rows) else []
+    return (
+        names.stored_target(txn, held[0])._replace(origins=ADDED) if len(held) == 1 and held != [target.id] else target
+    )
+
+
+def _part(store: Store, whole: Target, name: str, part: str, salt: str | None, locks: "bool | Gate") -> Target:
     with store.read() as txn:
-        return dict(objects.contents(txn, derivation)["outputs"])
-
-
-def output_of(store: Store, derivation: Target, name: str, output: str | None) -> Target:
-    outputs = outputs_of(store, derivation.id)
-    if output is None and len(outputs) == 1:
-        (output,) = outputs
-    if output is None or output not in outputs:
-        cause = f"has no output {output!r}" if output else f"has {len(outputs)} outputs"
-        raise NotFoundError(f"{name} {cause}", f"name one of: {', '.join(f'{name}:{known}' for known in outputs)}")
-    with store.read() as txn:
-        kind = objects.get(txn, outputs[output]).kind
-    return Target(outputs[output], kind, derivation.version, derivation.id, output)
-
-
-def _part(store: Store, name: str, part: str, salt: str | None) -> Target:
+        if whole.unstored or objects.exists(txn, whole.id):
+            for folder in dict.fromkeys([whole.subject, (sole := names.sole_output(txn, whole)).subject]):
+                if found := names.part_of(txn, whole if folder == whole.subject else sole, part):
+                    return found
+        outputs = list(names.outputs_of(txn, whole))
+    outer, colon, last = part.rpartition(":")
+    if colon:
+        return _part(store, _part(store, whole, name, outer, salt, locks), f"{name}:{outer}", last, salt, locks)
     pile = next((pile for pile in PILES if pile == part), None)
-    whole = resolve(store, name)
-    if whole.kind == "derivation":
-        if pile is None or part in outputs_of(store, whole.id):
-            return output_of(store, whole, name, part)
-        whole = output_of(store, whole, name, None)
-    if whole.kind != "dataset" or pile is None:
-        hint = f"its piles are {', '.join(f'{name}:{pile}' for pile in PILES)}" if whole.kind == "dataset" else None
-        raise NotFoundError(f"the {whole.kind} {name} has no part {part!r}", hint)
-    from cas.splits.piles import find_pile
+    if pile is None and outputs:
+        raise NotFoundError(f"{name} has no output {part!r}", _choices(name, outputs))
+    from cas.graph.kinds.dataset import DatasetRecord
 
-    return Target(find_pile(store, name, whole, pile, salt), "pile")
+    whole = as_data(store, name, whole) if outputs else whole
+    if whole.kind != DatasetRecord.object_kind:
+        raise NotFoundError(f"the {whole.kind} {name} has no part {part!r}", command("describe", name))
+    if pile is None:
+        raise NotFoundError(f"the dataset {name} has no part {part!r}", _choices(name, list(PILES)))
+    from cas.splits.piles import find_pile, lock_version
 
-
-def find_version(txn: Transaction, name: str) -> Version | None:
-    """The version that `REF` or `REF@{N}` names."""
-    if version := refs.lookup(txn, name):
-        return version
-    match = re.fullmatch(r"(.+)@\{(\d{1,18})\}", name)
-    if match is None or (newest := refs.lookup(txn, match[1], removed_too=True)) is None:
-        return None
-    if (version := refs.version_at(txn, newest.ref, newest.number - int(match[2]))) is None:
-        raise NotFoundError(f"{newest.name} has no version @{{{match[2]}}}", command("log", newest.name))
-    return version
+    if locks:
+        if locks is not True and pile == "test":
+            locks.insist_for_test_pile(f"{name}:{pile}")
+        lock_version(store, name, whole, pile, salt)
+    return find_pile(store, name, whole, pile, salt)
 
 
-def current_versions(store: Store, prefix: str) -> list[Version]:
-    with store.read() as txn:
-        if not prefix:
-            return refs.all_current(txn)
-        names = [name for name in refs.all_names(txn) if name.startswith(unicodedata.normalize("NFC", prefix))]
-        return list(filter(None, (refs.lookup(txn, name) for name in names)))
-
-
-def versions_of(store: Store, ref: str) -> list[Version]:
-    with store.read() as txn:
-        if (newest := refs.lookup(txn, ref, removed_too=True)) is None:
-            raise NotFoundError(f"there is no ref {ref!r}", name_hint(store, ref))
-        return refs.history(txn, newest.ref)
+def _choices(name: str, parts: list[str]) -> str:
+    return f"name one of: {', '.join(f'{name}:{part}' for part in parts)}"
 
 
 def short_id(store: Store, id: str, digits: int = SHORT_DIGITS) -> str:
@@ -136,53 +133,58 @@ def short_id(store: Store, id: str, digits: int = SHORT_DIGITS) -> str:
 
 def _with_prefix(store: Store, prefix: str, limit: int) -> list[Target]:
     with store.read() as txn:
-        found = {id: objects.get(txn, id).kind for id in objects.ids_with_prefix(txn, prefix, limit)}
+        found = {id: names.stored_target(txn, id) for id in objects.ids_with_prefix(txn, prefix, limit)}
         has_traces = bool(txn.keys(Table.TRACE_FILES, limit=1))
     if not (found and len(prefix) == 64):
         from cas.datasets.read.lookup import ExampleFinder
 
-        found.update((match.id, "example") for match in ExampleFinder(store).with_prefix(prefix, limit))
+        found.update((match.id, Target(match.id, EXAMPLE)) for match in ExampleFinder(store).with_prefix(prefix, limit))
         if has_traces:
             from cas.graph.trace_table import traces_with_prefix
 
-            found.update((trace.id, "trace") for trace in islice(traces_with_prefix(store, prefix), 20 * limit))
-    return [Target(*entry) for entry in found.items()][:limit]
-
-
-def name_hint(store: Store, name: str) -> str:
-    """For a name that stands for nothing."""
-    from difflib import get_close_matches
-
-    with store.read() as txn:
-        names = refs.all_names(txn)
-    stem = os.path.splitext(name)[0]
-    close = [known for known in names if f"/{stem}/" in f"/{known}/"] or get_close_matches(name, names, 1)
-    return f"did you mean {' or '.join(close[:3])}? `cas ls` lists the refs" if close else "cas ls"
+            traces = islice(traces_with_prefix(store, prefix), 20 * limit)
+            found.update((trace.id, Target(trace.id, TRACE)) for trace in traces)
+    return list(found.values())[:limit]
 
 
 def keepable(store: Store, target: Target) -> Callable[[Transaction], None]:
     """A step for the transaction that comes to depend on a target: it makes sure that the target is there.
 
-    An example lies in the rows of datasets, which may go, so it gets a record of its own.
+    An example lies in the rows of datasets, which may go, so it gets a record of its own. So does a subfolder.
     """
-    record = None
-    if target.kind == "example":
-        from cas.datasets.read.lookup import ExampleFinder
-        from cas.records.kinds import parse_record
-
-        found = ExampleFinder(store).find_all([target.id])[0]
-        record = found and parse_record("example", found.example.canonical)
+    record = target.unstored or (_example_record(store, target.id) if target.kind == EXAMPLE else None)
 
     def keep(txn: Transaction) -> None:
         if record:
-            objects.put(txn, record)
-        stored = objects.get(txn, target.id)
-        if stored.kind in objects.KINDS_WITH_BYTES:
-            objects.contents(txn, target.id)
-        elif stored.kind == "pile":
-            objects.contents(txn, stored.value[1])
-        elif stored.kind == "model":
-            for _, tensor in stored.value[1]:
-                objects.contents(txn, tensor)
+            write_record(txn, record)
+        if target.subfolder_of:
+            _share_models(txn, target.id, *target.subfolder_of)
+        for id in target.needs:
+            objects.get_kind(txn, id)
+        # A step can be built again, and a run can do without some of its files.
+        for id in () if target.is_step or record_type(target.kind).grows else objects.holders_of_bytes(txn, target.id):
+            objects.contents(txn, id)
 
     return keep
+
+
+def write_record(txn: Transaction, record: Record) -> str:
+    """For one whose parts are stored."""
+    id = objects.put(txn, record)
+    if not objects.salvage_contents(txn, id) and (contents := record.contents_from_parts(txn)):
+        objects.set_contents(txn, {id: contents})
+    return id
+
+
+def _share_models(txn: Transaction, id: str, tree: str, path: str) -> None:
+    for link in links.named_from(txn, tree, Relation.WEIGHTS, path):
+        if (inner := link.name.removeprefix(path))[:1] in ("", "/"):
+            links.add(txn, id, [Link(Relation.WEIGHTS, inner[1:], link.target)])
+
+
+def _example_record(store: Store, id: str) -> Record | None:
+    from cas.datasets.read.lookup import ExampleFinder
+    from cas.graph.kinds import parse_record
+
+    found = ExampleFinder(store).find_all([id])[0]
+    return found and parse_record(EXAMPLE, found.example.canonical)

@@ -26,6 +26,9 @@ class Rows(Sequence[Row]):
     def __repr__(self) -> str:
         return f"<Rows {self.id[:12]}: {len(self):,} rows>"
 
+    def as_name(self) -> str:
+        return self.id
+
     def __len__(self) -> int:
         return len(self._released)
 

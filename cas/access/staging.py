@@ -1,26 +1,32 @@
-"""`add`: decides what each source is and which ref it gets, and publishes them all at once."""
+"""Deciding what each source is, and storing their bytes in one write."""
 
 import io
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, BinaryIO, TypedDict, cast
+from typing import Any, BinaryIO, NamedTuple, TypedDict, cast
 
 from cas.access.default_names import default_name, source_path
 from cas.datasets.ingest.dataset_writer import DatasetWriter, mend_index
 from cas.datasets.ingest.staged import LateFieldsError, Skipped
 from cas.datasets.mapping.fields import Mapping
 from cas.datasets.mapping.recognise import Fields
-from cas.errors import BadInputError, ConflictError, DamagedError, UsageError, command
+from cas.datasets.read.dataset import mapping_of
+from cas.errors import BadInputError, DamagedError, UsageError
 from cas.files.staging import FileWriter
 from cas.formats import detect
 from cas.formats.blocks import RowSource
 from cas.formats.checkpoints import is_index
 from cas.formats.input import Input
 from cas.formats.options import Format, ReadOptions
-from cas.graph import objects, refs
+from cas.graph import events, refs
+from cas.graph.events import SourceFile, Stamp, WasAdded
+from cas.graph.kinds.dataset import DatasetRecord
+from cas.graph.names import Pinned
+from cas.graph.origins import Use
+from cas.graph.sightings import origins_of_added
 from cas.graph.target import Target
 from cas.identity.text import UNICODE_VERSION
 from cas.store.catalogue.tables import Table
@@ -85,6 +91,29 @@ class Added:
     """For a run: those in this file, which is stored as `dataset`."""
     dataset: str | None = None
     unmatched: list[Skipped] = field(default_factory=list)
+    version: int | None = None
+    """The number of the ref's version."""
+
+    def as_name(self) -> str:
+        return Pinned.to(refs.ROOTS + self.ref, self.id, self.version)
+
+
+class Staged(NamedTuple):
+    added: Added
+    files: list[SourceFile]
+    file_digests: Sequence[str] = ()
+
+    def use(self, txn: Transaction) -> Use:
+        """The history that its bytes have now."""
+        paths = [file.path for file in self.files if file.path]
+        return Use(self.added.id, origins_of_added(txn, self.added.id, paths, self.file_digests))
+
+    def note(self, txn: Transaction, ref: str | None, message: str | None, *, again: bool = False) -> None:
+        """Unless `again`, an add that is just like an earlier one is not noted."""
+        id, unicode = self.added.dataset or self.added.id, None if self.added.rows is None else UNICODE_VERSION
+        event = WasAdded(ref, message, self.files, __version__, Stamp.now(), unicode)
+        if again or not any(known._replace(by=event.by) == event for known in events.of(txn, id, WasAdded)):
+            events.add(txn, id, event)
 
 
 @dataclass
@@ -121,36 +150,6 @@ def open_source(source: Source) -> Input | RowSource:
     return object_source(source)
 
 
-def add(store: Store, groups: Sequence[Sequence[Input | RowSource]], options: AddOptions) -> list[Added]:
-    items = [plan(store, list(files), options) for files in groups]
-    with staging(store, items, options) as (txn, staged):
-        for item, (added, event) in zip(items, staged, strict=True):
-            _name(txn, item, added, event, options)
-    return [added for added, _ in staged]
-
-
-def add_model(store: Store, weights: Any, name: str, message: str | None) -> Added:
-    from cas.formats.arrays import tensors_of
-
-    ref, tensors = refs.root_ref(name), tensors_of(weights)
-    with Writer(store) as writer:
-        id, kind, contents = FileWriter(writer, ChunkWriter(writer)).model(tensors)
-        added = Added(id, kind, refs.short_name(ref), contents["size"], model=id)
-        with writer.publish() as txn:
-            _name(txn, Item(None, [], [], ref), added, {"files": []}, AddOptions(name=name, message=message))
-    return added
-
-
-def add_stream(store: Store, name: str, schema: Any, generator: Any, message: str | None) -> str:
-    from cas.identity.config import config_json
-    from cas.records.data import StreamRecord
-
-    record = StreamRecord.of(row_schema=config_json(schema), generator=config_json(generator))
-    with store.write() as txn:
-        refs.advance(txn, refs.root_ref(name), objects.put(txn, record), "stream", message=message)
-    return record.id
-
-
 def add_held(store: Store, lease: Lease, path: Path, options: AddOptions, output: str | None = None) -> Target:
     """Store a step's input, or its `output`, under no ref. Of row formats, only JSON Lines become a dataset."""
     file = Input(path)
@@ -159,22 +158,22 @@ def add_held(store: Store, lease: Lease, path: Path, options: AddOptions, output
     options = options if is_rows or options.get("blob") else AddOptions()
     item = Item(file, row_sources([file], options) if is_rows else [], [source_path(store, path)], "")
     try:
-        with staging(store, [item], options) as (txn, [(added, event)]):
-            lease.hold(txn, [added.id])
+        with staging(store, [item], options) as (txn, [staged]):
+            target = Target(staged.added.id, staged.added.kind)
             if output is None:
-                note_add(txn, added.id, {"ref": None, "message": None, **event}, again=False)
+                target = target._replace(origins=staged.use(txn).origins)
+                staged.note(txn, None, None)
+            lease.hold(txn, target.needs)
     except BadInputError as error:
         if options:  # it was a blob already, or the user named fields
             raise
         store.reporter.notice(f"stored as bytes alone: {error.message}")
         return add_held(store, lease, path, AddOptions(blob=True), output)
-    return Target(added.id, added.kind)
+    return target
 
 
 @contextmanager
-def staging(
-    store: Store, items: list[Item], options: AddOptions
-) -> Iterator[tuple[Transaction, list[tuple[Added, dict[str, Any]]]]]:
+def staging(store: Store, items: list[Item], options: AddOptions) -> Iterator[tuple[Transaction, list[Staged]]]:
     """Store the items' bytes, and open the transaction that publishes them."""
     can_read_again = all(item.repeatable for item in items)
     while True:
@@ -241,24 +240,21 @@ def _fields(options: AddOptions) -> Fields:
     return Fields(inputs, options.get("reference"), options.get("group"), tags, options.get("raw", False))
 
 
-def _stage(
-    writer: Writer, chunks: ChunkWriter, datasets: DatasetWriter, item: Item, options: AddOptions
-) -> tuple[Added, dict[str, Any]]:
+def _stage(writer: Writer, chunks: ChunkWriter, datasets: DatasetWriter, item: Item, options: AddOptions) -> Staged:
     asked, name = _fields(options)._replace(traces=item.traces), refs.short_name(item.ref)
     if item.file is not None and not item.rows:
         stored = FileWriter(writer, chunks, find_tensors=not options.get("blob")).path(item.file)
-        added = Added(stored.id, stored.kind, name, stored.contents["size"], model=stored.contents.get("model"))
-        return added, {"files": [{"path": item.source}]}
+        return Staged(Added(stored.id, stored.kind, name, stored.size, model=stored.model), [SourceFile(item.source)])
 
     last = _last_mapping(writer.store, item.ref) or item.fallback
     id, staged = datasets.add(item.rows, asked, last, options.get("skip_invalid", False), item.late_fields)
     added = Added(
         id,
-        "dataset",
+        DatasetRecord.object_kind,
         name,
-        staged.contents["size"],
-        rows=staged.contents["rows"],
-        examples=staged.contents["examples"],
+        staged.contents.size,
+        rows=staged.contents.rows,
+        examples=staged.contents.examples,
         new=staged.new_examples,
         new_rows=staged.new_rows,
         normalized=staged.normalized,
@@ -266,38 +262,20 @@ def _stage(
         mapping_origin=staged.choice.origin,
         fields=staged.fields,
         skipped=staged.skipped,
-        traces=staged.contents.get("traces"),
+        traces=staged.contents.traces,
         unmatched=staged.unmatched,
     )
-    files = [{"path": path, **asdict(origin)} for path, origin in zip(item.sources, staged.origins, strict=True)]
-    return added, {"files": files, "unicode": UNICODE_VERSION}
+    files = [
+        SourceFile(path, f.unit, f.rows, tuple(f.gaps)) for path, f in zip(item.sources, staged.files, strict=True)
+    ]
+    return Staged(added, files, staged.file_digests)
 
 
 def _last_mapping(store: Store, ref: str) -> Mapping | None:
     with store.read() as txn:
         version = refs.current(txn, ref)
-        if version is None or version.kind != "dataset":
+        if version is None or version.kind != DatasetRecord.object_kind:
             return None
         if txn.salvage(Table.OBJECTS, bytes.fromhex(version.id)) is None:
             return None  # this add may be what mends it
-        return Mapping.from_json(objects.get(txn, version.id).value[2])
-
-
-def _name(txn: Transaction, item: Item, added: Added, event: dict[str, Any], options: AddOptions) -> None:
-    old = refs.current(txn, item.ref)
-    moves = old is not None and old.id != added.id
-    file = item.file
-    if old and file and moves and options.get("name") is None and (old.source is None or old.source != item.source):
-        raise ConflictError(
-            f"the ref {old.name} came from {old.source or 'somewhere else'}, not from {file.label}",
-            f"{command('add', file.path or file.folder or '-', '--name', old.name)} moves it; or choose another --name",
-        )
-    message = options.get("message")
-    added.changed = refs.advance(txn, item.ref, added.id, added.kind, added.size, message=message, source=item.source)
-    note_add(txn, added.id, {"ref": added.ref, "message": message, **event}, again=added.changed)
-
-
-def note_add(txn: Transaction, id: str, event: dict[str, Any], again: bool) -> None:
-    event = {"type": "add", **event, "cas": __version__}
-    if again or not any(event.items() <= known.items() for known in objects.events(txn, id)):
-        objects.add_event(txn, id, event)
+        return mapping_of(txn, version.id)

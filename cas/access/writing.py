@@ -1,122 +1,97 @@
-"""`export`: gives back what was added."""
+"""Writing an object out as a file or a folder, by its form."""
 
-import contextlib
 import os
-import weakref
 from collections.abc import Callable, Iterable, Iterator
-from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from cas.access.names import output_of, outputs_of, resolve_data
-from cas.datasets.mapping.fields import Mapping
 from cas.errors import UsageError, command
 from cas.files.blobs import read_blob
 from cas.files.models import as_safetensors
-from cas.files.trees import export_tree, inside
-from cas.formats.output import Destination, writing, writing_lines
+from cas.files.trees import export_files, inside
+from cas.formats.output import Destination, writing
+from cas.graph import names, objects
+from cas.graph.forms import Bytes, Folder, Form, Rows, Weights
 from cas.graph.target import Target
-from cas.splits.gate import Gate
-from cas.store.locks.leases import Lease, holding
+from cas.splits.gate import Gate, Released
 from cas.store.store import Store
-from cas.support.parallel import Workers
-
-if TYPE_CHECKING:
-    from cas.access.reading import Rows
 
 
-def open_rows(store: Store, name: str, records: bool, salt: str | None, purpose: str | None) -> "Rows":
-    """gc keeps the rows for as long as the result, in this process, exists."""
-    from cas.access.reading import Rows
-
-    target = resolve_data(store, name, salt)
-    lease = holding(store, [target.id])
-    with contextlib.ExitStack() as stack:
-        stack.enter_context(lease)
-        rows = Rows(target.id, Gate(store, "read", purpose).dataset(name, target.id), records)
-        stack.pop_all()
-    if isinstance(lease, Lease):
-        weakref.finalize(rows, lease.abandon)
-    return rows
-
-
-def choose_format(store: Store, target: Target, format: str | None, to: Destination) -> str | None:
-    """None for what has no rows."""
-    if format not in (None, "jsonl", "parquet"):
-        raise UsageError(f"cannot export as {format!r}", "use jsonl or parquet")
-    if target.kind == "derivation" and len(outputs_of(store, target.id)) == 1:
-        target = output_of(store, target, target.id, None)
-    if format or target.kind not in ("dataset", "pile", "run"):
-        return format
-    suffixes = [suffix.lower() for suffix in Path(to).suffixes] if isinstance(to, (str, os.PathLike)) else []
-    if [suffix for suffix in suffixes if suffix not in (".gz", ".zst")][-1:] in ([".csv"], [".tsv"]):
-        raise UsageError(f"rows come as JSON Lines or Parquet, which {to} would hide", "name it .jsonl or .parquet")
-    return "parquet" if suffixes[-1:] == [".parquet"] else "jsonl"
-
-
-def export(
-    store: Store, gate: Gate, name: str, target: Target, to: Destination, format: str | None, records: bool
+def write_object(
+    store: Store, gate: Gate, name: str, target: Target, to: Destination, *, follow: bool = True, form: Form = None
 ) -> None:
-    with holding(store, [target.id]):
-        if target.kind == "derivation" and len(outputs := outputs_of(store, target.id)) > 1 and not (records or format):
-            folder = _folder(to, name)
-            for output in outputs:
-                part = output_of(store, target, name, output)
-                place = folder / output if part.kind == "tree" else inside(folder, output)
-                write_object(store, gate, f"{name}:{output}", part, place, follow=False)
-            return
-        target = output_of(store, target, name, None) if target.kind == "derivation" else target
-        if not (records or format):
-            write_object(store, gate, name, target, to)
-        elif target.kind in ("dataset", "pile"):
-            rows = gate.dataset(name, target.id)
-            write_rows(rows.blocks, to, format, rows.dataset.mapping if records else None)
-        else:
-            raise UsageError(f"{name} is a {target.kind}, which has no rows", command("export", name))
-
-
-def write_rows(
-    blocks: Callable[[], Iterable[bytes]], to: Destination, format: str | None, records_by: Mapping | None = None
-) -> None:
-    """`blocks` gives JSON Lines, and is called twice for Parquet. Given a mapping, they are written as records."""
-    if format == "parquet":
-        from cas.datasets.read.normalised import parser
-        from cas.formats.parquet import write_parquet
-
-        with writing(to) as file:
-            write_parquet(blocks, parser(records_by), file)
-    else:
-        with writing_lines(to) as file:
-            for block in blocks() if records_by is None else _records(records_by, blocks()):
-                file.write(block)
-
-
-def write_object(store: Store, gate: Gate, name: str, target: Target, to: Destination, *, follow: bool = True) -> None:
+    """What is nothing but a record is written as its JSON. `form` spares reading a large record again."""
+    with store.read() as txn:
+        if not target.unstored and objects.type_of(txn, target.subject).has_bytes:
+            objects.contents(txn, target.subject)
+        form = form or target.form(txn)
     pieces: Iterable[bytes]
-    if target.kind in ("dataset", "pile"):
-        pieces = gate.dataset(name, target.id).blocks()
-    elif target.kind in ("blob", "tensor"):
-        pieces = read_blob(store, target.id)
-    elif target.kind == "model":
-        pieces = as_safetensors(store, target.id)
-    elif target.kind == "tree":
-        export_tree(store, target.id, _folder(to, name))
-        return
-    else:
-        raise UsageError(f"{name} is a {target.kind}, which has no file to give back", command("cat-file", "-p", name))
+    match form:
+        case Folder():
+            _write_folder(store, gate, name, form, _folder(to, name))
+            return
+        case Rows():
+            pieces = row_blocks(release_rows(store, gate, name, form))()
+        case Bytes(id):
+            pieces = read_blob(store, id)
+        case Weights(tensors):
+            pieces = as_safetensors(store, tensors)
+        case None:
+            with store.read() as txn:
+                stored = objects.get(txn, target.id)
+            gate.record(target.id, stored.record)
+            pieces = [stored.canonical]
     with writing(to, follow=follow) as file:
         for piece in pieces:
             file.write(piece)
+
+
+def release_rows(store: Store, gate: Gate, name: str, form: Rows) -> list[Released]:
+    if not form.are_traces:
+        return gate.parts(name, [(id, None) for id in form.datasets])
+    import numpy as np
+
+    from cas.graph.trace_table import distinct_traces
+
+    first, *later = readable_files(store, name, list(form.datasets))
+    traces = distinct_traces(store, [first, *later]) if later else []
+    wanted = [(id, np.array(sorted({t.position for t in traces if t.dataset == id}), np.intp)) for id in later]
+    return gate.parts(name, [(first, None), *wanted])
+
+
+def readable_files(store: Store, name: str, files: list[str]) -> list[str]:
+    """Of a run."""
+    from cas.graph.kinds.run import held_files
+
+    with store.read() as txn:
+        held = held_files(txn, files)
+    if gone := len(files) - len(held):
+        store.reporter.notice(f"warning: {gone} of the {len(files)} files of {name} were collected, or never pulled")
+    if not held:
+        raise UsageError(f"{name} has no files", "cas add FILE --run NAME --output FIELD")
+    return held
+
+
+def row_blocks(parts: list[Released]) -> Callable[[], Iterator[bytes]]:
+    return lambda: (block for part in parts for block in part.blocks())
+
+
+def _write_folder(store: Store, gate: Gate, name: str, form: Folder, folder: Path) -> None:
+    if form.has_only_blobs:
+        export_files(store, dict(form.entries), folder)
+        return
+    with store.read() as txn:
+        entries = {path: names.stored_target(txn, id) for path, (id, _) in form.entries.items()}
+        for id in (holder for entry in entries.values() for holder in objects.holders_of_bytes(txn, entry.id)):
+            objects.contents(txn, id)
+        folders = {path for path, entry in entries.items() if isinstance(entry.form(txn), Folder)}
+    for path, entry in entries.items():
+        gate.require_purpose(f"{name}:{path}", entry.id)
+    for path, entry in entries.items():
+        place = inside(folder, f"{path}/_").parent if path in folders else inside(folder, path)
+        write_object(store, gate, f"{name}:{path}", entry, place, follow=False)
 
 
 def _folder(to: Destination, name: str) -> Path:
     if not isinstance(to, (str, os.PathLike)):
         raise UsageError(f"{name} is several files, so it needs a folder", command("export", name, "-o", "out"))
     return Path(to)
-
-
-def _records(mapping: Mapping, blocks: Iterable[bytes]) -> Iterator[bytes]:
-    from cas.datasets.read.normalised import record_lines
-
-    with Workers(record_lines.__module__) as workers:
-        yield from (lines for _, lines in workers.map(partial(record_lines, mapping), blocks, len))

@@ -2,30 +2,21 @@
 
 import errno
 import gc
-import importlib
 import os
 import signal
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from types import ModuleType
 from typing import Annotated, Any, NoReturn
 
 import typer
 from typer.core import TyperGroup
 
 from cas.cli import common, terminal
+from cas.cli.registry import NAMES, module_of
 from cas.errors import CasError, UsageError
 from cas.version import __version__
 
-COMMANDS = {
-    "Everyday commands": ("init", "add", "ls", "log", "describe", "split", "export", "diff", "access-log", "help"),
-    "Provenance": ("derive", "audit", "source", "engine", "stream", "prediction"),
-    "Evaluation": ("judge", "label", "pairs", "compare"),
-    "Remotes": ("remote", "push", "pull", "clone"),
-    "Upkeep": ("archive", "unarchive", "rm", "gc", "fsck"),
-    "Plumbing": ("hash-object", "cat-file", "rev-parse", "update-ref", "show-ref", "count-objects"),
-}
 # What users of git and DVC will try.
 _ELSEWHERE = {
     "status": "`cas ls` lists the refs, and adding a file again says whether it has changed",
@@ -35,7 +26,6 @@ _ELSEWHERE = {
     "fetch": "cas pull",
     "repro": "run the same `cas derive` again; it builds only if something has changed",
 }
-NAMES = [name for names in COMMANDS.values() for name in names]
 
 
 def _spelled_out(words: list[str]) -> list[str]:
@@ -53,11 +43,7 @@ def _spelled_out(words: list[str]) -> list[str]:
 def _brief_help(name: str | None) -> str:
     from cas.cli import manual
 
-    return manual.as_text(manual.page_of(name), brief=True).rstrip()
-
-
-def _module_of(command: str) -> ModuleType:
-    return importlib.import_module(f"cas.cli.commands.{command.replace('-', '_')}")
+    return manual.as_text(manual.page_of(app, name), brief=True).rstrip()
 
 
 class LazyGroup(TyperGroup):
@@ -70,7 +56,7 @@ class LazyGroup(TyperGroup):
         if cmd_name not in NAMES:
             self.commands = dict.fromkeys(NAMES)  # type: ignore[assignment]  # for "did you mean"
             return None
-        app = getattr(module := _module_of(cmd_name), "app", None)
+        app = getattr(module := module_of(cmd_name), "app", None)
         if app is None:
             app = typer.Typer(add_completion=False)
             app.command(cmd_name)(module.run)
@@ -139,7 +125,7 @@ def _dispatch(arguments: list[str]) -> object:
         case _:
             return typer.main.get_command(app).main(arguments, "cas", standalone_mode=False)
     with _ending_quietly():
-        return _module_of(arguments[0]).run(*words)
+        return module_of(arguments[0]).run(*words)
 
 
 def run(arguments: list[str]) -> int:

@@ -1,20 +1,17 @@
-"""Manual pages, made from the command line itself. `python -m cas.cli.manual man` writes them all.
+"""Manual pages, made from the command line itself. `python -m tests.write_manual` writes them all.
 
 In a command's docstring, a paragraph of lines that begin with `$ ` holds examples, and one that begins with `Exit 1: `
 gives that exit code a meaning.
 """
 
-import importlib
 import re
-import sys
 import textwrap
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import typer
 
-from cas.cli.main import COMMANDS, NAMES, app
+from cas.cli.registry import COMMANDS, NAMES, module_of
 from cas.errors import UsageError
 from cas.version import RELEASE_DATE, __version__
 
@@ -23,8 +20,9 @@ _NEGATIVE = "Exit 1: "
 _OVERVIEW = """cas names data by its content, locks examples into train, dev and test, caches the steps that are run on
 them, and frees space without costing anyone their work. The store is the nearest folder `.cas` upward from here.
 
-A NAME is a ref, `REF@{N}` for the version N before its newest, an id, or a unique prefix of an id with at least 4
-digits. A dataset may be followed by `:train`, `:dev` or `:test`, and a derivation by `:OUTPUT`.
+A NAME is a ref, `REF@{N}` for the version N before its newest, `REF@{TIME}` for the one that was current then, an id,
+or a unique prefix of an id with at least 4 digits. A dataset may be followed by `:train`, `:dev` or `:test`, a step by
+`:OUTPUT`, and a folder or an output by the path of any file or subfolder in it.
 
 Results go to standard output, and everything else to standard error. A command that makes an object prints its id.
 
@@ -57,16 +55,12 @@ class Page(NamedTuple):
     sections: dict[str, list[str | Entry | Code]]
 
 
-def page_of(name: str | None) -> Page:
+def page_of(app: typer.Typer, name: str | None) -> Page:
     root: Any = typer.main.get_command(app)
     if name is not None and name not in NAMES:
         raise UsageError(f"there is no command {name!r}", "cas help")
     command = root if name is None else root.get_command(None, name)
-    text = (
-        _OVERVIEW
-        if name is None
-        else importlib.import_module(f"cas.cli.commands.{name.replace('-', '_')}").__doc__ or ""
-    )
+    text = _OVERVIEW if name is None else module_of(name).__doc__ or ""
     paragraphs, title = text.strip().split("\n\n"), "-".join(filter(None, ["cas", name]))
     summary = command.help.partition(". ")[0].rstrip(".")
     parts = {f"cas {name} {sub}": each for sub, each in getattr(command, "commands", {}).items()} if name else {}
@@ -164,11 +158,7 @@ def as_roff(page: Page) -> str:
     return "\n".join(lines) + "\n"
 
 
-def all_pages() -> dict[str, str]:
+def all_pages(app: typer.Typer) -> dict[str, str]:
     """By file name."""
-    return {f"{page.name}.1": as_roff(page) for page in map(page_of, [None, *NAMES])}
-
-
-if __name__ == "__main__":
-    for file, roff in all_pages().items():
-        Path(sys.argv[1], file).write_text(roff)
+    pages = (page_of(app, name) for name in [None, *NAMES])
+    return {f"{page.name}.1": as_roff(page) for page in pages}

@@ -2,18 +2,18 @@
 
 import json
 import shlex
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from cas.cli import terminal
 from cas.cli.terminal import Outline, counted, short
-from cas.datasets.mapping.fields import Mapping
+from cas.datasets.mapping import fields
 from cas.datasets.read.places import Place
-from cas.provenance.nodes import caption
+from cas.provenance.nodes import caption, key_of
 
 _MOST_ITEMS, _MOST_NODES, _MOST_DEPTH, _MOST_CHARACTERS = 12, 40, 8, 200
 
-Facts = dict[str, Any]
+Facts = Mapping[str, Any]
 
 
 def _json(value: Any) -> str:
@@ -53,13 +53,14 @@ def _remark(remark: Facts, by: str) -> str:
 
 def _build(build: Facts) -> str:
     runtime = {key: value for key, value in build["runtime"].items() if value and isinstance(value, str)}
-    return f"{_by(build)}, in {build['seconds']} s ({_versions(runtime)})"
+    return f"{short(build['build'])} {_by(build)}, in {build['seconds']} s ({_versions(runtime)})"
 
 
 # One line each, in this order.
 _LINES: dict[str, Callable[[Any], str]] = {
     "names": ", ".join,
     "derivation_kind": str,
+    "build": str,
     "status": str,
     "volatile": lambda _: "yes: a source has no pin, so it always rebuilds",
     "pile": str,
@@ -69,7 +70,7 @@ _LINES: dict[str, Callable[[Any], str]] = {
     "rows": "{:,}".format,
     "examples": "{:,}".format,
     "size": terminal.size,
-    "mapping": lambda mapping: shlex.join(Mapping.from_json(mapping).flags()),
+    "mapping": lambda mapping: shlex.join(fields.Mapping.from_json(mapping).flags()),
     "locked": _counts,
     "input": _json,
     "reference": _json,
@@ -117,7 +118,8 @@ _LISTS: dict[str, Callable[[Any], str]] = {
     "labels": lambda label: _remark(label, label["annotator"]),
     "verdicts": lambda verdict: _remark(verdict, f"judge {short(verdict['judge'])}"),
     "part_of": caption,
-    "files": lambda file: f"{file['path']}{'*' * file['executable']}  {short(file['id'])}",
+    "also_made_by": caption,
+    "files": lambda file: f"{file['path']}{'*' * bool(file['executable'])}  {short(file['id'])}",
     "tensors": lambda tensor: f"{tensor['name']}  {tensor['dtype']} {tensor['shape']}  {short(tensor['id'])}",
     "shared_with": lambda model: f"{caption(model)}: {counted(model['tensors'], 'tensor')}",
     "code": lambda file: f"{file['path']}  {short(file['id'])}",
@@ -151,25 +153,25 @@ def outline(facts: Facts, everything: bool) -> Outline:
 
 def _graph(direction: str, nodes: list[Facts], everything: bool) -> Outline:
     """The nearest nodes as a tree, each once. All of a large graph would be too deep for one, so it is a list."""
-    by_id = {node["id"]: node for node in nodes}
-    over = "over " * any(edge["id"] not in by_id for node in nodes for edge in node["edges"])
+    by_id = {key_of(node): node for node in nodes}
+    over = "over " * any(key_of(edge) not in by_id for node in nodes for edge in node["edges"])
     heading = f"{direction}: {over}{counted(len(nodes) - 1, 'object')}"
     if everything and (len(nodes) > _MOST_NODES or nodes[-1]["distance"] > _MOST_DEPTH):
         arrow = "<-" if direction == "upstream" else "->"
-        edges = (", ".join(f"{e['role']}={short(e['id'])}" for e in node["edges"]) for node in nodes)
+        edges = (", ".join(f"{e['role']}={short(key_of(e))}" for e in node["edges"]) for node in nodes)
         return heading, [
             (f"{caption(n)} {arrow} {e}" if e else caption(n), []) for n, e in zip(nodes, edges, strict=True)
         ]
-    near = {node["id"] for node in nodes[:_MOST_NODES] if node["distance"] <= _MOST_DEPTH}
-    shown = {nodes[0]["id"]}
+    near = {key_of(node) for node in nodes[:_MOST_NODES] if node["distance"] <= _MOST_DEPTH}
+    shown = {key_of(nodes[0])}
 
     def below(node: Facts) -> Iterator[Outline]:
-        for edge in (edge for edge in node["edges"] if edge["id"] in near):
-            other = by_id[edge["id"]]
-            if other["id"] in shown or other["distance"] <= node["distance"]:
+        for edge in (edge for edge in node["edges"] if key_of(edge) in near):
+            other = by_id[key_of(edge)]
+            if key_of(other) in shown or other["distance"] <= node["distance"]:
                 yield f"{edge['role']}: {caption(other)} (shown elsewhere)", []
             else:
-                shown.add(other["id"])
+                shown.add(key_of(other))
                 yield f"{edge['role']}: {caption(other)}", list(below(other))
 
     branches = list(below(nodes[0]))

@@ -1,66 +1,75 @@
-"""Whether a build may be reused, and the record of a new one.
-
-A derivation's contents say what its newest build consumed and gave. Each build is also an event.
-"""
+"""Whether a build may be reused, and the record of a new one."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple
 
-from cas.graph import objects
-from cas.graph.objects import Link, Tie
-from cas.store.catalogue.tables import Table, event_key
+from cas.graph import events, objects
+from cas.graph.events import Stamp, WasBuilt
+from cas.graph.kinds import build
+from cas.graph.kinds.build import BuildRecord, Input
+from cas.graph.kinds.derivation import DerivationRecord
+from cas.graph.origins import wholes_of
 from cas.store.catalogue.transaction import Transaction
+from cas.store.contents import Made
 
-if TYPE_CHECKING:
-    from cas.records.derivation import DerivationRecord
-
-
-def status(txn: Transaction, id: str) -> str:
-    """It is "built" while the store holds the bytes of all its outputs, and otherwise "collected"."""
-    outputs = objects.contents(txn, id)["outputs"].values()
-    return "built" if all(txn.has(Table.CONTENTS, bytes.fromhex(output)) for output in outputs) else "collected"
+NO_PIN = "a source of it, or upstream of it, has no pin"
 
 
-def why_not_reusable(txn: Transaction, id: str, consumed: Mapping[str, str]) -> str | None:
-    """`consumed` has the content that each role would get now. None means a hit."""
-    built = objects.find_contents(txn, id)
-    if built is None:
-        return "it was never built"
-    if built["volatile"]:
-        return "a source of it, or upstream of it, has no pin"
-    if stale := [role for role, content in consumed.items() if built["inputs"].get(role) != content]:
-        return f"input {', '.join(stale)} was built again, and came out different"
-    return None if status(txn, id) == "built" else "its outputs were collected"
+class Lookup(NamedTuple):
+    hit: str | None
+    """A build."""
+    why_not: str = ""
 
 
-def newest_alike(txn: Transaction, logical_id: str, consumed: Mapping[str, str]) -> str | None:
-    """The newest reusable build that differs only in engine versions."""
-    ids = [id.hex() for _, id in reversed(txn.items(Table.LOGICAL_IDS, bytes.fromhex(logical_id)))]
-    return next((id for id in ids if why_not_reusable(txn, id, consumed) is None), None)
+def consumed(txn: Transaction, inputs: Mapping[str, Input]) -> dict[str, list[str]]:
+    """The bytes that each role gets. Where those came from makes no difference to a step."""
+    return {
+        role: [input.id, *(wholes_of(input.origins) if objects.type_of(txn, input.id).grows else ())]
+        for role, input in sorted(inputs.items())
+    }
+
+
+def differing_roles(txn: Transaction, old: Mapping[str, Input], new: Mapping[str, Input]) -> list[str]:
+    before = consumed(txn, old)
+    return [role for role, ids in consumed(txn, new).items() if before.get(role) != ids]
+
+
+def look_up(txn: Transaction, step: str, inputs: Mapping[str, Input], preferred: str | None) -> Lookup:
+    """Of a derivation's builds on these inputs: the preferred one, or else the newest, but never one before that."""
+    builds = build.newest_first(txn, step)
+    if preferred in builds and _is_reusable(txn, preferred, inputs):
+        return Lookup(preferred)
+    why_not = "it was never built"
+    for id in builds:
+        record = build.load_build(txn, id)
+        if stale := differing_roles(txn, record.inputs, inputs):
+            why_not = (
+                f"input {', '.join(stale)} was built again, and came out different" if id == builds[0] else why_not
+            )
+        elif build.state(txn, id).volatile:
+            why_not = NO_PIN
+        else:
+            return Lookup(id) if record.is_held(txn) else Lookup(None, "its outputs were collected")
+    return Lookup(None, why_not)
+
+
+def newest_alike(txn: Transaction, logical_id: str, inputs: Mapping[str, Input], preferred: str | None) -> str | None:
+    """A reusable build that differs only in engine versions."""
+    builds = sorted(build.newest_first(txn, logical_id), key=lambda id: id != preferred)
+    return next((id for id in builds if _is_reusable(txn, id, inputs)), None)
+
+
+def _is_reusable(txn: Transaction, id: str, inputs: Mapping[str, Input]) -> bool:
+    record = build.load_build(txn, id)
+    return not (build.state(txn, id).volatile or differing_roles(txn, record.inputs, inputs)) and record.is_held(txn)
 
 
 def record_build(
-    txn: Transaction,
-    record: "DerivationRecord",
-    roles: Mapping[str, str],
-    built: dict[str, Any],
-    facts: dict[str, Any],
-) -> None:
-    """`roles` has each role's parent; `built` the new contents, less their size."""
-    id = objects.put(txn, record)
-    for parent in record.parents:
-        role = ", ".join(role for role, other in roles.items() if other == parent)
-        objects.link(txn, id, Link(parent, role, Tie.MADE_FROM))
-    for role, content in built["inputs"].items():
-        if content == roles[role]:  # named directly, though some step may have built it
-            for maker in objects.links(txn, content, Tie.BUILT_BY):
-                objects.link(txn, id, Link(maker.id, f"maker of {role}", Tie.HOLDS))
-    if code := record.config.get("code"):
-        objects.link(txn, id, Link(code, "code", Tie.HOLDS))
-    for name, output in built["outputs"].items():
-        objects.link(txn, id, Link(output, f"output {name}", Tie.HOLDS))
-        objects.link(txn, output, Link(id, name, Tie.BUILT_BY))
-    size = sum(objects.contents(txn, output)["size"] for output in built["outputs"].values())
-    objects.set_contents(txn, id, {**built, "size": size, "chunks": []})
-    objects.add_event(txn, id, {"type": "build", "inputs": built["inputs"], "outputs": built["outputs"], **facts})
-    txn.put(Table.LOGICAL_IDS, bytes.fromhex(built["logical_id"]) + event_key(), bytes.fromhex(id))
+    txn: Transaction, step: DerivationRecord, record: BuildRecord, logical_id: str, volatile: bool, **facts: Any
+) -> str:
+    """`facts` are those of `WasBuilt`."""
+    objects.put(txn, step)
+    id, size = record.id, sum(objects.contents(txn, output).size for output in record.outputs.values())
+    objects.set_contents(txn, {id: Made(size, logical_id, volatile)})
+    events.add(txn, id, WasBuilt(**facts, by=Stamp.now(after=build.newest(txn, record.derivation)[1])))
+    return objects.put(txn, record)

@@ -3,22 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-from cas.files.trees import tree_files
+from cas.graph.kinds.derivation import DerivationRecord
 from cas.identity.canonical import canonical_json
 from cas.store.catalogue.transaction import Transaction
-
-_GROUPS = {"inputs": "input", "set": "setting", "env": "variable", "captured": "value"}
-
-
-def described_parts(txn: Transaction, derivation: Mapping[str, Any]) -> dict[str, Any]:
-    """All that enters a derivation's id, each under a label."""
-    config = dict(derivation["config"])
-    parts = {"kind": derivation["kind"], "parents": derivation["parents"]}
-    if code := config.pop("code", None):
-        parts |= {f"code {path}": entry for path, entry in tree_files(txn, code).items()}
-    groups = {label: config.pop(key, {}) for key, label in _GROUPS.items()}
-    groups |= {"source": derivation["source_pins"], "engine": derivation["engine_versions"]}
-    return parts | config | {f"{label} {key}": v for label, group in groups.items() for key, v in group.items()}
 
 
 def changed_parts(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, str]:
@@ -32,8 +19,8 @@ def changed_parts(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, s
     return changes
 
 
-def reasons(txn: Transaction, old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:
-    before, after = described_parts(txn, old), described_parts(txn, new)
+def reasons(txn: Transaction, old: DerivationRecord, new: DerivationRecord) -> list[str]:
+    before, after = old.labelled(txn), new.labelled(txn)
     changes = changed_parts(before, after)
     found = []
     for part, change in changes.items():

@@ -14,13 +14,17 @@ from cas.access.staging import AddOptions, add_held
 from cas.access.writing import write_object
 from cas.derivations import cache, changes, engines, restore, sources
 from cas.derivations.environment import pick, refuse_secrets, refuse_secrets_in
-from cas.derivations.inputs import StepInput, resolve_inputs
+from cas.derivations.inputs import resolve_inputs
 from cas.derivations.step import INPUTS_FOLDER, Derived, DeriveOptions, Step, StrPath, Workspace, output_names
 from cas.errors import CasError, ConflictError, DamagedError, UsageError
 from cas.files.staging import FileWriter
-from cas.files.trees import export_tree, tree_id
+from cas.files.trees import tree_id
 from cas.graph import objects, refs
-from cas.records.derivation import DerivationRecord
+from cas.graph.kinds.build import BuildRecord, load_build
+from cas.graph.kinds.derivation import DerivationRecord
+from cas.graph.kinds.tree import TreeRecord
+from cas.graph.origins import Use
+from cas.graph.target import Target
 from cas.splits.gate import Gate
 from cas.store.catalogue.transaction import Transaction
 from cas.store.chunks.chunk_writer import ChunkWriter
@@ -31,8 +35,8 @@ from cas.store.writer import Writer
 from cas.version import __version__
 
 Work = Sequence[str] | Callable[[Workspace], object]
-Fetch = Callable[[Lease, Callable[[Transaction], str | None]], str | None]
-"""Brings the build that a function picks from another catalogue, if there is one, and says from where."""
+Fetch = Callable[[Lease, Callable[[Transaction], str | None]], tuple[str, str] | None]
+"""Brings the build that a function picks from another catalogue, if there is one. Gives that remote and build."""
 
 
 def derive(
@@ -43,7 +47,8 @@ def derive(
     ref, names = refs.root_ref(options.get("name") or kind), output_names(outputs)
     with store.read() as txn:
         old = refs.current(txn, ref)
-    if old is not None and old.kind != "derivation" and not options.get("name"):
+        refs.refuse_move(txn, ref)
+    if old is not None and old.build is None and not options.get("name"):
         raise ConflictError(f"the ref {old.name} names a {old.kind}", "give the step another --name")
     with Lease(store) as lease:
         derivation = _Derivation(store, lease, work, kind, ref, names, options)
@@ -73,10 +78,12 @@ class _Derivation:
         copy_to = options.get("copy_to", None if callable(work) else ".")
         self._copy_to = None if copy_to is None else Path(copy_to).absolute()
         self._secrets = pick(options.get("environment", os.environ), options.get("secrets", ()), "--secret")
-        self._inputs = resolve_inputs(store, lease, options.get("inputs", {}), options.get("salt"), self._secrets)
+        self._inputs = resolve_inputs(
+            store, lease, self._gate, options.get("inputs", {}), options.get("salt"), self._secrets
+        )
         for input in self._inputs.values():
             self._gate.require_purpose(input.name, input.target.id)
-        self._consumed = {role: input.target.id for role, input in self._inputs.items()}
+        self._consumed = {role: input.consumed for role, input in self._inputs.items()}
         self._warnings: list[str] = []
         with store.read() as txn:
             pins, warnings = sources.freeze(txn, options.get("sources", ()), options.get("fingerprints", {}))
@@ -119,48 +126,55 @@ class _Derivation:
         self._warnings.append(message)
         self._store.reporter.notice(f"warning: {message}")
 
-    def _reusable(self, txn: Transaction) -> str | None:
+    def _look_up(self, txn: Transaction, preferred: str | None) -> cache.Lookup:
         if self._options.get("force"):
-            return None
-        if cache.why_not_reusable(txn, self.id, self._consumed) is None:
-            return self.id
-        is_lenient = not self._volatile and self._options.get("policy") == "logical"
-        return cache.newest_alike(txn, self._logical_id, self._consumed) if is_lenient else None
+            return cache.Lookup(None, "--force was given")
+        if self._volatile:
+            return cache.Lookup(None, cache.NO_PIN)
+        found = cache.look_up(txn, self.id, self._consumed, preferred)
+        if not found.hit and self._options.get("policy") == "logical":
+            return found._replace(hit=cache.newest_alike(txn, self._logical_id, self._consumed, preferred))
+        return found
+
+    def _own_build(self) -> str | None:
+        """A ref stays with its build for as long as that fits, whatever was built under other names."""
+        with self._store.read() as txn:
+            version = refs.current(txn, self._ref)
+        return version and version.build
 
     def reuse_remote(self, fetch: Fetch) -> Derived | None:
-        if self._volatile or self._options.get("force") or (remote := fetch(self._lease, self._reusable)) is None:
+        if self._volatile or self._options.get("force"):
             return None
-        derived = self.reuse()
-        return derived and replace(derived, remote=remote)
+        own = self._own_build()
+        if (fetched := fetch(self._lease, lambda txn: self._look_up(txn, own).hit)) is None:
+            return None
+        derived = self.reuse(fetched[1])
+        return derived and replace(derived, remote=fetched[0])
 
-    def reuse(self) -> Derived | None:
+    def reuse(self, preferred: str | None = None) -> Derived | None:
         with self._store.write() as txn:
-            if (id := self._reusable(txn)) is None:
-                if self._options.get("force"):
-                    self._reasons = ["--force was given"]
-                elif objects.exists(txn, self.id):
-                    self._reasons = [cache.why_not_reusable(txn, self.id, self._consumed) or ""]
+            id, why_not = self._look_up(txn, preferred or self._own_build())
+            if id is None:
+                self._reasons = [why_not] if self._options.get("force") or objects.exists(txn, self.id) else []
                 return None
             self._lease.hold(txn, [id])
-            outputs, theirs = (
-                objects.contents(txn, id)["outputs"],
-                objects.get(txn, id).value["engine_versions"],
-            )
-        if id != self.id:
+            record = load_build(txn, id)
+            theirs = record.step(txn).engine_versions
+        if record.derivation != self.id:
             self._warn(
-                f"ENGINE-DRIFT REUSE: {id[:12]} was built with {_listed(theirs)}, and this step has "
+                f"ENGINE-DRIFT REUSE: {record.derivation[:12]} was built with {_listed(theirs)}, and this step has "
                 f"{_listed(self._record.engine_versions)}"
                 + (", but its inputs have other engines" if theirs == self._record.engine_versions else "")
             )
         try:
-            self._restore(outputs)
+            self._restore(record.outputs)
         except DamagedError as error:
             self._reasons = [f"its stored outputs are damaged ({error.message})"]
             return None
         with self._store.write() as txn:
             self._name(txn, id)
             self._lease.end(txn)
-        return self._result(id, True, outputs)
+        return self._result(record, hit=True)
 
     def build(self) -> Derived:
         store, step = self._store, self._step
@@ -173,25 +187,14 @@ class _Derivation:
             store.reporter.notice(f"building {refs.short_name(self._ref)}: {'; '.join(self._reasons)}")
             started = time.monotonic()
             step.run(space)
-            facts = {"seconds": round(time.monotonic() - started, 3), "ref": refs.short_name(self._ref)}
-            outputs = self._store_outputs(space)
-        built = {
-            "logical_id": self._logical_id,
-            "volatile": self._volatile,
-            "inputs": self._consumed,
-            "outputs": outputs,
-        }
-        facts |= {
-            "runtime": {**step.runtime, "cas": __version__, "git_commit": _git_commit()},
-            "folder": os.getcwd(),
-        }
+            seconds = round(time.monotonic() - started, 3)
+            record = BuildRecord(self.id, self._consumed, self._store_outputs(space))
+        runtime = {**step.runtime, "cas": __version__, "git_commit": _git_commit()}
+        facts = {"seconds": seconds, "ref": refs.short_name(self._ref), "runtime": runtime, "folder": os.getcwd()}
         with store.write() as txn:
-            self._lease.check(txn)
-            roles = {role: input.parent for role, input in self._inputs.items()}
-            cache.record_build(txn, self._record, roles, built, facts)
-            self._name(txn, self.id)
-        self._restore(outputs)
-        return self._result(self.id, False, outputs)
+            self._name(txn, cache.record_build(txn, self._record, record, self._logical_id, self._volatile, **facts))
+        self._restore(record.outputs)
+        return self._result(record, hit=False)
 
     def _store_code(self) -> None:
         if self._code is None:
@@ -206,31 +209,25 @@ class _Derivation:
     def _changes(self) -> list[str]:
         with self._store.read() as txn:
             last = refs.newest(txn, self._ref)
-            if last is None or last.kind != "derivation" or not objects.exists(txn, last.id):
+            if last is None or (old := objects.find_as(txn, last.id, DerivationRecord)) is None:
                 return ["it was never built"]
-            return changes.reasons(txn, objects.get(txn, last.id).value, self._record.hashed())
+            return changes.reasons(txn, old, self._record)
 
     def _lay_out(self, folder: Path) -> Workspace:
         """The code comes from the store, so what runs is what was hashed."""
         if self._code is not None:
-            export_tree(self._store, self._code, folder)
+            write_object(self._store, self._gate, "the code", Target(self._code, TreeRecord.object_kind), folder)
         (folder / INPUTS_FOLDER if self._inputs else folder).mkdir(parents=True, exist_ok=True)
         inputs = {role: folder / input.place(role) for role, input in self._inputs.items()}
         outputs = {name: folder / name for name in self._outputs}
         # The test pile goes first, so that the one entry in the log names it.
-        for role, input in sorted(self._inputs.items(), key=lambda item: not item[1].name.endswith(":test")):
-            self._write_input(input, inputs[role])
+        for role, input in sorted(
+            self._inputs.items(), key=lambda item: not self._gate.is_test_pile(item[1].target.id)
+        ):
+            write_object(self._store, self._gate, input.name, input.target, inputs[role])
         for path in outputs.values():
             path.parent.mkdir(parents=True, exist_ok=True)
         return Workspace(inputs, outputs, dict(self._options.get("config", {})), folder)
-
-    def _write_input(self, input: StepInput, path: Path) -> None:
-        if input.target.kind in ("dataset", "pile", "blob", "tree", "model"):
-            write_object(self._store, self._gate, input.name, input.target, path)
-        else:
-            with self._store.read() as txn:
-                canonical = objects.get(txn, input.target.id).canonical
-            path.write_bytes(canonical)
 
     def _store_outputs(self, space: Workspace) -> dict[str, str]:
         for name, path in space.outputs.items():
@@ -249,11 +246,14 @@ class _Derivation:
 
     def _name(self, txn: Transaction, id: str) -> None:
         self._lease.check(txn)
-        refs.advance(txn, self._ref, id, "derivation", message=self._options.get("message"))
+        refs.advance(txn, self._ref, Use(id), message=self._options.get("message"))
 
-    def _result(self, id: str, hit: bool, outputs: dict[str, str]) -> Derived:
-        reasons, name = [] if hit else self._reasons, refs.short_name(self._ref)
-        return Derived(id, self._logical_id, name, hit, outputs, reasons, self._warnings, self._volatile)
+    def _result(self, record: BuildRecord, hit: bool) -> Derived:
+        said = [] if hit else self._reasons, self._warnings
+        name = refs.short_name(self._ref)
+        return Derived(
+            record.derivation, self._logical_id, name, hit, record.outputs, *said, self._volatile, build=record.id
+        )
 
 
 def _listed(versions: dict[str, Any]) -> str:

@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import unquote, urlparse
 
-from cas.errors import NotFoundError
+from cas.errors import NotFoundError, UsageError
+from cas.graph.refs import MAX_NAME_BYTES
 from cas.store.catalogue.tables import Table
 from cas.store.catalogue.transaction import Transaction
 
@@ -26,6 +27,8 @@ def configured(txn: Transaction) -> dict[str, list[str]]:
 
 
 def configure(txn: Transaction, kind: str, names: Iterable[str]) -> None:
+    if len(kind.encode()) > MAX_NAME_BYTES:
+        raise UsageError(f"a kind that has engines must be at most {MAX_NAME_BYTES} bytes long")
     if chosen := sorted(set(map(normal_name, names))):
         txn.save(Table.ENGINES, kind.encode(), chosen)
     else:

@@ -5,33 +5,36 @@ from collections.abc import Mapping
 from pathlib import Path, PurePath
 from typing import Any, NamedTuple
 
-from cas.access.names import resolve_data
+from cas.access.names import keepable, resolve_data
 from cas.access.staging import add_held
 from cas.derivations.environment import refuse_secrets_in
-from cas.derivations.step import INPUTS_FOLDER, Derived, StrPath, check_role
+from cas.derivations.step import INPUTS_FOLDER, StrPath, check_role
 from cas.errors import NotFoundError, UsageError
-from cas.graph import objects
-from cas.graph.objects import Tie
+from cas.graph import events, objects
+from cas.graph.events import WasAdded
+from cas.graph.forms import SUFFIXES, Bytes
+from cas.graph.kinds import build, record_type
+from cas.graph.kinds.build import How, Input
+from cas.graph.names import Result, as_name
+from cas.graph.origins import builds_of
 from cas.graph.target import Target
+from cas.splits.gate import Gate
+from cas.store.catalogue.transaction import Transaction
 from cas.store.locks.leases import Lease
 from cas.store.store import Store
-
-_FILELESS = ("split-set", "example", "tensor")
 
 
 class StepInput(NamedTuple):
     name: str
     """As the user gave it."""
     target: Target
+    consumed: Input
+    parent: str
     logical_id: str
     volatile: bool
     suffix: str
     path: Path | None
     """The user's file, if that is how it was given."""
-
-    @property
-    def parent(self) -> str:
-        return self.target.derivation or self.target.id
 
     def config(self) -> dict[str, Any]:
         """The suffix counts because programs choose a parser by it."""
@@ -42,45 +45,60 @@ class StepInput(NamedTuple):
 
 
 def resolve_inputs(
-    store: Store, lease: Lease, given: Mapping[str, StrPath | Derived], salt: str | None, secrets: Mapping[str, str]
+    store: Store,
+    lease: Lease,
+    gate: Gate,
+    given: Mapping[str, StrPath | Result],
+    salt: str | None,
+    secrets: Mapping[str, str],
 ) -> dict[str, StepInput]:
     """A string is a NAME, or failing that a path. The lease then holds them all."""
     inputs = {}
     for role, value in given.items():
         check_role(role)
-        name, path = value.id if isinstance(value, Derived) else os.fspath(value), None
+        name, path = os.fspath(value) if isinstance(value, os.PathLike) else as_name(value), None
         try:
             if isinstance(value, os.PathLike):
                 raise NotFoundError(f"there is no file {name}")
-            target = resolve_data(store, name, salt)
+            target = resolve_data(store, name, salt, locks=gate)
         except NotFoundError:
-            if not os.path.exists(name):
+            if not os.path.exists(name) or not isinstance(value, (str, os.PathLike)):
                 raise
             path = Path(name)
             refuse_secrets_in(secrets, path, name, "the input")
             target = add_held(store, lease, path, {})
-        if target.kind in _FILELESS:
+        if not record_type(target.kind).is_step_input:
             raise UsageError(f"the input {role} is a {target.kind}, which is no file")
         with store.write() as txn:
-            lease.hold(txn, [target.derivation or target.id, target.id])
-            built = objects.contents(txn, target.derivation) if target.derivation else {}
-            if target.kind == "pile":  # volatility passes through a split
-                wholes = [link.id for link in objects.backlinks(txn, target.id, Tie.HOLDS)]
-                makers = [link.id for whole in wholes for link in objects.links(txn, whole, Tie.BUILT_BY)]
-                built = {"volatile": makers and all(objects.contents(txn, id)["volatile"] for id in makers)}
-            added = [file["path"] for event in objects.events(txn, target.id, "add") for file in event["files"]]
-        file_name = target.output or path or (target.version and target.version.source) or next(iter(added), None)
-        logical_id = built.get("logical_id", target.id)
-        inputs[role] = StepInput(
-            name, target, logical_id, bool(built.get("volatile")), _suffix(target.kind, file_name), path
-        )
+            if target.unstored:
+                keepable(store, target)(txn)
+            target = target._replace(origins=target.taken(txn).origins)
+            for id in target.needs:
+                objects.get_kind(txn, id)  # a gc may have purged it since it was found
+            lease.hold(txn, target.needs)
+            inputs[role] = _step_input(txn, name, target, path)
     if len({input.place(role) for role, input in inputs.items()}) < len(inputs):
         raise UsageError("two inputs would get the same file name", "rename one of the roles")
     return inputs
 
 
-def _suffix(kind: str, file_name: StrPath | None) -> str:
-    if kind == "blob":
-        suffixes = PurePath(file_name or "").suffixes
-        return "".join(suffixes[-2:] if suffixes[-1:] in ([".gz"], [".zst"]) else suffixes[-1:])
-    return {"dataset": ".jsonl", "pile": ".jsonl", "tree": "", "model": ".safetensors"}.get(kind, ".json")
+def _step_input(txn: Transaction, name: str, target: Target, path: Path | None) -> StepInput:
+    origins, suffix = target.origins or (), _suffix(txn, target, path)
+    if target.build:
+        made, parent = build.state(txn, target.build), build.load_build(txn, target.build).derivation
+        consumed = Input(target.id, "output", origins)
+        return StepInput(name, target, consumed, parent, made.logical_id, made.volatile, suffix, path)
+    how: How = "object" if record_type(target.kind).keeps_makers else "part"
+    # Volatility passes through a split.
+    makers = builds_of(origins) if how == "part" and all(origin.build for origin in origins) else []
+    volatile = bool(makers) and all(build.state(txn, id).volatile for id in makers)
+    return StepInput(name, target, Input(target.id, how, origins), target.id, target.id, volatile, suffix, path)
+
+
+def _suffix(txn: Transaction, target: Target, path: Path | None) -> str:
+    if not isinstance(form := target.form(txn), Bytes):
+        return SUFFIXES[type(form)]
+    added = (file.path for event in events.of(txn, target.id, WasAdded) for file in event.files)
+    given = target.output or path or target.inner_path or (target.version and target.version.source)
+    suffixes = PurePath(given or next(added, None) or "").suffixes
+    return "".join(suffixes[-2:] if suffixes[-1:] in ([".gz"], [".zst"]) else suffixes[-1:])

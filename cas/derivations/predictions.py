@@ -9,8 +9,11 @@ from cas.access.names import keepable, resolve
 from cas.access.staging import add_held
 from cas.derivations.step import StrPath, check_role
 from cas.errors import UsageError
-from cas.graph import objects
-from cas.graph.objects import Link, Tie
+from cas.graph import links
+from cas.graph.kinds import build, record_type
+from cas.graph.links import Link, Relation
+from cas.graph.origins import builds_of
+from cas.graph.target import Target
 from cas.identity.canonical import canonical_json
 from cas.identity.config import config_json
 from cas.store.catalogue.tables import Table, event_key
@@ -34,6 +37,8 @@ class Prediction(NamedTuple):
     user: str
     host: str
     time: str
+    build: str | None = None
+    """If the model is a step, the build that made the prediction."""
 
 
 def record(
@@ -52,27 +57,43 @@ def record(
     value = config_json(value)
     if len(canonical_json(value)) > MAX_VALUE_BYTES:
         raise UsageError(f"a value must be at most {MAX_VALUE_BYTES >> 20} MiB", "store it as a file, with --file")
-    targets = {role: resolve(store, name, salt) for role, name in inputs.items()}
-    maker = resolve(store, model)
-    model_id, key = maker.derivation or maker.id, event_key()
-    with Lease(store, [model_id, *(target.id for target in targets.values())]) as lease:
+    targets = {role: resolve(store, name, salt, locks=True) for role, name in inputs.items()}
+    maker, key = resolve(store, model, salt, locks=True), event_key()
+    with Lease(store, [id for target in (maker, *targets.values()) for id in target.needs]) as lease:
         stored = None if file is None else add_held(store, lease, Path(file), {}, os.fspath(file)).id
-        ids = {role: target.id for role, target in targets.items()}
-        prediction = Prediction(key.hex(), model_id, ids, value, stored, message, **stamp())
-        kept = [keepable(store, target) for target in (maker, *targets.values())]
+        ids, kept = (
+            {role: each.id for role, each in targets.items()},
+            [keepable(store, t) for t in (maker, *targets.values())],
+        )
         with store.write() as txn:
             for keep in kept:
                 keep(txn)
-            for role, target in targets.items():
-                objects.link(txn, model_id, Link(target.derivation or target.id, f"prediction input {role}", Tie.HOLDS))
-            if stored is not None:
-                objects.link(txn, model_id, Link(stored, "prediction", Tie.HOLDS))
-            txn.save(Table.PREDICTIONS, bytes.fromhex(model_id) + key, prediction)
+            holder = maker.build or maker.id
+            named = build.load_build(txn, holder).derivation if maker.build else holder
+            prediction = Prediction(key.hex(), named, ids, value, stored, message, **stamp(), build=maker.build)
+            needed = [
+                *_kept_with(txn, maker),
+                *(id for each in targets.values() for id in _kept_with(txn, each)),
+                stored,
+            ]
+            links.add(txn, holder, [Link(Relation.PREDICTION, "", id) for id in needed if id and id != holder])
+            txn.save(Table.PREDICTIONS, bytes.fromhex(holder) + key, prediction)
             lease.end(txn)
     return prediction
 
 
-def made_by(txn: Transaction, model: str | None) -> list[Prediction]:
-    """Oldest first; of all models if none is given."""
-    found = txn.load_all(Table.PREDICTIONS, bytes.fromhex(model or ""))
+def _kept_with(txn: Transaction, target: Target) -> list[str]:
+    makers = builds_of(target.taken(txn).origins) if record_type(target.kind).keeps_makers else []
+    return [target.subject, *makers]
+
+
+def made_by(txn: Transaction, model: Target | None) -> list[Prediction]:
+    """Oldest first; of all models if none is given. A derivation's bare id stands here for all its builds."""
+    if model is None:
+        holders = [""]
+    elif model.is_step and model.version is None and model.id != model.build:
+        holders = build.newest_first(txn, model.id)
+    else:
+        holders = [model.build or model.id]
+    found = (entry for holder in holders for entry in txn.load_all(Table.PREDICTIONS, bytes.fromhex(holder)))
     return sorted((Prediction(*fields) for _, fields in found), key=lambda prediction: prediction.event)

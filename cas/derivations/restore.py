@@ -7,21 +7,21 @@ from pathlib import Path
 from cas.access.writing import write_object
 from cas.errors import ConflictError
 from cas.files.folders import is_executable, list_files
-from cas.files.small import blob_id_of
-from cas.files.trees import hash_files, tree_files, write_files
+from cas.files.trees import hash_files, write_files
 from cas.formats.input import Input
-from cas.graph import objects
-from cas.graph.objects import Tie
-from cas.graph.target import Target
+from cas.graph import links, objects
+from cas.graph.kinds.dataset import with_digest
+from cas.graph.kinds.tree import tree_files
+from cas.graph.links import Relation
+from cas.graph.names import stored_target
+from cas.identity.formulas import blob_id_of
 from cas.splits.gate import Gate
-from cas.store.catalogue.tables import Table
 from cas.store.store import Store
 
 
 def _is_known(store: Store, digest: str) -> bool:
     with store.read() as txn:
-        as_rows = txn.keys(Table.ROWS_DIGESTS, bytes.fromhex(digest), limit=1)
-        return bool(as_rows) or objects.exists(txn, blob_id_of(digest))
+        return bool(with_digest(txn, digest)) or objects.exists(txn, blob_id_of(digest))
 
 
 def _refuse(path: Path) -> ConflictError:
@@ -49,18 +49,18 @@ def restore(store: Store, gate: Gate, folder: Path, outputs: Mapping[str, str], 
 
     def is_in_place(path: Path, blob: str, executable: bool) -> bool:
         with store.read() as txn:
-            digest = objects.get(txn, blob).value[1]
+            digest = objects.load(txn, blob).bytes_digest() or ""
         return is_current(path, digest) and is_executable(path) == executable
 
     files, trees, leftovers = [], [], []
     for name, id in outputs.items():
         with store.read() as txn:
-            stored = objects.get(txn, id)
-            members = tree_files(txn, id) if stored.kind == "tree" else {}
+            target, digest = stored_target(txn, id), objects.load(txn, id).bytes_digest()
+            members = {} if digest else tree_files(txn, id)
         place = folder / name
-        if stored.kind != "tree":
-            if not is_current(place, stored.value[1]):
-                files.append((name, Target(id, stored.kind)))
+        if digest:
+            if not is_current(place, digest):
+                files.append((name, target))
             continue
         present = hash_files(list_files(place)) if place.is_dir() else {}
         differing = {path: member for path, member in members.items() if present.get(path) != member}
@@ -78,5 +78,5 @@ def restore(store: Store, gate: Gate, folder: Path, outputs: Mapping[str, str], 
 def _was_output(store: Store, name: str, blob: str) -> bool:
     """Whether an earlier build put this file into the folder called `name`."""
     with store.read() as txn:
-        trees = objects.backlinks(txn, blob, Tie.HOLDS)
-        return any(made.role == name for tree in trees for made in objects.links(txn, tree.id, Tie.BUILT_BY))
+        trees = links.targets(links.to(txn, blob, Relation.FILE))
+        return any(made.name == name for tree in trees for made in links.to(txn, tree, Relation.OUTPUT))

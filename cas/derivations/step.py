@@ -8,6 +8,8 @@ from pathlib import Path, PurePosixPath
 from typing import Any, Literal, NamedTuple, TypedDict
 
 from cas.errors import UsageError
+from cas.graph.names import Pinned, Result
+from cas.graph.refs import ROOTS
 
 INPUTS_FOLDER = "_inputs"
 PLACEHOLDER = r"[A-Za-z_][\w.-]*"
@@ -16,12 +18,22 @@ Policy = Literal["exact", "logical"]
 StrPath = str | os.PathLike[str]
 
 
+class FieldOptions(TypedDict, total=False):
+    """As for `add`."""
+
+    input: str | Sequence[str]
+    reference: str | None
+    group: str | None
+    tags: str | Sequence[str]
+    raw: bool
+
+
 class DeriveOptions(TypedDict, total=False):
     """The flags of `cas derive`."""
 
     name: str | None
     message: str | None
-    inputs: Mapping[str, "StrPath | Derived"]
+    inputs: Mapping[str, "StrPath | Result"]
     config: Mapping[str, Any]
     sources: Sequence[str]
     fingerprints: Mapping[str, Mapping[str, Any]]
@@ -31,7 +43,7 @@ class DeriveOptions(TypedDict, total=False):
     env: Sequence[str]
     secrets: Sequence[str]
     fields: Mapping[str, Any]
-    """The `input`, `reference`, `group`, `tags` and `raw` of JSONL outputs."""
+    """The `FieldOptions` of JSONL outputs."""
     force: bool
     policy: Policy
     salt: str | None
@@ -47,7 +59,7 @@ class DeriveOptions(TypedDict, total=False):
 
 @dataclass
 class Derived:
-    """What `derive` did. It can be passed as an input of the next step."""
+    """What `derive` did. As a NAME it stands for this very build."""
 
     id: str
     logical_id: str
@@ -60,6 +72,11 @@ class Derived:
     volatile: bool = False
     remote: str | None = None
     """The remote that the hit came from."""
+    build: str = ""
+    """The id of the build that gave these outputs."""
+
+    def as_name(self) -> str:
+        return Pinned.to(ROOTS + self.ref, self.build)
 
 
 class Workspace(NamedTuple):

@@ -11,6 +11,7 @@ from cas.evaluation import verdicts
 from cas.evaluation.runs import Run
 from cas.evaluation.statistics import clustered_interval
 from cas.graph import objects
+from cas.graph.kinds.criterion import CriterionRecord
 from cas.identity.piles import Pile
 from cas.splits.gate import Gate
 from cas.store.store import Store
@@ -64,7 +65,7 @@ def compare(store: Store, a: str, b: str, pile: Pile | None, salt: str | None, p
     for criterion, judge in sorted(first.keys() & second.keys()):
         ours, theirs = first[criterion, judge], second[criterion, judge]
         with store.read() as txn:
-            name = objects.get(txn, criterion).value[1]
+            name = objects.load_as(txn, criterion, CriterionRecord).name
         by_tag: dict[str | None, list[str]] = defaultdict(list)
         for example in sorted(ours.keys() | theirs.keys()):
             for tag in (None, *tags.get(example, ())):
@@ -98,15 +99,3 @@ def compare(store: Store, a: str, b: str, pile: Pile | None, salt: str | None, p
             "judge both; if their references differ, import both --against one dataset",
         )
     return found
-
-
-def changed_traces(store: Store, a: str, b: str) -> tuple[dict[str, object], dict[str, object]]:
-    """For `diff`: what each run gave, by example and repeat."""
-
-    def given(name: str) -> dict[str, object]:
-        found = defaultdict(list)
-        for entry in Run(store, name).entries:
-            found[f"{entry.example} repeat {entry.repeat}"].append(entry.content.hex())
-        return {slot: sorted(contents) for slot, contents in found.items()}
-
-    return given(a), given(b)

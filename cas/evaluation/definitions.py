@@ -5,14 +5,18 @@ import os
 import tomllib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import field
 from pathlib import Path
 from typing import Any
 
 from cas.access.names import resolve
 from cas.errors import BadInputError
 from cas.graph import objects, refs
-from cas.records.base import Record
-from cas.records.evaluation import CriterionRecord, JudgeRecord, JudgeWrapperRecord, WrapperModel
+from cas.graph.kinds.base import Fields, Record
+from cas.graph.kinds.criterion import CriterionRecord
+from cas.graph.kinds.judge import JudgeRecord
+from cas.graph.kinds.judge_wrapper import JudgeWrapperRecord
+from cas.graph.kinds.rules import Flag, Json, Name, Text
 from cas.store.store import Store
 
 Definition = str | os.PathLike[str] | Mapping[str, Any]
@@ -20,6 +24,14 @@ Definition = str | os.PathLike[str] | Mapping[str, Any]
 
 # These keep the inner judge's id. Any other wrapper is taken to change answers, unless it says otherwise.
 NEUTRAL_WRAPPERS = frozenset({"cache", "caching", "retry", "retries", "timing"})
+
+
+class _Wrapper(Fields):
+    """As a judge's file lists it."""
+
+    name: Name
+    config: dict[Text, Json] = field(default_factory=dict)
+    changes_answers: Flag | None = None
 
 
 def _load(definition: Definition) -> tuple[dict[str, Any], str]:
@@ -49,7 +61,7 @@ def criterion_of(store: Store, definition: Definition) -> CriterionRecord:
     if isinstance(definition, str) and not os.path.exists(definition) and refs.is_hex(definition):
         id = resolve(store, definition).id
         with store.read() as txn:
-            return CriterionRecord.from_hashed(objects.get(txn, id).value)
+            return objects.load_as(txn, id, CriterionRecord)
     fields, label = _load(definition)
     with _naming(label or "the criterion"):
         return CriterionRecord.of(**fields)
@@ -64,7 +76,7 @@ def judge_of(definition: Definition) -> list[Record]:
         wrappers = fields.pop("wrappers", [])
         chain: list[Record] = [JudgeRecord.of(**fields)]
         for wrapper in wrappers:
-            parsed = WrapperModel.of(**({"name": wrapper} if isinstance(wrapper, str) else wrapper))
+            parsed = _Wrapper.of(**({"name": wrapper} if isinstance(wrapper, str) else wrapper))
             if parsed.name not in NEUTRAL_WRAPPERS if parsed.changes_answers is None else parsed.changes_answers:
                 chain.append(JudgeWrapperRecord.of(inner_judge=chain[-1].id, wrapper=parsed.name, config=parsed.config))
     return chain

@@ -4,18 +4,21 @@ from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any, TypedDict
 
-from cas.access.names import files_of, held_files_of, resolve_data
-from cas.access.staging import Added, AddOptions, note_add, plan, staging
+from cas.access.names import resolve_rows
+from cas.access.staging import Added, AddOptions, plan, staging
 from cas.datasets.mapping.fields import Mapping as DatasetMapping
 from cas.datasets.mapping.recognise import is_whole_row
-from cas.datasets.read.dataset import load_dataset
+from cas.datasets.read.dataset import load_dataset, mapping_of
 from cas.errors import ConflictError, UsageError
 from cas.formats.blocks import RowSource
 from cas.formats.input import Input
-from cas.graph import objects, refs
-from cas.graph.objects import Link, Tie
+from cas.graph import events, links, objects, refs
+from cas.graph.events import Stamp, WasImported
+from cas.graph.kinds.run import RunRecord, imported_files
+from cas.graph.links import Link, Relation
+from cas.graph.names import Result, as_name
+from cas.graph.origins import Origin, Use, wholes_of
 from cas.identity.config import config_json
-from cas.records.evaluation import RunRecord
 from cas.store.catalogue.transaction import Transaction
 from cas.store.locks.leases import holding
 from cas.store.stamp import now
@@ -28,7 +31,7 @@ class RunOptions(TypedDict, total=False):
     model: str | None
     time: datetime | str | None
     config: Mapping[str, Any] | None
-    against: str | None
+    against: str | Result | None
     salt: str | None
 
 
@@ -42,8 +45,13 @@ def import_run(
     ref = refs.root_ref(name)
     with store.read() as txn:
         run = _run(txn, ref, options)
+        last = mapping_of(txn, earlier[-1]) if (earlier := imported_files(txn, run.id)) else None
     joined = options.get("against")
-    against = load_dataset(store, resolve_data(store, joined, options.get("salt")).id) if joined else None
+    against = (
+        load_dataset(store, resolve_rows(store, as_name(joined), options.get("salt"), locks=True).id)
+        if joined
+        else None
+    )
     options["name"] = ref
     item = plan(store, list(given), options, must_be_rows=True)
     item.traces = {
@@ -53,25 +61,29 @@ def import_run(
         "repeat": options.get("repeat") or None,
         "against": against.id if against else None,
     }
-    if earlier := files_of(store, run.id):
-        with store.read() as txn:
-            item.fallback = DatasetMapping.from_json(objects.get(txn, earlier[-1]).value[2])
+    if last:
+        item.fallback = last
     elif against and not is_whole_row(against.mapping):
         item.fallback = DatasetMapping(against.mapping.input, raw=against.mapping.raw)
-    with holding(store, [against.id] if against else []), staging(store, [item], options) as (txn, [(added, event)]):
+    with holding(store, [against.id] if against else []), staging(store, [item], options) as (txn, [staged]):
         if (named := refs.current(txn, ref)) and named.id != run.id:
             raise ConflictError(f"another process has just made the run {named.name}", "run the command again")
-        added.dataset, added.id, added.kind = added.id, objects.put(txn, run), "run"
-        added.changed = added.dataset not in earlier
-        objects.link(txn, run.id, Link(added.dataset, "traces", Tie.MADE_FROM))
+        added, file, message = staged.added, staged.added.id, options.get("message")
+        added.dataset, added.id, added.kind = file, objects.put(txn, run), run.object_kind
+        known = imported_files(txn, run.id)
+        others = wholes_of(named.origins) if named else [id for id in known if objects.has_contents(txn, id)]
+        links.add(txn, run.id, [Link(Relation.TRACES, "traces", file)])
         if against:
-            objects.link(txn, added.dataset, Link(against.id, "examples", Tie.HOLDS))
-        if added.changed:
-            objects.add_event(txn, run.id, {"type": "import", "dataset": added.dataset})
-        message = options.get("message")
-        note_add(txn, added.dataset, {"ref": added.ref, "message": message, **event}, again=False)
-        refs.advance(txn, ref, run.id, "run", added.size, message=message, source=item.source)
-    if named is None and (others := set(held_files_of(store, run.id)) - {added.dataset}):
+            links.add(txn, file, [Link(Relation.EXAMPLES, "", against.id)])
+        if file not in known:
+            events.add(txn, run.id, WasImported(file, Stamp.now()))
+        staged.note(txn, added.ref, message)
+        files = list(dict.fromkeys([*others, file]))
+        size = sum(contents.size for id in files if (contents := objects.find_contents(txn, id)))
+        use = Use(run.id, tuple(Origin(through=id) for id in files))
+        version, added.changed = refs.advance(txn, ref, use, size=size, message=message, source=item.source)
+        added.version = version.number
+    if named is None and (others := [id for id in files if id != file]):
         store.reporter.notice(
             f"warning: an earlier run has the same model, time and config, so {added.ref} is that run, "
             f"and has its {len(others)} file(s) too"
@@ -95,9 +107,8 @@ def _run(txn: Transaction, ref: str, options: RunOptions) -> RunRecord:
     asked = {key: value for key, value in asked.items() if value is not None}
     if (named := refs.current(txn, ref)) is None:
         return RunRecord.of(**{"target_version": refs.short_name(ref), "time": now(), **asked})
-    if named.kind == "run":
-        old = RunRecord.from_hashed(objects.get(txn, named.id).value)
-        if RunRecord.of(**{**dict(old), **asked}).id == old.id:
-            return old
-    what = "a run with another model, time or config" if named.kind == "run" else f"a {named.kind}"
+    old = objects.find_as(txn, named.id, RunRecord)
+    if old and RunRecord.of(**{**vars(old), **asked}).id == old.id:
+        return old
+    what = "a run with another model, time or config" if old else f"a {named.kind}"
     raise ConflictError(f"{named.name} is already {what}", "give this run another name")

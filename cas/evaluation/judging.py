@@ -1,6 +1,7 @@
 """`judge`: gets a verdict for each trace that lacks one, and commits it as it comes."""
 
 import contextlib
+import copy
 import math
 import os
 import threading
@@ -19,9 +20,10 @@ from cas.evaluation.definitions import Definition, criterion_of, judge_of
 from cas.evaluation.runs import Run, Trace, Traces, keep_for_ever
 from cas.evaluation.verdicts import OUTCOMES, Outcome, as_outcome
 from cas.graph import objects
+from cas.graph.kinds.base import Record
+from cas.graph.links import Relation
 from cas.graph.trace_table import TraceEntry
 from cas.identity.piles import Pile
-from cas.records.base import Record
 from cas.splits.gate import Gate
 from cas.store.catalogue.transaction import Transaction
 from cas.store.locks.claims import LockFile, claim_offset
@@ -34,10 +36,13 @@ _POLL_SECONDS = 0.05
 _LETTERS: dict[object, Outcome] = {"C": "PASS", "I": "FAIL", "N": "UNKNOWN"}
 
 
-class JudgeOptions(TypedDict, total=False):
+class ScoreOptions(TypedDict, total=False):
     pile: Pile | None
     salt: str | None
     purpose: str | None
+
+
+class JudgeOptions(ScoreOptions, total=False):
     jobs: int
     timeout: float
     environment: Mapping[str, str]
@@ -60,6 +65,9 @@ class Judged:
     """Traces, by their verdict."""
     failures: list[Failure] = field(default_factory=list)
     """Nothing is stored for these, so the next call tries them again."""
+
+    def as_name(self) -> str:
+        return self.run
 
 
 class Judging:
@@ -125,7 +133,9 @@ class Judging:
 
     def _keep(self, txn: Transaction) -> None:
         if not self._is_kept:
-            keep_for_ever(txn, self._run.id, "judged with", *(objects.put(txn, record) for record in self._records))
+            keep_for_ever(
+                txn, self._run.id, Relation.JUDGED_WITH, *(objects.put(txn, record) for record in self._records)
+            )
             self._is_kept = True
 
     def _commit(self, txn: Transaction, said: Sequence[tuple[TraceEntry, Outcome, str | None]]) -> None:
@@ -168,7 +178,7 @@ class Judging:
         with self._store.read() as txn:
             if self._look_up(txn, entry):
                 return
-        criterion, judge, *wrappers = (record.model_dump() for record in self._records)
+        criterion, judge, *wrappers = (copy.deepcopy(vars(record)) for record in self._records)
         # Only what the verdict is cached under, so that it cannot depend on anything else.
         request = {key: trace[key] for key in ("example_id", "input", "reference", "output", "contexts")}
         try:

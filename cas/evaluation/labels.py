@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypedDict
 
 from cas.datasets.mapping.paths import folded
 from cas.errors import BadInputError
@@ -13,11 +13,13 @@ from cas.evaluation.verdicts import as_outcome
 from cas.formats.blocks import RowSource, UnreadableError
 from cas.formats.jsonl import parse_row, tidy
 from cas.graph import objects
+from cas.graph.kinds.base import Record
+from cas.graph.kinds.criterion import CriterionRecord
+from cas.graph.kinds.example import ExampleRecord
+from cas.graph.kinds.label import LabelRecord
+from cas.graph.links import Relation
 from cas.graph.trace_table import TraceEntry
 from cas.identity.piles import Pile
-from cas.records.base import Record
-from cas.records.data import ExampleRecord
-from cas.records.evaluation import CriterionRecord, LabelRecord, TraceRecord
 from cas.splits.gate import Gate
 from cas.store.locks.leases import Lease
 from cas.store.stamp import current_user
@@ -28,6 +30,19 @@ class Labelled(NamedTuple):
     run: str
     ids: list[str]
     new: int
+
+    def as_name(self) -> str:
+        return self.run
+
+
+class Pair(TypedDict):
+    """A trace, with all that was said of it."""
+
+    trace_id: str
+    example_id: str
+    repeat_index: int
+    labels: list[dict[str, Any]]
+    verdicts: list[dict[str, Any]]
 
 
 def _rows(source: RowSource) -> Iterator[tuple[str, bytes | str]]:
@@ -91,7 +106,7 @@ def import_labels(
             for record in (*criteria.values(), *records):
                 objects.put(txn, record)
             ids = [objects.put(txn, label) for label in labels]
-            keep_for_ever(txn, run.id, "label", *ids)
+            keep_for_ever(txn, run.id, Relation.LABEL, *ids)
             lease.end(txn)
     return Labelled(run.id, ids, new)
 
@@ -106,10 +121,10 @@ def stored_records(store: Store, entries: list[TraceEntry]) -> Iterator[Record]:
     """A label links to its trace, and that to its example, so both get records of their own."""
     for trace in unlogged(store, entries):
         yield ExampleRecord(input=trace["input"], reference=trace["reference"])
-        yield TraceRecord.from_hashed(trace_record(trace))
+        yield trace_record(trace)
 
 
-def paired(store: Store, name: str, pile: Pile | None, salt: str | None, purpose: str | None) -> list[dict[str, Any]]:
+def paired(store: Store, name: str, pile: Pile | None, salt: str | None, purpose: str | None) -> list[Pair]:
     """Each trace that has a label or a verdict, with all of them."""
     gate, run = Gate(store, "pairs", purpose), Run(store, name, pile, salt)
     gate.insist_on_purpose("reading labels and verdicts together")
@@ -117,6 +132,6 @@ def paired(store: Store, name: str, pile: Pile | None, salt: str | None, purpose
     run.entries = [entry for entry in run.entries if any(said[entry.id].values())]
     run.release(gate)
     return [
-        {"trace_id": entry.id, "example_id": entry.example, "repeat_index": entry.repeat, **said[entry.id]}
+        Pair(trace_id=entry.id, example_id=entry.example, repeat_index=entry.repeat, **said[entry.id])
         for entry in run.entries
     ]

@@ -2,19 +2,21 @@
 
 from collections.abc import Iterator
 from itertools import groupby
-from typing import Any
+from typing import Any, TypedDict
 
 from cas.datasets.read.dataset import load_dataset
 from cas.datasets.read.lookup import rows_at
 from cas.evaluation import verdicts
 from cas.evaluation.runs import Trace, assemble
-from cas.graph import objects
-from cas.graph.objects import Tie
+from cas.graph.kinds.label import labels_on
 from cas.graph.trace_table import TraceEntry, traces_with_prefix
 from cas.store.catalogue.transaction import Transaction
 from cas.store.store import Store
 
-_LABEL_FIELDS = ("criterion", "annotator", "outcome", "note", "inclusion_probability")
+
+class Said(TypedDict):
+    labels: list[dict[str, Any]]
+    verdicts: list[dict[str, Any]]
 
 
 def find_trace(store: Store, id: str) -> tuple[TraceEntry, Trace] | None:
@@ -30,11 +32,9 @@ def unlogged(store: Store, entries: list[TraceEntry]) -> Iterator[Trace]:
         )
 
 
-def said_of(txn: Transaction, entry: TraceEntry) -> dict[str, list[dict[str, Any]]]:
-    labels = [link.id for link in objects.backlinks(txn, entry.id, Tie.MADE_FROM) if link.role == "trace"]
-    return {
-        "labels": [
-            {"id": id, **dict(zip(_LABEL_FIELDS, objects.get(txn, id).value[2:], strict=True))} for id in labels
-        ],
-        "verdicts": [verdict._asdict() for verdict in verdicts.all_of(txn, entry.content)],
-    }
+def said_of(txn: Transaction, entry: TraceEntry) -> Said:
+    labels = [{"id": id, **vars(label)} for id, label in labels_on(txn, entry.id).items()]
+    return Said(
+        labels=[{key: value for key, value in label.items() if key != "trace"} for label in labels],
+        verdicts=[verdict._asdict() for verdict in verdicts.all_of(txn, entry.content)],
+    )

@@ -1,21 +1,23 @@
 """Reading a run's traces. They, and all that was said of them, leave through the gate."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby
-from operator import attrgetter
 from typing import Any
 
-from cas.access.names import files_of, held_files_of, resolve
+from cas.access.names import resolve
+from cas.access.writing import readable_files
 from cas.datasets.mapping.fields import Mapping
 from cas.datasets.read.dataset import load_dataset
 from cas.datasets.read.lookup import ExampleFinder
 from cas.errors import AmbiguousNameError, DamagedError, NotFoundError, UsageError
-from cas.graph import objects
-from cas.graph.objects import Link, Tie
+from cas.graph import links
+from cas.graph.kinds.run import RunRecord
+from cas.graph.kinds.trace import TraceRecord
+from cas.graph.links import Link, Relation
+from cas.graph.origins import wholes_of
 from cas.graph.target import Target
-from cas.graph.trace_table import TraceEntry, all_traces
-from cas.identity.canonical import content_id
+from cas.graph.trace_table import TraceEntry, distinct_traces
 from cas.identity.piles import PILES, Pile
 from cas.identity.text import normalize_text, normalize_value
 from cas.splits import sets
@@ -32,16 +34,15 @@ Trace = dict[str, Any]
 _TRACES_PER_READ = 500
 
 
-def trace_record(trace: Trace) -> list[Any]:
-    return ["trace-v1", *(trace[key] for key in ("example_id", "run_id", "repeat_index", "output", "contexts"))]
+def trace_record(trace: Trace) -> TraceRecord:
+    return TraceRecord(trace["example_id"], trace["run_id"], trace["repeat_index"], trace["output"], trace["contexts"])
 
 
-def keep_for_ever(txn: Transaction, run: str, role: str, *ids: str) -> None:
+def keep_for_ever(txn: Transaction, run: str, relation: Relation, *ids: str) -> None:
     """A run that was labelled or judged is a root, and holds the records of that."""
     txn.put(Table.EVALUATED, bytes.fromhex(run))
     journal.touch(txn, [run])
-    for id in ids:
-        objects.link(txn, run, Link(id, role, Tie.HOLDS))
+    links.add(txn, run, [Link(relation, "", id) for id in ids])
 
 
 class Run:
@@ -51,20 +52,13 @@ class Run:
         self, store: Store, name: str, pile: Pile | None = None, salt: str | None = None, target: Target | None = None
     ) -> None:
         target = target or resolve(store, name)
-        if target.kind != "run":
+        if target.kind != RunRecord.object_kind:
             raise UsageError(f"{name} is a {target.kind}, not a run", "cas add FILE --run NAME --output FIELD")
         self.store, self.name, self.id, self.pile = store, name, target.id, pile
-        files, held = files_of(store, self.id), held_files_of(store, self.id)
-        self.datasets = {id: load_dataset(store, id) for id in held or files}
-        if gone := len(files) - len(held):
-            store.reporter.notice(
-                f"warning: {gone} of the {len(files)} files of {name} were collected, or never pulled"
-            )
-        distinct: dict[str, TraceEntry] = {}
-        for id, dataset in self.datasets.items():
-            for entry in sorted(all_traces(store, id, dataset.contents), key=attrgetter("position", "repeat")):
-                distinct.setdefault(entry.id, entry)
-        self.entries = list(distinct.values())
+        with store.read() as txn:
+            files = wholes_of(target.use(txn).origins)
+        self.datasets = {id: load_dataset(store, id) for id in readable_files(store, name, files)}
+        self.entries = distinct_traces(store, self.datasets)
         if pile is not None:
             self.entries = self._in_pile(pile, salt)
 
@@ -92,6 +86,13 @@ class Run:
         if self.pile == "test":
             gate.insist_on_purpose("reading the test pile")
         return Traces(self.store, gate, self.name, self.entries)
+
+    def as_records(self, gate: Gate) -> Callable[[], Iterator[bytes]]:
+        """Gives its traces as JSON Lines."""
+        from cas.formats.values import encode_rows
+
+        traces = self.release(gate)
+        return lambda: (encode_rows(batch)[0] for batch in batched(traces.read(self.entries), 1000))
 
 
 class Traces:
@@ -150,6 +151,6 @@ def assemble(
             "contexts": contexts,
             "metadata": metadata_of(row),
         }
-        if content_id(trace_record(trace)) != entry.id:
+        if trace_record(trace).id != entry.id:
             raise DamagedError(f"the trace {entry.id[:12]} does not hash to its id")
         yield trace

@@ -2,26 +2,26 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from hashlib import sha256
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from blake3 import blake3
 
 from cas.errors import DamagedError
-from cas.files.small import SMALL_FILE_BYTES, blob_id_of, blob_record
+from cas.files.small import SMALL_FILE_BYTES
 from cas.formats.input import Input
 from cas.formats.weights import DTYPES, PIECE_BYTES, TensorData
 from cas.graph import objects
-from cas.graph.objects import Contents, Prepared
+from cas.graph.kinds.base import Record
+from cas.graph.objects import Prepared
 from cas.identity.canonical import valid_json
+from cas.identity.formulas import blob_id_of, blob_json
 from cas.store.catalogue.transaction import Transaction
 from cas.store.chunks.chunk_writer import ChunkWriter
 from cas.store.chunks.extents import chunk_id, decode, find_chunks, read_chunks, read_extents
+from cas.store.contents import Chunked, Listing
 from cas.store.store import Store
 from cas.store.writer import Writer
 from cas.support.parallel import on_threads
-
-if TYPE_CHECKING:
-    from cas.records.base import Record
 
 Piece = tuple[bytes | memoryview, int]
 """Some bytes, and the width of the floats that they are, or 0."""
@@ -30,7 +30,9 @@ Piece = tuple[bytes | memoryview, int]
 class StagedFile(NamedTuple):
     id: str
     kind: str
-    contents: Contents
+    size: int
+    model: str | None = None
+    """The fingerprint of the weights in it."""
 
 
 class Span(NamedTuple):
@@ -50,17 +52,15 @@ def put_pieces(chunks: ChunkWriter, pieces: Iterator[Piece]) -> list[str]:
     return list(on_threads(lambda piece: chunks.put(*piece), pieces))
 
 
-def stage_record(writer: Writer, record: "Record", contents: Contents) -> StagedFile:
+def stage_record(writer: Writer, record: Record, contents: Chunked | Listing) -> StagedFile:
     """The record must be fresh from its validation: that of a large tree is too slow to repeat."""
     canonical = valid_json(record.hashed())
 
     def publish(txn: Transaction) -> None:
-        id = objects.put(txn, record, canonical)
-        # A folder that is added again as bytes alone keeps the model that was found in it.
-        objects.set_contents(txn, id, (objects.salvage_contents(txn, id) or {}) | contents)
+        objects.set_contents(txn, {objects.put(txn, record, canonical): contents})
 
     writer.on_publish(publish)
-    return StagedFile(sha256(canonical).hexdigest(), record.object_kind, contents)
+    return StagedFile(sha256(canonical).hexdigest(), record.object_kind, contents.size)
 
 
 def stage_blob(
@@ -92,15 +92,15 @@ def stage_blob(
 
     ids = put_pieces(chunks, pieces())
     file.check_unchanged()
-    blob = StagedFile(blob_id_of(digest.hexdigest()), "blob", {"size": size, "chunks": ids})
-    writer.on_publish(Prepared.of("blob", {blob_record(digest.hexdigest()): blob.contents}).put)
+    blob = StagedFile(blob_id_of(digest.hexdigest()), "blob", size)
+    writer.on_publish(Prepared.of("blob", {blob_json(digest.hexdigest()): Chunked(size, ids)}).put)
     return blob, [Span(own, ids[places]) for own, places in spans]
 
 
 def read_blob(store: Store, id: str) -> Iterator[bytes]:
     """A blob's or a tensor's bytes. Each piece has passed its checksum; the whole is checked at the end."""
     with store.read() as txn:
-        expected, chunks = objects.get(txn, id).value[-1], objects.contents(txn, id)["chunks"]
+        expected, chunks = objects.load(txn, id).bytes_digest(), objects.contents_as(txn, id, Chunked).chunks
     digest = blake3()
     for piece in read_chunks(store, chunks):
         digest.update(piece)
@@ -113,9 +113,9 @@ def read_small_blobs(store: Store, ids: Iterable[str]) -> dict[str, bytes]:
     """Those of a few hundred blobs that are small and of one chunk, checked. They share a transaction."""
     with store.read() as txn:
         sole = {
-            id: contents["chunks"][0]
+            id: contents.chunks[0]
             for id, contents in objects.salvage_all_contents(txn, ids).items()
-            if contents.get("size", 0) <= SMALL_FILE_BYTES and len(contents.get("chunks", ())) == 1
+            if isinstance(contents, Chunked) and contents.size <= SMALL_FILE_BYTES and len(contents.chunks) == 1
         }
         found = find_chunks(txn, sole.values())
         extents = {id: found[chunk] for id, chunk in sole.items() if chunk in found}

@@ -12,7 +12,8 @@ from cas.files.folders import list_files
 from cas.formats import checkpoints
 from cas.formats.input import FileSource, Input
 from cas.formats.weights import TensorData
-from cas.records.files import ModelRecord, TensorRecord
+from cas.graph.kinds.model import ModelRecord
+from cas.graph.kinds.tensor import TensorRecord
 from cas.support.parallel import cores
 
 

@@ -1,7 +1,7 @@
 """Reading stored models and their tensors."""
 
 import importlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from cas.errors import CasError, NotFoundError, UsageError
@@ -9,7 +9,9 @@ from cas.files.blobs import read_blob
 from cas.formats.safetensors import header_of
 from cas.formats.weights import DTYPES
 from cas.graph import objects
-from cas.graph.objects import MODEL_ROLE, Tie
+from cas.graph.kinds.model import model_of, tensors_of
+from cas.graph.kinds.tensor import TensorRecord
+from cas.graph.target import Target
 from cas.store.catalogue.transaction import Transaction
 from cas.store.store import Store
 
@@ -46,46 +48,42 @@ class Tensor(NamedTuple):
         )
 
 
-def model_of(txn: Transaction, id: str) -> str | None:
-    """The model that an object is, or that a checkpoint holds."""
-    if (kind := objects.kind_of(txn, id)) == "model":
-        return id
-    if kind == "tree" and (contents := objects.find_contents(txn, id)):  # its links may be a great many
-        return contents.get("model")
-    return next((link.id for link in objects.links(txn, id, Tie.HOLDS) if link.role == MODEL_ROLE), None)
-
-
-def model_tensors(txn: Transaction, id: str) -> dict[str, str]:
+def model_tensors(txn: Transaction, target: Target) -> dict[str, str] | None:
     """The ids of a model's or a checkpoint's tensors, by name."""
-    if (model := model_of(txn, id)) is None:
-        raise UsageError(f"the {objects.get(txn, id).kind} {id[:12]} holds no model")
-    return dict(objects.get(txn, model).value[1])
+    model = model_in(txn, target)
+    return None if model is None else tensors_of(txn, model)
 
 
-def read_tensor(store: Store, id: str, name: str | None) -> Tensor:
+def model_in(txn: Transaction, target: Target) -> str | None:
+    """Also for a subfolder, which its tree has the model of."""
+    if target.subfolder_of is not None and (model := model_of(txn, *target.subfolder_of)):
+        return model
+    return model_of(txn, target.id)
+
+
+def read_tensor(store: Store, target: Target, name: str | None) -> Tensor:
     with store.read() as txn:
-        if objects.get(txn, id).kind != "tensor":
-            tensors = model_tensors(txn, id)
+        if (record := objects.find_as(txn, id := target.id, TensorRecord)) is None:
+            if (tensors := model_tensors(txn, target)) is None:
+                raise UsageError(f"the {target.kind} {id[:12]} holds no model")
             name = next(iter(tensors)) if name is None and len(tensors) == 1 else name
             if name is None or name not in tensors:
                 raise NotFoundError(f"the model has no tensor {name!r}", f"cas describe {id[:12]} --all")
-            id = tensors[name]
-        _, dtype, shape, _ = objects.get(txn, id).value
+            record = objects.load_as(txn, id := tensors[name], TensorRecord)
     data = bytearray()
     for piece in read_blob(store, id):
         data += piece
-    return Tensor(dtype, tuple(shape), data)
+    return Tensor(record.dtype, tuple(record.shape), data)
 
 
-def as_safetensors(store: Store, model: str) -> Iterator[bytes]:
+def as_safetensors(store: Store, tensors: Mapping[str, str]) -> Iterator[bytes]:
     with store.read() as txn:
-        tensors: list[Any] = [
-            (name, id, *objects.get(txn, id).value[1:3]) for name, id in model_tensors(txn, model).items()
-        ]
-        tensors.sort(key=lambda tensor: -DTYPES[tensor[2]].bits)  # so that each is aligned
+        records = {name: objects.load_as(txn, id, TensorRecord) for name, id in tensors.items()}
+        names = sorted(records, key=lambda name: -DTYPES[records[name].dtype].bits)  # so that each is aligned
         header = header_of(
-            (name, dtype, shape, objects.contents(txn, id)["size"]) for name, id, dtype, shape in tensors
+            (name, records[name].dtype, records[name].shape, objects.contents(txn, tensors[name]).size)
+            for name in names
         )
     yield header
-    for _, id, _, _ in tensors:
-        yield from read_blob(store, id)
+    for name in names:
+        yield from read_blob(store, tensors[name])

@@ -4,13 +4,14 @@ import contextlib
 import stat
 from collections.abc import Collection, Generator, Iterator, Mapping
 from functools import partial
-from hashlib import sha256
 from typing import NamedTuple, TypeVar
 
 from cas.formats.checkpoints import is_checkpoint
 from cas.formats.input import FileSource, read_if_small
-from cas.graph.objects import Contents, Prepared
+from cas.graph.objects import Prepared
+from cas.identity.formulas import blob_id_of, blob_json
 from cas.store.chunks.extents import Encoded, chunk_id, encode
+from cas.store.contents import Chunked
 from cas.support.batching import batched
 from cas.support.parallel import Workers
 
@@ -33,18 +34,9 @@ class Batch(NamedTuple):
     others: dict[str, FileSource]
 
 
-def blob_record(digest: str) -> bytes:
-    """What `BlobRecord` hashes. Building a model for each of a folder's files would take longer than storing it."""
-    return b'["blob-v1","%b"]' % digest.encode()
-
-
-def blob_id_of(digest: str) -> str:
-    return sha256(blob_record(digest)).hexdigest()
-
-
 def _read(encoded: bool, files: list[tuple[str, FileSource]]) -> Batch:
     entries, others, chunks, size = {}, {}, {}, 0
-    contents: dict[bytes, Contents] = {}
+    contents: dict[bytes, Chunked] = {}
     for name, source in files:
         if isinstance(source, bytes) or is_checkpoint(name) or not (found := read_if_small(source, SMALL_FILE_BYTES)):
             others[name] = source
@@ -54,7 +46,7 @@ def _read(encoded: bool, files: list[tuple[str, FileSource]]) -> Batch:
         size += len(data)
         if encoded:
             chunks[digest] = encode(data, 0)
-            contents[blob_record(digest)] = {"size": len(data), "chunks": [digest]}
+            contents[blob_json(digest)] = Chunked(len(data), [digest])
     return Batch(entries, size, Prepared.of("blob", contents), chunks, others)
 
 

@@ -1,18 +1,24 @@
 """Storing files, folders and weights within one write."""
 
-from collections.abc import Iterator, Mapping
+import contextlib
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import PurePosixPath
 
 from blake3 import blake3
 
+from cas.errors import BadInputError
 from cas.files.blobs import Piece, Span, StagedFile, put_pieces, stage_blob, stage_record
 from cas.files.folders import is_executable, list_files
 from cas.files.small import read_files
 from cas.formats import checkpoints
 from cas.formats.input import FileSource, Input
 from cas.formats.weights import DTYPES, NotTensorsError, TensorData
-from cas.graph import objects
-from cas.graph.objects import MODEL_ROLE, Link, Tie
+from cas.graph import links, objects
+from cas.graph.kinds.tree import TreeRecord
+from cas.graph.links import Link, Relation
 from cas.store.chunks.chunk_writer import ChunkWriter
+from cas.store.contents import Chunked, Listing
 from cas.store.writer import Writer
 
 
@@ -45,11 +51,10 @@ class FileWriter:
             found = {tensor.name: span for tensor, span in zip(in_place, spans, strict=True)}
             self._tensors[blob.id] = {tensor.name: self._tensor(tensor, found.get(tensor.name)) for tensor in tensors}
             file.check_unchanged()
-            self._attach_model(blob, self._tensors[blob.id])
+            return blob._replace(model=self._attach_model(blob.id, "", self._tensors[blob.id]))
         return blob
 
     def tree(self, files: Mapping[str, FileSource]) -> StagedFile:
-        from cas.records.files import TreeRecord
 
         shards = checkpoints.model_files(files) if self._find_tensors else {}
         entries: dict[str, tuple[str, bool]] = {}
@@ -62,15 +67,18 @@ class FileWriter:
             for name, source in batch.others.items():
                 blob = self.file(Input(source))
                 entries[name] = blob.id, is_executable(source)
-                size += blob.contents["size"]
+                size += blob.size
             self._writer.store.reporter.progress("adding files", len(entries), len(files))
-        tree = stage_record(
-            self._writer, TreeRecord.of(files=entries), {"size": size, "chunks": [], "files": len(entries)}
-        )
+        tree = stage_record(self._writer, TreeRecord.of(files=entries), Listing(size, len(entries)))
+        tensors = {name: self._tensors[blob] for name, (blob, _) in entries.items() if blob in self._tensors}
+        for subfolder, inner in _by_subfolder(files, tensors).items():
+            with contextlib.suppress(BadInputError):  # its files keep their own fingerprints
+                own = {name: tensors[f"{subfolder}/{name}"] for name in inner if f"{subfolder}/{name}" in tensors}
+                if chosen := checkpoints.model_files(inner):
+                    self._attach_model(tree.id, subfolder, checkpoints.join_shards(chosen, own))
         if shards:
-            tensors = {name: self._tensors[entries[name][0]] for name in shards if entries[name][0] in self._tensors}
             try:
-                self._attach_model(tree, checkpoints.join_shards(shards, tensors))
+                return tree._replace(model=self._attach_model(tree.id, "", checkpoints.join_shards(shards, tensors)))
             except NotTensorsError as error:
                 self._writer.store.reporter.notice(f"the folder gets no model fingerprint: {error.message}")
         return tree
@@ -80,16 +88,16 @@ class FileWriter:
 
         record = model_record({tensor.name: self._tensor(tensor, None) for tensor in tensors})
         self._writer.on_publish(lambda txn: objects.put(txn, record))
-        return StagedFile(record.id, "model", {"size": sum(tensor.size for tensor in tensors), "model": record.id})
+        return StagedFile(record.id, record.object_kind, sum(tensor.size for tensor in tensors), record.id)
 
-    def _attach_model(self, holder: StagedFile, tensors: Mapping[str, str]) -> None:
+    def _attach_model(self, holder: str, subfolder: str, tensors: Mapping[str, str]) -> str:
         from cas.files.fingerprint import model_record
 
         record = model_record(tensors)
-        holder.contents["model"] = record.id
         self._writer.on_publish(
-            lambda txn: objects.link(txn, holder.id, Link(objects.put(txn, record), MODEL_ROLE, Tie.HOLDS))
+            lambda txn: links.add(txn, holder, [Link(Relation.WEIGHTS, subfolder, objects.put(txn, record))])
         )
+        return record.id
 
     def _tensor(self, tensor: TensorData, span: Span | None) -> str:
         from cas.files.fingerprint import tensor_record
@@ -104,5 +112,14 @@ class FileWriter:
 
             ids = put_pieces(self._chunks, pieces())
             span = Span(digest.hexdigest(), ids)
-        contents = {"size": tensor.size, "chunks": span.chunks}
-        return stage_record(self._writer, tensor_record(tensor, span.digest), contents).id
+        return stage_record(self._writer, tensor_record(tensor, span.digest), Chunked(tensor.size, span.chunks)).id
+
+
+def _by_subfolder(files: Mapping[str, FileSource], checkpoint_paths: Iterable[str]) -> dict[str, dict[str, FileSource]]:
+    """Each subfolder that has a checkpoint in it or below it, with its files."""
+    wanted = {str(folder) for path in checkpoint_paths for folder in PurePosixPath(path).parents[:-1]}
+    found: dict[str, dict[str, FileSource]] = defaultdict(dict)
+    for path, source in files.items() if wanted else ():
+        for folder in wanted.intersection(map(str, PurePosixPath(path).parents)):
+            found[folder][path[len(folder) + 1 :]] = source
+    return found

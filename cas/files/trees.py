@@ -13,12 +13,8 @@ from cas.files.folders import is_executable
 from cas.files.small import in_batches, read_files
 from cas.formats.input import FileSource, Input, read_if_small
 from cas.formats.output import create_file, writing, writing_folder
-from cas.graph import objects
-from cas.store.catalogue.transaction import Transaction
+from cas.graph.kinds.tree import TreeFiles, TreeRecord
 from cas.store.store import Store
-
-TreeFiles = dict[str, tuple[str, bool]]
-"""Each path's blob, and whether it is executable."""
 
 
 def hash_files(files: Mapping[str, FileSource]) -> TreeFiles:
@@ -30,13 +26,8 @@ def hash_files(files: Mapping[str, FileSource]) -> TreeFiles:
 
 
 def tree_id(files: Mapping[str, FileSource]) -> str:
-    from cas.records.files import TreeRecord
 
     return TreeRecord.of(files=hash_files(files)).id
-
-
-def tree_files(txn: Transaction, id: str) -> TreeFiles:
-    return {path: (blob, executable) for path, (blob, executable) in objects.get(txn, id).value[1].items()}
 
 
 def inside(folder: Path, relative: str) -> Path:
@@ -63,11 +54,8 @@ def write_files(store: Store, files: TreeFiles, folder: Path) -> None:
     _write_all(store, files, folder, parents, is_new=False)
 
 
-def export_tree(store: Store, id: str, folder: Path) -> None:
+def export_files(store: Store, files: TreeFiles, folder: Path) -> None:
     """A new folder appears whole, or not at all."""
-    with store.read() as txn:
-        objects.contents(txn, id)
-        files = tree_files(txn, id)
     if os.path.lexists(folder):
         write_files(store, files, folder)
     else:

@@ -2,7 +2,7 @@
 
 import contextlib
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import filterfalse
@@ -13,13 +13,18 @@ from cas.datasets.ingest.reindex import rebuild_index
 from cas.errors import DamagedError
 from cas.files.small import in_batches
 from cas.fsck import checks
-from cas.graph import refs
-from cas.graph import walk as graph
+from cas.graph import links, refs
+from cas.graph.kinds.base import Record
 from cas.graph.refs import Version
+from cas.graph.walk import walk
 from cas.splits import assignments
 from cas.store.catalogue.database import structure_faults
 from cas.store.catalogue.tables import Table
+from cas.store.contents import Contents
+from cas.store.locks import recovery
+from cas.store.rows.row_digests import RowDigests
 from cas.store.store import Store
+from cas.support.reporting import Reporter
 
 # A damaged entry in one of these can be dropped: nothing is lost that adding the data again does not restore.
 _EXPENDABLE = (Table.SEEN_FILES, Table.CHUNKS, Table.PACKS, Table.TOUCHED, Table.LEASES)
@@ -40,7 +45,15 @@ class FsckReport:
     faults: list[Fault] = field(default_factory=list)
 
 
-def fsck(store: Store, connectivity_only: bool, repair: bool) -> FsckReport:
+def fsck(
+    folder: Path, open_store: Callable[[], Store], connectivity_only: bool, repair: bool, reporter: Reporter
+) -> FsckReport:
+    """The store is opened only once its locks are known to be sound."""
+    if repair:
+        recovery.repair(folder, reporter)
+    if lost := recovery.faults(folder):
+        return FsckReport(ok=False, faults=[Fault(name, cause, []) for name, cause in lost.items()])
+    store = open_store()
     checker = _Checker(store, deep=not connectivity_only)
     checker.check_pages()
     if checker.report.ok:  # or else reading on could crash
@@ -87,14 +100,21 @@ class _Checker:
                         )
 
     def check_objects(self) -> None:
+        with_bytes: list[tuple[str, Record, Contents]] = []
         with self._checking("catalogue"):
             ids = [key.hex() for key, _ in self._store.scan(Table.OBJECTS)]
             for some, sound in in_batches(partial(checks.sound_small_blobs, self._store), ids):
-                for id in filterfalse(sound.__contains__, some):
-                    with self._checking(id):
-                        checks.check_object(self._store, id, self._deep)
+                with self._store.read() as txn:
+                    for id in filterfalse(sound.__contains__, some):
+                        with self._checking(id):
+                            with_bytes += [(id, *found)] if (found := checks.check_record(txn, id)) else []
                 self.report.objects += len(some)
                 self._store.reporter.progress("checking objects", self.report.objects, len(ids))
+        digests = RowDigests(self._store) if self._deep else None
+        for done, (id, record, contents) in enumerate(sorted(with_bytes, key=lambda each: each[2].size)):
+            with self._checking(id):
+                checks.check_bytes(self._store, id, record, contents, digests)
+            self._store.reporter.progress("checking bytes", done, len(with_bytes))
 
     def check_the_rest(self) -> None:
         versions: list[Version] = []
@@ -102,7 +122,7 @@ class _Checker:
         with self._checking("catalogue"), self._store.read() as txn:
             versions, split_sets = refs.all_versions(txn) + refs.all_current(txn), assignments.split_sets(txn)
         for version in versions:
-            with self._checking(version.id), self._store.read() as txn:
+            with self._checking(version.subject), self._store.read() as txn:
                 checks.check_version(txn, version)
         for id in split_sets:
             with self._checking(id):
@@ -121,7 +141,7 @@ class _Checker:
         self.report.ok = False
         names: list[str] = []
         with contextlib.suppress(DamagedError):
-            for visit in graph.walk(self._store, [what] if refs.is_hex(what) else [], graph.keepers):
+            for visit in walk(self._store, [what] if refs.is_hex(what) else [], links.keepers):
                 with self._store.read() as txn:
-                    names += [refs.label(txn, v) for v in refs.naming(txn, visit.id) if not v.removed]
+                    names += [refs.label(txn, v) for v in refs.naming(txn, visit.node) if not v.removed]
         self.report.faults.append(Fault(what, cause, sorted(set(names))))

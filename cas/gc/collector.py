@@ -61,7 +61,7 @@ def _delete(store: Store, cutoff: datetime, purge: bool) -> GcReport:
             plan = _plan(store, cutoff, purge, writing=True)
             sweeper = Sweeper(store, lease, plan.marks)
             sweeper.remove_files(plan.survey.leftovers)
-            sweeper.drop_contents(plan.kinds)
+            sweeper.drop_contents(plan.dead)
             for group in _groups(plan.going):
                 with _if_there_is_room():
                     with_reserve(store.path, partial(_rewrite, sweeper, group))

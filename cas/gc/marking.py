@@ -1,18 +1,19 @@
 """The mark phase: which objects, chunks and rows stay. It can be resumed as others write."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from datetime import datetime
 
 from cas.errors import DamagedError
 from cas.gc.retention import Shelf, is_after
-from cas.graph import objects, refs
-from cas.graph import walk as graph
-from cas.graph.objects import Contents, Link, Tie
-from cas.provenance import roots
+from cas.graph import events, links, objects, refs, roots
+from cas.graph.events import WasAdded, WasCollected, WasWritten
+from cas.graph.kinds import record_type
+from cas.graph.walk import Edge, Edges, walk
 from cas.store.catalogue.tables import Table
 from cas.store.catalogue.transaction import Transaction
-from cas.store.rows.row_reader import load_numbers
+from cas.store.contents import Contents, RowList, chunks_of
+from cas.store.rows.row_reader import chunk_numbers
 from cas.store.rows.row_sets import RowSet
 from cas.store.store import Store
 
@@ -21,7 +22,7 @@ class Marks:
     def __init__(self, store: Store, cutoff: datetime, purge: bool) -> None:
         self._store, self._purge = store, purge
         self.chunks: set[str] = set()
-        self.rows = RowSet()
+        self.rows, self._row_lists = RowSet(), set[str]()
         self.records: dict[str, str | None] = {}
         """With `purge`: the objects whose records stay."""
         self._live: dict[str, str | None] = {}
@@ -29,9 +30,11 @@ class Marks:
         with store.read() as txn:
             self.versions = refs.all_versions(txn)
             alive = roots.all_roots(store, txn)
-        self._mark(alive, graph.kept, self._live)
-        waiting = [v.id for v in self.versions if not v.is_live and (not v.removed or is_after(v.removed, cutoff))]
+        self._mark(alive, links.kept, self._live)
+        staying = [version for version in self.versions if not version.removed or is_after(version.removed, cutoff)]
+        waiting = [id for version in staying if not version.is_live for id in version.keeps]
         waiting += self._recently_written(cutoff)
+        self._keep_records(id for version in staying for id in version.mentions)
         self.shelf = Shelf(store, waiting, self._live)
         self._shelved.update(self._live)
         self._mark(waiting, self.shelf.edges, self._shelved)
@@ -44,37 +47,38 @@ class Marks:
 
     def revive(self, ids: list[str]) -> None:
         """Keep these and all that they keep now, whatever was known of them."""
-        with self._store.read() as txn:
-            ids = ids + [maker.id for id in ids for maker in objects.links(txn, id, Tie.BUILT_BY)]
         for id in ids:
             self._live.pop(id, None)
             self.records.pop(id, None)
-        self._mark(ids, graph.kept, self._live)
+        self._mark(ids, links.kept, self._live)
 
-    def _mark(self, starts: list[str], follow: graph.Edges, seen: dict[str, str | None]) -> None:
+    def _mark(self, starts: list[str], follow: Edges[str], seen: dict[str, str | None]) -> None:
         held: dict[str, Contents | None] = {}
 
-        def edges(txn: Transaction, id: str) -> list[Link]:
-            stored, contents = objects.find(txn, id), objects.find_contents(txn, id)
-            held[id] = contents
+        def edges(txn: Transaction, id: str) -> Sequence[Edge[str]]:
+            stored, held[id] = objects.find(txn, id), objects.find_contents(txn, id)
             if stored is None:
-                if refs.naming(txn, id) or objects.backlinks(txn, id):
+                if refs.mentioning(txn, id) or links.to(txn, id):
                     raise DamagedError(f"the record {id[:12]} is missing")
-            elif stored.kind in objects.KINDS_WITH_BYTES and contents is None:
-                if not objects.events(txn, id, "collect"):
+            elif held[id] is None and record_type(stored.kind).has_bytes:
+                if not events.of(txn, id, WasCollected):
                     raise DamagedError(f"the contents of {id[:12]} are missing")
                 return []  # a collected folder keeps none of its files
             return follow(txn, id)
 
         reached = []
-        for visit in graph.walk(self._store, starts, edges, seen):
-            reached.append(visit.id)
-            if contents := held.pop(visit.id):
-                self.chunks.update(objects.chunks_of(contents))
-                if "batches" in contents:
-                    self.rows.add(load_numbers(self._store, contents))
+        for visit in walk(self._store, starts, edges, seen):
+            reached.append(visit.node)
+            if contents := held.pop(visit.node):
+                self.chunks.update(chunks_of(contents))
+                for chunk in set(contents.chunks) - self._row_lists if isinstance(contents, RowList) else ():
+                    self.rows.add(chunk_numbers(self._store, chunk))
+                    self._row_lists.add(chunk)
+        self._keep_records(reached)
+
+    def _keep_records(self, ids: Iterable[str]) -> None:
         if self._purge:
-            for _ in graph.walk(self._store, reached, graph.history, self.records):
+            for _ in walk(self._store, ids, links.of, self.records):
                 pass
 
     def _recently_written(self, cutoff: datetime) -> Iterable[str]:
@@ -82,6 +86,7 @@ class Marks:
         for key, value in self._store.scan(Table.EVENTS):
             if value is None:
                 raise DamagedError(f"the history of {key[:6].hex()} is damaged")
-            event = json.loads(value)
-            if event["type"] in ("write", "add") and not event.get("ref") and is_after(event["time"], cutoff):
+            event = events.from_json(json.loads(value))
+            is_unnamed = isinstance(event, WasWritten) or (isinstance(event, WasAdded) and not event.ref)
+            if is_unnamed and is_after(event.by.time, cutoff):
                 yield key[:32].hex()

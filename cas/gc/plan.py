@@ -10,9 +10,8 @@ from cas.gc import tidying
 from cas.gc.marking import Marks
 from cas.gc.report import GcReport, list_items, list_kept
 from cas.gc.survey import Survey
-from cas.graph import objects
-from cas.graph.objects import Contents
 from cas.store.catalogue.tables import Table
+from cas.store.contents import Contents, Listing, Made, from_json
 from cas.store.stamp import now
 from cas.store.store import Store
 
@@ -40,14 +39,11 @@ class Plan:
             self.survey = survey(self.marks)
         except DamagedError as error:
             raise DamagedError(f"gc deletes nothing while a live object cannot be read: {error.message}") from None
-        dead: dict[str, Contents] = {}
-        self.kinds: dict[str, str] = {}
-        unkept = {
-            key.hex(): value for key, value in store.scan(Table.CONTENTS) if value and not self.marks.keeps(key.hex())
-        }
-        for (id, value), kind in zip(unkept.items(), store.read_each(objects.kind_of, unkept), strict=True):
-            if kind in objects.KINDS_WITH_BYTES:
-                dead[id], self.kinds[id] = json.loads(value), kind
+        unkept = ((key.hex(), value) for key, value in store.scan(Table.CONTENTS) if not self.marks.keeps(key.hex()))
+        decoded = ((id, from_json(json.loads(value))) for id, value in unkept if value)
+        dead: dict[str, Contents] = {id: contents for id, contents in decoded if not isinstance(contents, Made)}
+        self.dead = sorted(dead, key=lambda id: not isinstance(dead[id], Listing))
+        """The objects that lose their contents. A folder goes ahead of its files, so that it is never part there."""
         self.going = self.survey.worth_rewriting(purge)
         self.purgeable = tidying.purgeable(store, self.marks.records) if purge else []
         self.report = report = GcReport(writing, purged_records=len(self.purgeable))

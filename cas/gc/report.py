@@ -2,18 +2,20 @@
 
 from collections import defaultdict
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from cas.errors import DamagedError
 from cas.gc.marking import Marks
 from cas.gc.survey import Segment, row_weights
-from cas.graph import objects, refs
-from cas.graph import walk as graph
-from cas.graph.objects import Contents, Tie
+from cas.graph import events, links, objects, refs
+from cas.graph.events import WasCollected
+from cas.graph.links import Link, Relation
 from cas.graph.refs import Version
+from cas.graph.walk import walk
 from cas.store.catalogue.transaction import Transaction
-from cas.store.rows.packs import batch_of
-from cas.store.rows.row_reader import load_numbers
+from cas.store.contents import Contents, RowList, chunks_of
+from cas.store.rows.packs import Pack, batch_of
+from cas.store.rows.row_reader import batches_of, load_numbers
 from cas.store.rows.row_sets import RowSet
 from cas.store.store import Store
 
@@ -55,33 +57,37 @@ class GcReport:
 
 def list_items(store: Store, marks: Marks, dead: dict[str, Contents], going: list[Segment], report: GcReport) -> None:
     chunks = {chunk: e.length for s in going for chunk, e in s.chunks.items() if chunk not in marks.chunks}
-    weights = defaultdict(list)
+    weights: dict[int, list[tuple[Pack, Any]]] = defaultdict(list)
     for pack in (pack for segment in going for pack in segment.packs):
-        weights[batch_of(pack.first)].append((pack, row_weights(pack) * ~marks.rows.of_pack(pack)))
+        if (weight := row_weights(pack) * ~marks.rows.of_pack(pack)).any():
+            weights[batch_of(pack.first)].append((pack, weight))
 
     def take(contents: Contents) -> int:
-        total = sum(chunks.pop(chunk, 0) for chunk in objects.chunks_of(contents))
-        if "batches" in contents:
+        total = sum(chunks.pop(chunk, 0) for chunk in chunks_of(contents))
+        if isinstance(contents, RowList) and weights:
             rows = RowSet()
             try:
-                rows.add(load_numbers(store, contents))
+                rows.add(numbers := load_numbers(store, contents))
             except DamagedError:  # it is on its way out anyway
                 return total
-            for pack, weight in (each for batch in contents["batches"] for each in weights[batch]):
-                total += int(weight[rows.of_pack(pack)].sum())
-                weight[rows.of_pack(pack)] = 0
+            for pack, weight in (each for batch in batches_of(numbers) for each in weights.get(batch, ())):
+                total += int(weight[own := rows.of_pack(pack)].sum())
+                weight[own] = 0
+                if not weight.any():  # so that each later version has only its own packs to look at
+                    others = [each for each in weights.pop(batch_of(pack.first)) if each[0] is not pack]
+                    weights.update({batch_of(pack.first): others} if others else {})
         return total
 
-    def parts(txn: Transaction, id: str) -> list[objects.Link]:
-        return [link for link in graph.kept(txn, id) if not marks.keeps(link.id)]
+    def parts(txn: Transaction, id: str) -> list[Link]:
+        return [link for link in links.kept(txn, id) if not marks.keeps(link.target)]
 
     seen: dict[str, str | None] = {}
-    for id in dict.fromkeys([*dead, *(v.id for v in marks.versions if v.kind == "model" and not marks.keeps(v.id))]):
+    for id in dict.fromkeys([*dead, *(v.id for v in marks.versions if not v.build and not marks.keeps(v.id))]):
         with store.read() as txn:
             found = _item(txn, marks, id)
         if found is not None:
             item, rebuildable = found
-            size = sum(take(dead[visit.id]) for visit in graph.walk(store, [id], parts, seen) if visit.id in dead)
+            size = sum(take(dead[visit.node]) for visit in walk(store, [id], parts, seen) if visit.node in dead)
             if size or id in dead:
                 (report.rebuildable if rebuildable else report.released).append(item._replace(bytes=size))
     report.leftover_bytes += sum(take(contents) for id, contents in dead.items() if id not in seen)
@@ -91,29 +97,29 @@ def list_items(store: Store, marks: Marks, dead: dict[str, Contents], going: lis
 
 def _item(txn: Transaction, marks: Marks, id: str) -> tuple[Item, bool] | None:
     """None for what is only part of something else, or was left by a command that failed."""
-    makers = objects.links(txn, id, Tie.BUILT_BY)
+    makers = links.to(txn, id, Relation.OUTPUT)
     named = [(version, "") for version in refs.naming(txn, id)]
-    named += [(version, f":{maker.role}") for maker in makers for version in refs.naming(txn, maker.id)]
-    events = [event for event in objects.events(txn, id) if event["type"] != "collect"]
-    if not (named or makers or events):
+    named += [(version, f":{maker.name}") for maker in makers for version in refs.naming(txn, maker.target)]
+    known = [event for event in events.all_of(txn, id) if not isinstance(event, WasCollected)]
+    if not (named or makers or known) or (kind := objects.kind_of(txn, id)) is None:
         return None
     name = refs.label(txn, named[-1][0]) + named[-1][1] if named else None
-    owner = named[-1][0].user if named else events[-1]["user"] if events else None
-    return Item(id, objects.get(txn, id).kind, name, owner, 0), id in marks.shelf.dropped
+    owner = named[-1][0].user if named else known[-1].by.user if known else None
+    return Item(id, kind, name, owner, 0), id in marks.shelf.dropped
 
 
 def list_kept(store: Store, marks: Marks, report: GcReport) -> None:
     for version in marks.versions:
-        if not version.is_live and marks.keeps(version.id) and (reason := _why_kept(marks, version)):
+        if not version.is_live and marks.keeps(version.subject) and (reason := _why_kept(marks, version)):
             with store.read() as txn:
                 report.kept.append(Kept(version.id, refs.label(txn, version), version.user, version.size, reason))
 
 
 def _why_kept(marks: Marks, version: Version) -> str | None:
-    if marks.is_live(version.id):
+    if marks.is_live(version.subject):
         return "something live needs it"
-    if version.kind == "derivation":
-        obstacle = marks.shelf.obstacles.get(version.id)
+    if version.build:
+        obstacle = marks.shelf.obstacles.get(version.build)
         return obstacle and f"it cannot be rebuilt: {obstacle}"
     if version.removed:
         return f"removed on {version.removed[:10]}, but in its grace period or needed for a rebuild"

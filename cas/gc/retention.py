@@ -1,14 +1,18 @@
 """Which objects keep their bytes although they are not live."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 from datetime import datetime
 from graphlib import TopologicalSorter
-from typing import Any
 
-from cas.derivations import cache, sources
-from cas.graph import objects, refs
-from cas.graph import walk as graph
-from cas.graph.objects import Link, Tie
+from cas.derivations import sources
+from cas.derivations.cache import consumed
+from cas.graph import links, objects, refs
+from cas.graph.kinds import build
+from cas.graph.kinds.build import BuildRecord, Input
+from cas.graph.links import Link, Relation
+from cas.graph.origins import builds_of, wholes_of
+from cas.graph.walk import walk
 from cas.store.catalogue.transaction import Transaction
 from cas.store.store import Store
 
@@ -26,65 +30,69 @@ class Shelf:
     def __init__(self, store: Store, starts: Iterable[str], live: Iterable[str]) -> None:
         self._live = set(live)
         self.obstacles: dict[str, str | None] = {}
-        """For each derivation, why it cannot be rebuilt."""
+        """For each build, why it cannot be made again."""
         self.dropped: set[str] = set()
         """The outputs that can."""
-        parents = {
-            visit.id: [link.id for link in visit.edges if link.tie is Tie.MADE_FROM]
-            for visit in graph.walk(store, starts, _steps_above)
-        }
-        for id in TopologicalSorter(parents).static_order():
+        self._unsteady: dict[str, set[str]] = {}
+        above = {visit.node: [edge.target for edge in visit.edges] for visit in walk(store, starts, _builds_above)}
+        for id in TopologicalSorter(above).static_order():
             with store.read() as txn:
-                if (stored := objects.find(txn, id)) and stored.kind == "derivation":
-                    self.obstacles[id] = self._obstacle(txn, id, stored.value)
+                if record := objects.find_as(txn, id, BuildRecord):
+                    self.obstacles[id] = self._obstacle(txn, id, record)
 
     def edges(self, txn: Transaction, id: str) -> list[Link]:
-        links = graph.kept(txn, id)
+        kept = links.kept(txn, id)
         if id not in self.obstacles:
-            return links
+            return kept
+        record = build.load_build(txn, id)
         if self.obstacles[id] is None:
-            outputs = set(objects.contents(txn, id)["outputs"].values())
-            self.dropped |= outputs
-            return [link for link in links if link.id not in outputs or not link.role.startswith("output ")]
+            self.dropped.update(record.outputs.values())
+            return [link for link in kept if link.relation is not Relation.OUTPUT]
         # Outputs that gc took on the promise of a rebuild must stay rebuildable, whoever removes their inputs.
-        if cache.status(txn, id) == "collected":
-            return links
-        return [link for link in links if link.tie is Tie.HOLDS or not self._is_released(txn, link.id)]
+        if not record.is_held(txn):
+            return kept
+        released = {role for role, input in record.inputs.items() if self._is_released(txn, input)}
+        return [x for x in kept if x.relation not in (Relation.INPUT, Relation.USED) or x.name not in released]
 
-    def _obstacle(self, txn: Transaction, id: str, derivation: dict[str, Any]) -> str | None:
-        built = objects.contents(txn, id)
-        if built["volatile"]:
+    def _obstacle(self, txn: Transaction, id: str, record: BuildRecord) -> str | None:
+        if build.state(txn, id).volatile:
             return "a source has no pin"
-        for source, version in derivation["source_pins"].items():
+        for source, version in record.step(txn).source_pins.items():
             if (pin := sources.current(txn, source)) is None or pin.version != version:
                 return f"the pin of {source} has moved"
-        if any(build["outputs"] != built["outputs"] for build in objects.events(txn, id, "build")):
+        if self._has_differed(txn, id, record):
             return "its builds differed"
-        if cache.status(txn, id) == "built" and any(self._is_released(txn, p) for p in derivation["parents"]):
+        if record.is_held(txn) and any(self._is_released(txn, input) for input in record.inputs.values()):
             return "an input was removed"
-        if not all(self._can_get(txn, content, derivation["parents"]) for content in built["inputs"].values()):
+        if not all(self._can_get(txn, input) for input in record.inputs.values()):
             return "an input is gone"
         return None
 
-    def _can_get(self, txn: Transaction, content: str, parents: list[str]) -> bool:
-        stored = objects.get(txn, content)
-        if stored.kind == "pile":
-            content, stored = stored.value[1], objects.get(txn, stored.value[1])
-        if stored.kind not in objects.KINDS_WITH_BYTES or objects.find_contents(txn, content):
-            return True
-        makers = [link.id for link in objects.links(txn, content, Tie.BUILT_BY) if link.id in parents]
-        return any(self.obstacles.get(maker, "unknown") is None for maker in makers)
+    def _has_differed(self, txn: Transaction, id: str, record: BuildRecord) -> bool:
+        """Whether the step has ever given other outputs for the same inputs."""
+        if record.derivation not in self._unsteady:
+            alike = defaultdict(list)
+            for other in build.newest_first(txn, record.derivation):
+                made = build.load_build(txn, other)
+                alike[str(consumed(txn, made.inputs))].append((other, made.outputs_digest))
+            differing = (group for group in alike.values() if len({digest for _, digest in group}) > 1)
+            self._unsteady[record.derivation] = {other for group in differing for other, _ in group}
+        return id in self._unsteady[record.derivation]
 
-    def _is_released(self, txn: Transaction, id: str) -> bool:
-        if id in self._live:
+    def _can_get(self, txn: Transaction, input: Input) -> bool:
+        if input.how == "output":
+            makers = builds_of(input.origins)
+            return any(self.obstacles[id] is None or build.load_build(txn, id).is_held(txn) for id in makers)
+        return all(objects.has_contents(txn, holder) for holder in objects.holders_of_bytes(txn, input.id))
+
+    def _is_released(self, txn: Transaction, input: Input) -> bool:
+        taken = builds_of(input.origins) if input.how == "output" else [input.id]
+        if not self._live.isdisjoint(taken):
             return False
-        wholes = [link.id for link in graph.wholes_of(txn, id)] or [id]
-        versions = [version for whole in wholes for version in refs.naming(txn, whole)]
+        named = taken if input.how == "output" else [*taken, *wholes_of(input.origins)]
+        versions = [version for id in named for version in refs.naming(txn, id)]
         return bool(versions) and all(version.removed for version in versions)
 
 
-def _steps_above(txn: Transaction, id: str) -> list[Link]:
-    stored = objects.find(txn, id)
-    if stored is None or stored.kind != "derivation":
-        return []
-    return [link for link in graph.kept(txn, id) if link.tie is Tie.MADE_FROM or link.role.startswith("maker of ")]
+def _builds_above(txn: Transaction, id: str) -> list[Link]:
+    return links.of(txn, id, Relation.USED)

@@ -9,7 +9,8 @@ from typing import TypeVar
 from cas.gc.copying import alive_rows, copy_live, is_needed
 from cas.gc.marking import Marks
 from cas.gc.survey import Segment, end_of
-from cas.graph import objects
+from cas.graph import events, objects
+from cas.graph.events import Stamp, WasCollected
 from cas.store import inline, segments
 from cas.store.catalogue.tables import Table, number_key
 from cas.store.catalogue.transaction import Transaction
@@ -26,17 +27,12 @@ T = TypeVar("T")
 
 ITEMS_PER_TRANSACTION = 500
 _CATCH_UPS = 2
-# A folder goes ahead of its files, so that whatever has its contents is whole.
-_ORDER = ("tree", "blob", "tensor", "dataset")
 
 
 def drop_contents(txn: Transaction, id: str) -> None:
-    if (contents := objects.salvage_contents(txn, id)) is not None:
-        for batch in contents.get("batches", ()):
-            txn.delete(Table.BATCH_USERS, number_key(batch) + bytes.fromhex(id))
-        txn.delete(Table.TRACE_FILES, bytes.fromhex(id))
-        txn.delete(Table.CONTENTS, bytes.fromhex(id))
-        objects.add_event(txn, id, {"type": "collect"})
+    if objects.salvage_contents(txn, id) is not None:
+        objects.delete_contents(txn, id)
+        events.add(txn, id, WasCollected(Stamp.now()))
 
 
 class Sweeper:
@@ -64,14 +60,14 @@ class Sweeper:
                 for item in items[start : start + ITEMS_PER_TRANSACTION]:
                     change(txn, item)
 
-    def drop_contents(self, kinds: dict[str, str]) -> None:
+    def drop_contents(self, ids: list[str]) -> None:
         """This comes before any bytes go: from here on, nobody can come to depend on these objects' bytes."""
 
         def drop(txn: Transaction, id: str) -> None:
             if not self.marks.keeps(id):
                 drop_contents(txn, id)
 
-        self.each(sorted(kinds, key=lambda id: _ORDER.index(kinds[id])), drop)
+        self.each(ids, drop)
 
     def remove_files(self, ids: Iterable[int]) -> None:
         """Only for segments that no entry names."""

@@ -7,7 +7,7 @@ from graphlib import CycleError, TopologicalSorter
 
 from cas.gc.retention import is_after
 from cas.gc.sweeping import Sweeper
-from cas.graph import objects, refs
+from cas.graph import links, objects, refs
 from cas.graph.refs import Version
 from cas.store import sorting
 from cas.store.catalogue.tables import Table
@@ -76,41 +76,20 @@ def purge_records(sweeper: Sweeper, cutoff: datetime, ids: list[str]) -> None:
     sweeper.each(expired(marks.versions, cutoff), refs.forget)
     with store.read() as txn:
         doomed = set(ids)
-        holders = {id: {link.id for link in objects.backlinks(txn, id, *objects.KEEPING)} & doomed for id in ids}
+        holders = {id: doomed.intersection(links.targets(links.to(txn, id))) for id in ids}
     order = _holders_first(holders)
 
     def purge(txn: Transaction, id: str) -> None:
         if id not in marks.records:
-            purge_record(txn, id)
+            objects.delete(txn, id)
 
     sweeper.each(order, purge)
-
-
-def purge_record(txn: Transaction, id: str) -> None:
-    if (stored := objects.find(txn, id)) is None:
-        return
-    key = bytes.fromhex(id)
-    for table, reverse in ((Table.LINKS, Table.BACKLINKS), (Table.BACKLINKS, Table.LINKS)):
-        for link in txn.keys(table, key):
-            txn.delete(table, link)
-            txn.delete(reverse, link[33:] + link[32:33] + key)
-    for table in (Table.EVENTS, Table.SPLITS):
-        for entry in txn.keys(table, key):
-            txn.delete(table, entry)
-    if stored.kind == "dataset":
-        txn.delete(Table.ROWS_DIGESTS, bytes.fromhex(stored.value[1]) + key)
-    elif stored.kind == "derivation":
-        for entry, built in txn.items(Table.LOGICAL_IDS, bytes.fromhex(objects.contents(txn, id)["logical_id"])):
-            if built == key:
-                txn.delete(Table.LOGICAL_IDS, entry)
-    for table in (Table.CONTENTS, Table.OBJECTS):
-        txn.delete(table, key)
 
 
 def _holders_first(holders: dict[str, set[str]]) -> list[str]:
     while True:
         try:
             return list(TopologicalSorter(holders).static_order())
-        except CycleError as error:  # a step can give one of its own inputs as an output, via another step
+        except CycleError as error:  # a pile may be all of its own dataset, and a prediction may name its model
             first, second, *_ = error.args[1]
             holders[second].discard(first)

@@ -17,8 +17,10 @@ from typing import Any
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
+from xxhash import xxh3_128_digest
 
 from cas.identity.canonical import canonical_json
+from cas.identity.formulas import INPUT_TAG
 from cas.identity.piles import pile_limits
 
 encode = msgspec.json.Encoder(order="sorted").encode
@@ -99,6 +101,22 @@ def maybe_not_normal(encoded: list[bytes]) -> list[int]:
 def tagged_digests(tag: str, values: Iterable[Any]) -> NDArray[np.bytes_]:
     """`content_id([tag, value])` of each value, as 32 bytes."""
     return np.frombuffer(digests(map(encode, zip(repeat(tag), values))), "S32")
+
+
+def input_digests(inputs: Iterable[Any]) -> NDArray[np.bytes_]:
+    """`formulas.input_digest` of each."""
+    return tagged_digests(INPUT_TAG, inputs)
+
+
+def input_keys(inputs: Iterable[Any]) -> list[bytes]:
+    """16 quick bytes by which to tell inputs apart within one command. They are never stored."""
+    return list(map(xxh3_128_digest, map(encode, inputs)))
+
+
+def trace_texts(examples: Iterable[bytes], run: bytes, repeats: Iterable[int], tails: Iterable[bytes]) -> list[bytes]:
+    """What the ids of traces hash. A tail is the canonical JSON of `[output, contexts]`."""
+    rows = zip(examples, repeats, tails, strict=True)
+    return [b'["trace-v1","%b","%b",%d,%b' % (example, run, index, tail[1:]) for example, index, tail in rows]
 
 
 def hex_texts(digests: NDArray[np.bytes_]) -> list[bytes]:

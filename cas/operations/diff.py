@@ -1,27 +1,39 @@
 """`diff`: what differs between two objects."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, replace
-from typing import Any
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, TypedDict
 
 import numpy as np
 
-from cas.access.names import resolve, resolve_data
+from cas.access.names import as_data, resolve
 from cas.datasets.read.changes import RowChanges, compare
 from cas.datasets.read.dataset import load_dataset
 from cas.datasets.read.normalised import parse_stored
 from cas.datasets.read.places import Places
-from cas.derivations.changes import changed_parts, described_parts
+from cas.derivations.changes import changed_parts
 from cas.errors import UsageError
-from cas.files.models import model_of, model_tensors
-from cas.files.trees import tree_files
+from cas.files.models import model_tensors
 from cas.graph import objects
+from cas.graph.forms import Bytes, Folder, Form, Rows
+from cas.graph.kinds.base import Parts
 from cas.graph.target import Target
 from cas.identity.bulk import split_lines
 from cas.splits.gate import Gate
-from cas.store.catalogue.transaction import Transaction
 from cas.store.rows.lines import Indexes
 from cas.store.store import Store
+
+
+class Change(TypedDict, total=False):
+    """A part has `sort` and `name`; a row has its sides, and their lines."""
+
+    change: str
+    sort: str
+    name: str
+    old: dict[str, Any]
+    new: dict[str, Any]
+    old_line: int
+    new_line: int
 
 
 @dataclass
@@ -31,31 +43,29 @@ class Difference:
     counts: dict[str, int]
     """Rows, files or tensors, by what happened to them."""
     reordered: bool = False
-    changes: Iterator[dict[str, Any]] = field(default_factory=lambda: iter(()))
+    changes: Iterator[Change] = field(default_factory=lambda: iter(()))
     """Each change. Rows are only here if they were asked for, since showing test rows is logged."""
 
     @property
     def differs(self) -> bool:
-        return self.old != self.new
+        return self.old != self.new or any(count for change, count in self.counts.items() if change != "unchanged")
 
 
 def diff(store: Store, old: str, new: str, *, rows: bool, salt: str | None, purpose: str | None) -> Difference:
-    before, after = resolve(store, old, salt), resolve(store, new, salt)
-    if before.kind == after.kind == "run":
-        from cas.evaluation.compare import changed_traces
-
-        outputs: list[dict[str, Mapping[str, Any]]] = [{"trace": side} for side in changed_traces(store, old, new)]
-        summary = _compare_parts(before, after, outputs)
-        assert summary is not None
-        return summary if rows else replace(summary, changes=iter(()))
-    if before.kind != after.kind:
-        before, after = resolve_data(store, old, salt), resolve_data(store, new, salt)
-    with store.read() as txn:
-        if by_parts := _compare_parts(before, after, [_parts(txn, before), _parts(txn, after)]):
-            return by_parts
-    if not {before.kind, after.kind} <= {"dataset", "pile"}:
-        raise UsageError(f"cannot compare the {before.kind} {old} with the {after.kind} {new}")
-    changes = compare(store, load_dataset(store, before.id), load_dataset(store, after.id))
+    gate = Gate(store, "diff", purpose)
+    before, after = (resolve(store, name, salt, locks=gate if rows else True) for name in (old, new))
+    if before.kind != after.kind and not (before.is_step and after.is_step):
+        before, after = as_data(store, old, before), as_data(store, new, after)
+    (old_form, old_parts), (new_form, new_parts) = _parts(store, before), _parts(store, after)
+    if by_parts := _compare_parts(before, after, old_parts, new_parts):
+        if isinstance(old_form, Rows) and not rows:  # as many as its rows
+            by_parts.changes = iter(())
+        return by_parts
+    match old_form, new_form:
+        case Rows((old_rows,)), Rows((new_rows,)):
+            changes = compare(store, load_dataset(store, old_rows), load_dataset(store, new_rows))
+        case _:
+            raise UsageError(f"cannot compare the {before.kind} {old} with the {after.kind} {new}")
     counts = {
         "added": len(changes.added),
         "removed": len(changes.removed),
@@ -65,30 +75,33 @@ def diff(store: Store, old: str, new: str, *, rows: bool, salt: str | None, purp
     }
     difference = Difference(before.id, after.id, counts, changes.reordered)
     if rows:
-        difference.changes = _changed_rows(Gate(store, "diff", purpose), store, f"{old} {new}", before, after, changes)
+        difference.changes = _changed_rows(gate, store, f"{old} {new}", old_rows, new_rows, changes)
     return difference
 
 
-def _parts(txn: Transaction, target: Target) -> dict[str, Mapping[str, Any]]:
-    """The named parts by which an object is compared, by their sort. A dataset has none."""
-    id, parts = target.id, dict[str, Mapping[str, Any]]()
-    if target.kind == "derivation":
-        outputs = {f"output {name}": output for name, output in objects.contents(txn, id)["outputs"].items()}
-        parts["part"] = described_parts(txn, objects.get(txn, id).value) | outputs
-    elif target.kind == "tree":
-        parts["path"] = tree_files(txn, id)
-    elif target.kind in ("blob", "tensor"):
-        parts["bytes"] = {"bytes": id}
-    if target.kind in ("blob", "tree", "model") and model_of(txn, id):
-        parts["tensor"] = model_tensors(txn, id)
-    return parts
+def _parts(store: Store, target: Target) -> tuple[Form, Parts]:
+    """The named parts by which an object is compared: its kind's own, or else those of its form."""
+    with store.read() as txn:
+        if not (target.unstored or objects.exists(txn, target.id)):
+            return None, {}
+        record, tensors = target.record(txn), model_tensors(txn, target)
+        form = record.form(use := target.use(txn))
+    if parts := record.parts(store, use):
+        return form, parts
+    if isinstance(form, Folder):
+        parts = {"path": {path: list(entry) for path, entry in form.entries.items()}}
+    elif isinstance(form, Bytes):
+        parts = {"bytes": {"bytes": form.id}}
+    elif form is None:
+        parts = {f"field of a {target.kind}": vars(record)}
+    return form, parts if tensors is None else {**parts, "tensor": tensors}
 
 
-def _compare_parts(before: Target, after: Target, parts: list[dict[str, Mapping[str, Any]]]) -> Difference | None:
-    old, new = parts
-    sorts = sorted(old.keys() & new.keys() - ({"bytes"} if all("tensor" in side for side in parts) else set()))
+def _compare_parts(before: Target, after: Target, old: Parts, new: Parts) -> Difference | None:
+    shared = old.keys() & new.keys()
+    sorts = sorted(shared - {"bytes"} if "tensor" in shared else shared)
     changes = [
-        {"change": change, "sort": sort, "name": name}
+        Change(change=change, sort=sort, name=name)
         for sort in sorts
         for name, change in changed_parts(old[sort], new[sort]).items()
     ]
@@ -98,8 +111,8 @@ def _compare_parts(before: Target, after: Target, parts: list[dict[str, Mapping[
 
 
 def _changed_rows(
-    gate: Gate, store: Store, name: str, before: Target, after: Target, changes: RowChanges
-) -> Iterator[dict[str, Any]]:
+    gate: Gate, store: Store, name: str, before: str, after: str, changes: RowChanges
+) -> Iterator[Change]:
     kinds: list[tuple[str, Indexes | None, Indexes | None]] = [
         ("removed", changes.removed, None),
         ("added", None, changes.added),
@@ -108,14 +121,14 @@ def _changed_rows(
     ]
     old_rows = np.concatenate([old for _, old, _ in kinds if old is not None])
     new_rows = np.concatenate([new for _, _, new in kinds if new is not None])
-    released = gate.parts(name, [(before.id, old_rows), (after.id, new_rows)])
+    released = gate.parts(name, [(before, old_rows), (after, new_rows)])
     lines = [(line for block in rows.blocks() for line in split_lines(block)) for rows in released]
     places = [Places.newest(store, rows.dataset.id) for rows in released]
 
-    def listed() -> Iterator[dict[str, Any]]:
+    def listed() -> Iterator[Change]:
         for kind, *sides in kinds:
             for index in range(max(len(side) for side in sides if side is not None)):
-                change: dict[str, Any] = {"change": kind}
+                change: Any = {"change": kind}
                 for which, (label, side) in enumerate(zip(("old", "new"), sides, strict=True)):
                     if side is not None:
                         change[f"{label}_line"] = places[which].of(int(side[index])).line

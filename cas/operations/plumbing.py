@@ -2,13 +2,20 @@
 
 import contextlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from cas.access.names import is_full_id, keepable, resolve
+from cas.access.names import EXAMPLE, TRACE, keepable, resolve, write_record
 from cas.datasets.read.lookup import ExampleFinder
 from cas.errors import AmbiguousNameError, BadInputError, ConflictError, DamagedError, NotFoundError
-from cas.graph import objects, refs
+from cas.graph import events, objects
+from cas.graph.events import Stamp, WasWritten
+from cas.graph.kinds import parse_record
+from cas.graph.kinds.blob import BlobRecord
+from cas.graph.names import is_full_id
+from cas.graph.objects import Stored
 from cas.graph.target import Target
+from cas.identity.canonical import valid_json
 from cas.splits.gate import Gate
 from cas.store.catalogue.tables import Table
 from cas.store.disk import file_sizes
@@ -31,6 +38,9 @@ class ObjectData(NamedTuple):
 
     def read(self) -> bytes:
         return b"".join(self.pieces())
+
+    def as_name(self) -> str:
+        return self.id
 
 
 class Counts(NamedTuple):
@@ -78,52 +88,53 @@ def _canonical_examples(store: Store, ids: list[str]) -> dict[str, bytes]:
     return examples | {found.id: found.example.canonical for found in rest if found}
 
 
-def _example(gate: Gate, id: str, canonical: bytes) -> ObjectData:
+def _shown(gate: Gate, id: str, kind: str, canonical: bytes, inputs: Callable[[], list[Any]]) -> ObjectData:
     def pieces() -> list[bytes]:
-        gate.example(id, canonical)
+        gate.inputs(id, inputs)
         return [canonical]
 
-    return ObjectData(id, "example", len(canonical), pieces)
+    return ObjectData(id, kind, len(canonical), pieces)
 
 
-def _traced(store: Store, gate: Gate, target: Target) -> ObjectData | None:
-    """A trace, or a label on one, is as much test data as its example."""
+def _example(gate: Gate, id: str, canonical: bytes) -> ObjectData:
+    return _shown(gate, id, EXAMPLE, canonical, lambda: [Stored(EXAMPLE, canonical).record.input])  # type: ignore[attr-defined]
+
+
+def _from_rows(store: Store, gate: Gate, target: Target) -> ObjectData:
+    """An example or a trace that has no record."""
+    if found := ExampleFinder(store).find_all([target.id])[0]:
+        return _example(gate, found.id, found.example.canonical)
     from cas.evaluation.lookup import find_trace
     from cas.evaluation.runs import trace_record
-    from cas.identity.canonical import canonical_json
 
-    with store.read() as txn:
-        label = objects.get(txn, target.id) if target.kind == "label" else None
-    if (found := find_trace(store, label.value[1] if label else target.id)) is None:
-        return None
-    canonical = label.canonical if label else canonical_json(trace_record(found[1]))
-
-    def pieces() -> list[bytes]:
-        gate.example(target.id, canonical_json([None, found[1]["input"]]))
-        return [canonical]
-
-    return ObjectData(target.id, target.kind, len(canonical), pieces)
+    if (traced := find_trace(store, target.id)) is None:
+        raise NotFoundError(f"the store has no object {target.id}")
+    _, trace = traced
+    return _shown(gate, target.id, TRACE, valid_json(trace_record(trace).hashed()), lambda: [trace["input"]])
 
 
 def _object(store: Store, gate: Gate, target: Target) -> ObjectData:
-    if target.kind == "example" and (found := ExampleFinder(store).find_all([target.id])[0]):
-        return _example(gate, found.id, found.example.canonical)
-    if target.kind in ("trace", "label") and (traced := _traced(store, gate, target)):
-        return traced
     with store.read() as txn:
-        canonical = objects.get(txn, target.id).canonical
-        size = objects.contents(txn, target.id)["size"] if target.kind == "blob" else len(canonical)
+        if target.kind == BlobRecord.object_kind:
+            return ObjectData(
+                target.id, target.kind, objects.contents(txn, target.id).size, partial(_blob, store, target.id)
+            )
+        unstored = target.unstored and Stored(target.kind, valid_json(target.unstored.hashed()))
+        stored = unstored or objects.find(txn, target.id)
+    if stored is None:
+        return _from_rows(store, gate, target)
 
-    def pieces() -> Iterable[bytes]:
-        if target.kind == "blob":
-            from cas.files.blobs import read_blob
+    def inputs() -> list[Any]:
+        with store.read() as txn:
+            return stored.record.inputs_shown(txn)
 
-            return read_blob(store, target.id)
-        if target.kind == "example":
-            gate.example(target.id, canonical)
-        return [canonical]
+    return _shown(gate, target.id, target.kind, stored.canonical, inputs)
 
-    return ObjectData(target.id, target.kind, size, pieces)
+
+def _blob(store: Store, id: str) -> Iterable[bytes]:
+    from cas.files.blobs import read_blob
+
+    return read_blob(store, id)
 
 
 def hash_object(store: Store | None, file: "Input", kind: str) -> str:
@@ -132,7 +143,6 @@ def hash_object(store: Store | None, file: "Input", kind: str) -> str:
     from cas.files.folders import list_files
     from cas.files.staging import FileWriter
     from cas.formats.checkpoints import is_checkpoint, is_index
-    from cas.records.kinds import parse_record
     from cas.store.chunks.chunk_writer import ChunkWriter
     from cas.store.writer import Writer
 
@@ -145,7 +155,7 @@ def hash_object(store: Store | None, file: "Input", kind: str) -> str:
         with Writer(store) as writer:
             id = FileWriter(writer, ChunkWriter(writer), find_tensors=bool(model)).path(file).id
             with writer.publish() as txn:
-                objects.add_event(txn, id, {"type": "write"})
+                events.add(txn, id, WasWritten(Stamp.now()))
         return model or id
 
     with file.open() as stream:
@@ -154,36 +164,14 @@ def hash_object(store: Store | None, file: "Input", kind: str) -> str:
         raise BadInputError(f"{file.label} is longer than a record's limit of {MAX_RECORD_BYTES >> 20} MiB")
     record = parse_record(kind, text)
     if store is not None:
-        keeps = [keepable(store, resolve(store, id)) for _, id in record.links()]
+        keeps = [keepable(store, resolve(store, link.target)) for link in record.links()]
         with store.write() as txn:
+            if record.made_by and not objects.exists(txn, record.id):
+                raise ConflictError(f"a {kind} is more than its record", f"make it with cas {record.made_by}")
             for keep in keeps:
                 keep(txn)
-            if kind in ("dataset", "tensor", "pile", "derivation") and not objects.exists(txn, record.id):
-                raise ConflictError(f"a {kind} is more than its record", "make it with cas add, split or derive")
-            objects.add_event(txn, objects.put(txn, record), {"type": "write"})
-            if kind == "tree" and not objects.salvage_contents(txn, record.id):
-                sizes = [objects.contents(txn, blob)["size"] for _, blob in record.links()]
-                objects.set_contents(txn, record.id, {"size": sum(sizes), "chunks": [], "files": len(sizes)})
+            events.add(txn, write_record(txn, record), WasWritten(Stamp.now()))
     return record.id
-
-
-def update_ref(store: Store, name: str, new: str | None, old: str | None, message: str | None) -> None:
-    target = None if new is None else resolve(store, new)
-    # git spells "must not exist" as an empty string or as zeros.
-    expected = None if old is None or not old.strip("0") else old if is_full_id(old) else resolve(store, old).id
-    keep = target and keepable(store, target)
-    with store.write() as txn:
-        existing = refs.lookup(txn, name)
-        ref = existing.ref if existing else refs.root_ref(name)
-        if old is not None:
-            refs.expect(txn, ref, expected)
-        if target and keep:
-            keep(txn)
-            refs.advance(txn, ref, target.id, target.kind, message=message)
-        elif existing is None:
-            raise NotFoundError(f"there is no ref {name!r}", "cas ls")
-        else:
-            refs.remove(txn, ref)
 
 
 def count_objects(store: Store) -> Counts:

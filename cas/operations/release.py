@@ -1,14 +1,16 @@
-"""`archive`, `unarchive` and `rm`: they change what gc may take, and delete nothing themselves."""
+"""`archive` and `rm`, and their undoing: they change what gc may take, and delete nothing themselves."""
 
+import re
 from collections.abc import Callable
 
-from cas.access.names import find_version, resolve
-from cas.errors import ConflictError, NotFoundError, UsageError
-from cas.graph import refs
+from cas.access.names import resolve
+from cas.errors import ConflictError, NotFoundError, UsageError, command
+from cas.graph import names, objects, refs
+from cas.graph.kinds import record_type
 from cas.graph.refs import Version
 from cas.store.catalogue.transaction import Transaction
 from cas.store.disk import with_reserve
-from cas.store.stamp import stamp
+from cas.store.stamp import now, stamp
 from cas.store.store import Store
 
 
@@ -29,12 +31,33 @@ def unarchive(store: Store, name: str) -> list[Version]:
 
 
 def remove(store: Store, name: str) -> list[Version]:
-    def change(txn: Transaction, versions: list[Version]) -> list[Version]:
-        for version in reversed(versions):  # the current one last, so that the ref does not fall back
-            refs.remove_version(txn, version)
-        return versions
+    # The exact time tells the versions of this `rm` from those of another.
+    return _change(store, name, lambda txn, versions: refs.remove_versions(txn, versions, now().isoformat()))
 
-    return _change(store, name, change)
+
+def restore(store: Store, name: str, removed_at: str | None) -> list[Version]:
+    """Undo a ref's last `rm`, or the one at some time."""
+    with store.write() as txn:
+        removed = [version for version in refs.history(txn, names.full_ref(txn, name)) if version.removed]
+        time = removed_at or max((version.removed or "" for version in removed), default="")
+        if not (versions := [version for version in removed if version.removed == time]):
+            when = f" at {removed_at}" if removed_at else ""
+            raise NotFoundError(f"no version of {name} was removed{when}", command("log", name))
+        whole = [version for version in versions if _is_there(txn, version)]
+        if not whole:
+            raise NotFoundError(f"gc has taken what was removed from {name}", "add it, or build it, again")
+        restored = refs.restore_versions(txn, whole)
+    if lost := len(versions) - len(whole):
+        store.reporter.notice(f"warning: gc has taken {lost} of the {len(versions)} versions, which stay removed")
+    return restored
+
+
+def _is_there(txn: Transaction, version: Version) -> bool:
+    """A step whose outputs were collected counts, since it may be built again."""
+    if not all(objects.exists(txn, id) for id in version.mentions):
+        return False
+    held = [objects.has_contents(txn, id) for id in objects.holders_of_bytes(txn, version.id)]
+    return any(held) if record_type(version.kind).grows else all(held)
 
 
 def _saved(txn: Transaction, versions: list[Version]) -> list[Version]:
@@ -44,7 +67,7 @@ def _saved(txn: Transaction, versions: list[Version]) -> list[Version]:
 
 
 def _change(store: Store, name: str, change: Callable[[Transaction, list[Version]], list[Version]]) -> list[Version]:
-    if ":" in name:
+    if ":" in re.sub(r"@\{[^{}]*\}", "", name):
         raise UsageError(f"{name} is only part of a version", f"name the whole: {name.partition(':')[0]}")
     id = resolve(store, name).id
 
@@ -57,15 +80,14 @@ def _change(store: Store, name: str, change: Callable[[Transaction, list[Version
 
 def _versions(txn: Transaction, name: str, id: str) -> list[Version]:
     """Newest first: all of a ref's, the one that `REF@{N}` names, or those of the one ref that names an id."""
-    if newest := refs.lookup(txn, name):
+    if not isinstance(name, names.Pinned) and (newest := refs.lookup(txn, name)):
         versions = refs.history(txn, newest.ref)
     else:
-        versions = [one] if (one := find_version(txn, name)) else refs.naming(txn, id)[::-1]
+        versions = [one] if (one := names.find_version(txn, name)) else refs.naming(txn, id)[::-1]
     versions = [version for version in versions if not version.removed]
-    names = sorted({version.name for version in versions})
-    if not names:
+    if not versions:
         raise NotFoundError(f"no ref names {name}, so there is nothing to release", "cas ls")
-    if len(names) > 1:  # one of them may be a colleague's
+    if len({version.ref for version in versions}) > 1:  # one of them may be a colleague's
         raise ConflictError(
             f"several refs name {name}", f"name one of: {', '.join(refs.label(txn, v) for v in versions)}"
         )

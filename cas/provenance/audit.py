@@ -4,20 +4,25 @@ import codecs
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import PurePath
-from typing import Any, NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
-from cas.access.names import resolve, resolve_data
+from cas.access.names import resolve, resolve_rows
 from cas.datasets.read.dataset import load_dataset
 from cas.datasets.read.places import Places
 from cas.datasets.read.scan import scan
 from cas.errors import NotFoundError, UsageError
 from cas.files.blobs import read_blob
-from cas.files.trees import tree_files
-from cas.graph import objects
-from cas.graph import walk as graph
-from cas.graph.objects import Link, Tie
+from cas.graph import lineage, links, objects
+from cas.graph.forms import Bytes, Folder, Rows, Weights
+from cas.graph.kinds.build import BuildRecord
+from cas.graph.kinds.tree import tree_files
+from cas.graph.lineage import Source
+from cas.graph.links import Relation
+from cas.graph.origins import ADDED, Use, inside
+from cas.graph.target import Target
+from cas.graph.walk import path_to, walk
 from cas.identity import bulk
 from cas.identity.text import normalize_text
 from cas.provenance.matching import SHORTEST_CONTAINED, Wanted, wanted_block
@@ -69,8 +74,7 @@ class Gap(NamedTuple):
 
 @dataclass
 class Audit:
-    verdict: str
-    """One of "SEEN", "NOT FOUND" and "UNKNOWN"."""
+    verdict: Literal["SEEN", "NOT FOUND", "UNKNOWN"]
     total: int
     """The distinct inputs that were looked for."""
     seen: int = 0
@@ -82,27 +86,28 @@ class Audit:
 
 
 def audit(store: Store, name: str, against: str, salt: str | None) -> Audit:
-    subject, tests = resolve(store, name, salt), resolve_data(store, against, salt)
-    with holding(store, [subject.id, tests.id]):
+    subject, tests = resolve(store, name, salt, locks=True), resolve_rows(store, against, salt, locks=True)
+    with holding(store, [*subject.needs, tests.id]):
         rows = load_dataset(store, tests.id)
         blocks = scan(store, rows, load_numbers(store, rows.contents), wanted_block, "reading")
-        return _Auditor(store, tests.id, Wanted(block for _, block in blocks)).run(subject.id, subject.derivation)
+        return _Auditor(store, subject, tests.id, Wanted(block for _, block in blocks)).run()
 
 
 class _Auditor:
-    def __init__(self, store: Store, against: str, wanted: Wanted) -> None:
+    def __init__(self, store: Store, subject: Target, against: str, wanted: Wanted) -> None:
         self._store, self._against, self._wanted = store, against, wanted
-        self._audit = Audit("", wanted.total)
+        self._audit = Audit("UNKNOWN", wanted.total)
         self._seen: set[int] = set()
-        self._trail: dict[str, str | None] = {}
+        self._trail: dict[Use, Use | None] = {}
         self._searched: set[object] = set()
+        with store.read() as txn:
+            if not (subject.unstored or objects.exists(txn, subject.id)):
+                raise UsageError("a single example or trace cannot be audited", "name a dataset, run, model or step")
+            self._start, self._start_record, self._start_kind = subject.use(txn), subject.record(txn), subject.kind
 
-    def run(self, subject: str, maker: str | None) -> Audit:
-        def edges(txn: Transaction, id: str) -> list[Link]:
-            return [link for link in self._upstream(txn, id) if id != subject or maker in (None, link.id)]
-
-        for visit in graph.walk(self._store, [subject], edges, self._trail):
-            self._inspect(visit.id, is_subject=visit.id == subject)
+    def run(self) -> Audit:
+        for visit in walk(self._store, [self._start], self._upstream, self._trail):
+            self._inspect(visit.node, visit.node)
         audit, wanted = self._audit, self._wanted
         audit.seen = len(self._seen)
         audit.verdict = "SEEN" if audit.seen else "UNKNOWN" if audit.unknown else "NOT FOUND"
@@ -118,58 +123,69 @@ class _Auditor:
             )
         return audit
 
-    def _upstream(self, txn: Transaction, id: str) -> list[Link]:
-        """A pile shows none of the other rows of its dataset, but what that dataset was built from may show in it."""
-        if (stored := objects.find(txn, id)) is None:
-            raise UsageError("a single example or trace cannot be audited", "name a dataset, run, model or step")
-        if stored.kind != "pile":
-            return graph.upstream(txn, id)
-        wholes = {link.id for link in graph.wholes_of(txn, id)}
-        if wholes & {link.id for link in graph.wholes_of(txn, self._against)}:
-            return []  # two piles of one dataset: all that lies upstream has seen both, by design
-        return [link for whole in sorted(wholes) for link in graph.upstream(txn, whole)]
+    def _upstream(self, txn: Transaction, use: Use) -> list[Source]:
+        """A part shows nothing else of its whole, but what that whole was built from may show in it."""
+        found = []
+        for source in lineage.upstream(txn, use, self._start_record if use == self._start else None):
+            if not source.is_whole:
+                found.append(source)
+                continue
+            piles = links.targets(links.of(txn, source.target.id, Relation.PILE))
+            # All that lies upstream of two piles of one dataset has seen both, by design.
+            if use.id not in piles or self._against not in piles:
+                found += lineage.upstream(txn, source.target)
+        return found
 
-    def _inspect(self, id: str, is_subject: bool) -> None:
+    def _inspect(self, via: Use, use: Use, path: str = "") -> None:
+        """`use` is the object that the walk has reached as `via`, or lies in it at `path`."""
         with self._store.read() as txn:
-            stored, is_derived = objects.get(txn, id), bool(objects.links(txn, id, Tie.BUILT_BY))
-            adds, has_checkpoint = objects.events(txn, id, "add"), bool(objects.checkpoints_of(txn, id))
-        if stored.kind in ("dataset", "pile"):
-            self._search_rows(id, id)
-        elif stored.kind == "derivation":
-            self._inspect_step(id, stored.value, is_subject)
-        elif stored.kind in ("blob", "tree") and not is_derived:
-            name = next((file["path"] for event in adds for file in event["files"] if file["path"]), "")
-            for path, blob in self._files(id, name).items():
-                self._search_file(id, blob, path, PurePath(path).suffix.lower() in _PLAIN_SUFFIXES)
-        elif stored.kind == "model":
-            if adds or not has_checkpoint:
-                self._gap(id, "no recorded step made these weights")
-        elif stored.kind not in ("blob", "tree", "run"):
-            self._gap(id, f"a {stored.kind} has no rows to compare")
+            record = self._start_record if use == self._start else objects.load(txn, use.id)
+            kind, shows_rows = objects.kind_of(txn, use.id) or record.object_kind, bool(record.inputs_shown(txn))
+        was_added = not all(origin.build for origin in use.origins or ADDED)
+        if isinstance(record, BuildRecord):
+            self._inspect_build(via, record)
+            return
+        match form := record.form(use):
+            case Rows(datasets):
+                for dataset in () if record.grows else datasets:  # the walk comes to the files of a run
+                    self._search_rows(via, dataset)
+            case Bytes(id) if was_added:
+                name = next(origin.place for origin in use.origins or ADDED if not origin.build)
+                self._search_added_file(via, id, path or name)
+            case Weights() if was_added:
+                self._gap(via, "no recorded step made these weights")
+            case Folder(entries, has_only_blobs=True):
+                for inner, (blob, _) in entries.items() if was_added else ():
+                    self._search_added_file(via, blob, f"{path}/{inner}".lstrip("/"))
+            case Folder(entries):
+                for inner, (id, _) in entries.items():
+                    self._inspect(via, Use(id, inside(use.origins, use.id, inner)), inner)
+            case None:
+                self._gap(via, f"a {kind} has no rows to compare")
+        if shows_rows or not (record.has_bytes or isinstance(form, (Rows, Weights))):
+            self._search_text(via, "its record", [bulk.encode(record.hashed())])
 
-    def _inspect_step(self, id: str, derivation: dict[str, Any], is_subject: bool) -> None:
-        config = derivation["config"]
-        for source in derivation["source_pins"]:
-            self._gap(id, f"it read the source {source}, which lives elsewhere")
-        for path in config.get("untracked", ()):
-            self._gap(id, f"it could read the untracked path {path}")
-        for path, blob in self._files(config["code"], "").items() if "code" in config else ():
-            self._search_file(id, blob, path, True)
-        self._search_text(id, "its config", [bulk.encode(config)])
+    def _inspect_build(self, via: Use, build: BuildRecord) -> None:
         with self._store.read() as txn:
-            builds = objects.events(txn, id, "build")
-            touched = [i for build in builds for i in build["inputs"].values() if i not in derivation["parents"]]
-            touched += objects.contents(txn, id)["outputs"].values() if is_subject else ()
-            datasets = [other for other in touched if objects.get(txn, other).kind == "dataset"]
+            step = build.step(txn)
+            code = tree_files(txn, step.code) if step.code else {}
+            touched = [input.id for input in build.inputs.values() if input.how == "output"]
+            touched += build.outputs.values() if via == self._start else ()
+            datasets = [id for id in touched if isinstance(objects.load(txn, id).form(Use(id)), Rows)]
+        for source in step.source_pins:
+            self._gap(via, f"it read the source {source}, which lives elsewhere")
+        for path in step.untracked:
+            self._gap(via, f"it could read the untracked path {path}")
+        for path, (blob, _) in code.items():
+            self._search_file(via, blob, path, True)
+        self._search_text(via, "its config", [bulk.encode(step.config)])
         for dataset in datasets:
-            self._search_rows(id, dataset)
+            self._search_rows(via, dataset)
 
-    def _files(self, id: str, name: str) -> dict[str, str]:
-        with self._store.read() as txn:
-            is_tree = objects.get(txn, id).kind == "tree"
-            return {path: blob for path, (blob, _) in tree_files(txn, id).items()} if is_tree else {name: id}
+    def _search_added_file(self, via: Use, blob: str, path: str) -> None:
+        self._search_file(via, blob, path, PurePath(path).suffix.lower() in _PLAIN_SUFFIXES)
 
-    def _search_rows(self, via: str, id: str) -> None:
+    def _search_rows(self, via: Use, id: str) -> None:
         if id in self._searched:
             return
         self._searched.add(id)
@@ -189,7 +205,7 @@ class _Auditor:
         self._audit.rows_checked += start
         self._found(via, id, hits)
 
-    def _search_file(self, via: str, blob: str, path: str, is_plain: bool) -> None:
+    def _search_file(self, via: Use, blob: str, path: str, is_plain: bool) -> None:
         if (blob, is_plain) in self._searched:
             return
         self._searched.add((blob, is_plain))
@@ -205,23 +221,25 @@ class _Auditor:
             if not is_plain:
                 self._gap(via, f"no recorded step made {label}, so nobody knows what went into it")
 
-    def _search_text(self, via: str, label: str, pieces: Iterable[bytes]) -> None:
+    def _search_text(self, via: Use, label: str, pieces: Iterable[bytes]) -> None:
         found = {wanted for piece in pieces for _, firsts in self._wanted.in_text(piece) for wanted in firsts}
-        self._found(via, via, {wanted: Match(label, wanted + 1, "text") for wanted in found})
+        self._found(via, via.id, {wanted: Match(label, wanted + 1, "text") for wanted in found})
 
-    def _found(self, via: str, id: str, hits: dict[int, Match]) -> None:
+    def _found(self, via: Use, id: str, hits: dict[int, Match]) -> None:
         if hits:
             self._seen.update(hits)
             matches = sorted(hits.values(), key=lambda match: match.against_row)
             self._audit.findings.append(Finding(id, self._path(via, id), len(hits), matches))
 
-    def _gap(self, id: str, cause: str) -> None:
-        self._audit.unknown.append(Gap(id, self._path(id, id), cause))
+    def _gap(self, via: Use, cause: str) -> None:
+        self._audit.unknown.append(Gap(via.id, self._path(via, via.id), cause))
 
-    def _path(self, via: str, id: str) -> list[str]:
-        ids = list(dict.fromkeys([*graph.path_to(self._trail, via), id]))
+    def _path(self, via: Use, id: str) -> list[str]:
+        uses = path_to(self._trail, via) + [Use(id)] * (id != via.id)
         with self._store.read() as txn:
-            return [caption(node(txn, step)) for step in ids]
+            nodes = [node(txn, *use) for use in uses]
+        nodes[0]["kind"] = nodes[0]["kind"].replace("unknown", self._start_kind)
+        return list(map(caption, nodes))
 
 
 def _escaped(pieces: Iterable[bytes]) -> Iterator[bytes]:

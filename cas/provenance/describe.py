@@ -1,69 +1,137 @@
 """`describe`: what is true of every object, plus what `details` knows of its kind."""
 
 from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple, NotRequired, TypedDict, cast
 
 from cas.access.names import resolve
-from cas.graph import objects
-from cas.graph import walk as graph
-from cas.graph.objects import Tie
-from cas.provenance import details, roots
-from cas.provenance.nodes import names_of, node
+from cas.graph import events, lineage, links, objects, roots
+from cas.graph.events import WasAdded
+from cas.graph.kinds import record_type
+from cas.graph.links import Relation
+from cas.graph.origins import Use, builds_of
+from cas.graph.roots import KeptBy
+from cas.graph.sightings import sightings
+from cas.graph.target import Target
+from cas.graph.walk import Edge, Visit, walk
+from cas.provenance import details
+from cas.provenance.nodes import Facts, key_of, names_of, node
 from cas.splits import sets
 from cas.store.catalogue.tables import Table
 from cas.store.catalogue.transaction import Transaction
 from cas.store.store import Store
 
-Facts = dict[str, Any]
-
 _BRIEF_NODES = 101  # with the object itself
 
 
-def describe(store: Store, name: str, salt: str | None, brief: bool) -> Facts:
+class Description(TypedDict):
+    """What every object has. Each kind adds keys of its own."""
+
+    id: str
+    kind: str
+    names: list[str]
+    added: list[Facts]
+    part_of: list[Facts]
+    also_made_by: list[Facts]
+    """Builds that gave the same bytes, and are not upstream."""
+    upstream: list[Facts]
+    downstream: list[Facts]
+    """The object and all that it leads to, nearest first, each with its `edges`."""
+    closure_source_pins: dict[str, list[str]]
+    closure_engines: dict[str, list[str]]
+    test_piles_upstream: list[Facts]
+    kept_by: KeptBy | None
+    status: NotRequired[str]
+    size: NotRequired[int]
+    build: NotRequired[str]
+    predictions: NotRequired[int]
+
+
+def describe(store: Store, name: str, salt: str | None, brief: bool) -> Description:
     target = resolve(store, name, salt)
-    id, kind = target.id, target.kind
+    id = target.subject
     with store.read() as txn:
-        facts: Facts = {"id": id, "kind": kind, "names": names_of(txn, id)}
-        if kind in objects.KINDS_WITH_BYTES:
-            contents = objects.find_contents(txn, id)
-            facts |= {"status": "stored", "size": contents["size"]} if contents else {"status": "collected"}
-        facts["added"] = [details.added(event) for event in objects.events(txn, id, "add")]
-        holders = objects.backlinks(txn, id, Tie.HOLDS) if kind in ("blob", "tensor") else []
-        facts["part_of"] = [node(txn, link.id) for link in holders if not link.role.startswith("output ")]
-        if predictions := len(txn.keys(Table.PREDICTIONS, bytes.fromhex(target.derivation or id))):
+        use = target.use(txn)
+        facts: Facts = {"id": target.id, "kind": target.kind, "names": names_of(txn, id)}
+        if record_type(target.kind).has_bytes:
+            contents = objects.find_contents(txn, target.subfolder_of[0] if target.subfolder_of else id)
+            facts["status"] = "stored" if contents else "collected"
+            facts |= {"size": contents.size} if contents and not target.unstored else {}
+        facts["added"] = list(map(_added, events.of(txn, id, WasAdded)))
+        holders = links.to(txn, id, Relation.FILE, Relation.TENSOR, Relation.PART)
+        facts["part_of"] = [node(txn, holder) for holder in links.targets(holders)]
+        others = builds_of(tuple(seen.origin for seen in sightings(txn, id))) if not target.is_step else []
+        facts["also_made_by"] = [node(txn, build) for build in others if build not in builds_of(use.origins)]
+        if predictions := len(txn.keys(Table.PREDICTIONS, bytes.fromhex(target.build or id))):
             facts["predictions"] = predictions
     facts |= details.of(store, target, brief)
-    facts["upstream"] = _nodes(store, id, graph.upstream, target.derivation)
-    facts["downstream"] = _nodes(store, id, graph.downstream, most=_BRIEF_NODES if brief else None)
-    facts["upstream"][0]["kind"] = facts["downstream"][0]["kind"] = kind  # examples and traces have no record
+    facts["upstream"] = _upstream(store, target, use)
+    facts["downstream"] = _downstream(store, id, _BRIEF_NODES if brief else None)
+    for first in (facts["upstream"][0], facts["downstream"][0]):
+        first["kind"] = target.kind if first["kind"] == "unknown" else first["kind"]  # it has no record
     facts |= _closure(store, facts["upstream"])
-    holders_of_rows = (
-        [facts["run"]["id"]] if "run" in facts else [place["dataset"] for place in facts.get("found_in", ())]
-    )
-    facts["kept_by"] = roots.kept_by(store, [id, *holders_of_rows])
-    return facts
+    holders_of_rows = [facts["run"]["id"]] if "run" in facts else [at["dataset"] for at in facts.get("found_in", ())]
+    facts["kept_by"] = roots.kept_by(store, [id, *holders_of_rows, *(target.subfolder_of or ())[:1]])
+    return cast(Description, facts)
 
 
-def _nodes(
-    store: Store, start: str, follow: graph.Edges, maker: str | None = None, most: int | None = None
-) -> list[Facts]:
-    """The start and all that it leads to, nearest first. A flat list stays linear whatever the graph's shape.
+def _added(event: WasAdded) -> Facts:
+    fields = events.to_json(event)
+    del fields["type"], fields["order"]
+    return {**fields, "files": [file.path for file in event.files if file.path]}
 
-    Cut off after `most`, it has edges to objects that it lacks.
-    """
+
+def _upstream(store: Store, target: Target, start: Use) -> list[Facts]:
     nodes: dict[str, Facts] = {}
 
-    def edges(txn: Transaction, id: str) -> list[objects.Link]:
+    def edges(txn: Transaction, use: Use) -> Sequence[Edge[Use]]:
+        if use.id not in nodes:
+            nodes[use.id] = node(txn, *use)
+        return lineage.upstream(txn, use, target.unstored if use == start else None)
+
+    return _listed(nodes, walk(store, [start], edges))
+
+
+class _Reached(NamedTuple):
+    id: str
+    as_output: bool
+
+
+class _Step(NamedTuple):
+    name: str
+    target: _Reached
+
+
+def _downstream(store: Store, start: str, most: int | None) -> list[Facts]:
+    """Cut off after `most`, it has edges to objects that it lacks."""
+    nodes: dict[str, Facts] = {}
+
+    def edges(txn: Transaction, reached: _Reached) -> Sequence[Edge[_Reached]]:
         if len(nodes) == most:
             return []
-        nodes[id] = node(txn, id)
-        # Asked for as one step's output, it is described as that, though other steps gave the same bytes.
-        return [link for link in follow(txn, id) if id != start or maker in (None, link.id)]
+        nodes[reached.id] = node(txn, reached.id)
+        found = lineage.downstream(txn, *reached)
+        return [_Step(name, _Reached(id, relation is Relation.OUTPUT)) for relation, name, id in found]
+
+    return _listed(nodes, islice(walk(store, [_Reached(start, False)], edges), most))
+
+
+def _listed(nodes: dict[str, Facts], visits: Iterable[Visit[Any]]) -> list[Facts]:
+    """A flat list stays linear whatever the graph's shape. An object that was reached in two ways is in it once."""
+    distances: dict[str, int] = {}
+    edges: dict[str, dict[tuple[str, str], None]] = defaultdict(dict)
+    for visit in visits:
+        distances.setdefault(visit.node.id, visit.distance)
+        edges[visit.node.id].update(((edge.name, edge.target.id), None) for edge in visit.edges)
+
+    def edge(role: str, id: str) -> Facts:
+        return {"role": role, "id": id, **{key: nodes[id][key] for key in ("id", "build") if key in nodes.get(id, ())}}
 
     return [
-        {**nodes[id], "distance": distance, "edges": [{"role": link.role, "id": link.id} for link in links]}
-        for id, links, distance in islice(graph.walk(store, [start], edges), most)
+        {**nodes[id], "distance": distance, "edges": [edge(*each) for each in edges[id]]}
+        for id, distance in distances.items()
+        if id in nodes
     ]
 
 
@@ -74,7 +142,7 @@ def _closure(store: Store, upstream: list[Facts]) -> Facts:
             for name, version in facts.get(sort, {}).items():
                 found[name].add(version)
     # A dataset counts if a step took all of it, but not if it was only cut into piles.
-    taken = {edge["id"] for facts in upstream if facts["kind"] == "derivation" for edge in facts["edges"]}
+    taken = {key_of(edge) for facts in upstream if "build" in facts for edge in facts["edges"]}
     with store.read() as txn:
         tests = [
             {key: facts[key] for key in ("id", "kind", "name", "pile") if key in facts}

@@ -1,48 +1,46 @@
 """What `describe` says of each kind. A kind that is not listed here is shown as its record."""
 
-import json
 import math
-import re
 from collections import Counter
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterable
+from typing import cast
 
-from cas.derivations import cache
-from cas.graph import objects
-from cas.graph.objects import Stored, Tie
+from cas.graph import events, links, objects
+from cas.graph.events import WasBuilt
+from cas.graph.kinds import build
+from cas.graph.kinds.dataset import DatasetRecord, row_list
+from cas.graph.kinds.model import tensors_of
+from cas.graph.kinds.pile import PileRecord
+from cas.graph.kinds.tensor import TensorRecord
+from cas.graph.kinds.tree import TreeRecord
+from cas.graph.links import Relation
+from cas.graph.origins import wholes_of
 from cas.graph.target import Target
-from cas.graph.walk import wholes_of
-from cas.provenance.nodes import names_of, node
+from cas.provenance.nodes import Facts, names_of, node, step_facts
 from cas.splits import assignments, sets
 from cas.splits.sets import Split
 from cas.store.catalogue.transaction import Transaction
+from cas.store.contents import Listing
 from cas.store.store import Store
 
-Facts = dict[str, Any]
-
-_BRIEF_FILES, _BRIEF_BYTES = 1000, 1 << 15
-_WHOLE_ENTRIES = re.compile(rb'\["tree-v1",\{("([^"\\]|\\.)*+":\["\w+",\w+\],)+')
+_BRIEF_FILES = 1000
 
 
 def of(store: Store, target: Target, brief: bool) -> Facts:
-    if target.kind == "example":
-        from cas.provenance.example import example_details
+    if target.kind in _IN_CATALOGUE:
+        with store.read() as txn:
+            return _IN_CATALOGUE[target.kind](txn, target, brief)
+    from cas.provenance import evaluation, example
 
-        return example_details(store, target.id)
-    if target.kind in ("run", "trace", "label"):
-        from cas.provenance.evaluation import DETAILS
+    return {"example": example.example_details, **evaluation.DETAILS}.get(target.kind, _record)(store, target)
 
-        return DETAILS[target.kind](store, target.id)
+
+def _record(store: Store, target: Target) -> Facts:
+    from cas.provenance.example import withheld
+
     with store.read() as txn:
-        if target.kind == "tree":
-            return _tree(txn, target.id, brief)
-        stored = objects.get(txn, target.id)
-        return _KINDS.get(target.kind, lambda *_: {"record": stored.value})(txn, target.id, stored)
-
-
-def added(event: Facts) -> Facts:
-    files = [file["path"] for file in event["files"] if file["path"]]
-    return {**{key: value for key, value in event.items() if key != "type"}, "files": files}
+        inputs = (record := target.record(txn)).inputs_shown(txn)
+    return withheld(store, target.id, inputs) or {"record": record.hashed()}
 
 
 def _split(split: Split, name: str) -> Facts:
@@ -51,14 +49,13 @@ def _split(split: Split, name: str) -> Facts:
     return {"name": name, **facts.pop("stamp"), **facts}
 
 
-def _dataset(txn: Transaction, id: str, stored: Stored) -> Facts:
-    _, rows_digest, mapping = stored.value
-    contents = objects.find_contents(txn, id) or {}
+def _dataset(txn: Transaction, id: str) -> Facts:
+    record, contents = objects.load_as(txn, id, DatasetRecord), row_list(txn, id)
     salts = {split.split_set: sets.load_set(txn, split.split_set).salt for split in sets.splits_of(txn, id)}
     return {
-        **{key: contents.get(key) for key in ("rows", "examples", "size")},
-        "rows_digest": rows_digest,
-        "mapping": mapping,
+        **{key: contents and getattr(contents, key) for key in ("rows", "examples", "size")},
+        "rows_digest": record.rows_digest,
+        "mapping": record.mapping,
         "splits": [
             {**_split(split, f"salt {salts[split.split_set]}"), "salt": salts[split.split_set]}
             for split in sets.splits_of(txn, id)
@@ -66,79 +63,107 @@ def _dataset(txn: Transaction, id: str, stored: Stored) -> Facts:
     }
 
 
-def _pile(txn: Transaction, id: str, stored: Stored) -> Facts:
-    _, dataset, split_set, pile = stored.value
-    rows = _dataset(txn, dataset, objects.get(txn, dataset))
+def _pile(txn: Transaction, target: Target, _: bool) -> Facts:
+    record = cast(PileRecord, target.record(txn))
+    rows = _dataset(txn, record.dataset) if objects.exists(txn, record.dataset) else {}
     return {
         **rows,
-        **sets.load_set(txn, split_set)._asdict(),
-        "id": id,
-        "status": "collected" if rows["rows"] is None else "stored",
-        "pile": pile,
-        "dataset": dataset,
-        "split_set": split_set,
-        "cut_from": [node(txn, link.id) for link in wholes_of(txn, id)],
+        **sets.load_set(txn, record.split_set)._asdict(),
+        **vars(record),
+        "id": target.id,
+        "status": "not locked yet" if target.unstored else "collected" if rows["rows"] is None else "stored",
+        "cut_from": [node(txn, whole) for whole in wholes_of(target.use(txn).origins)],
     }
 
 
-def _split_set(txn: Transaction, id: str, stored: Stored) -> Facts:
-    places = [layer.examples for layer in assignments.layers_of(txn, id)]
+def _split_set(txn: Transaction, target: Target, _: bool) -> Facts:
+    id = target.id
+    examples = sum(layer.count for layer in assignments.layers_of(txn, id))
     splits = [_split(s, next(iter(names_of(txn, s.dataset)), s.dataset[:12])) for s in sets.splits_in(txn, id)]
-    return {**sets.load_set(txn, id)._asdict(), "examples": sum(p[1] for p in places if p), "splits": splits}
+    return {**sets.load_set(txn, id)._asdict(), "examples": examples, "splits": splits}
 
 
-def _files(files: dict[str, Any]) -> list[Facts]:
-    return [{"path": path, "id": blob, "executable": executable} for path, (blob, executable) in files.items()]
+def _files(files: Iterable[tuple[str, tuple[str, bool | None]]]) -> list[Facts]:
+    return [{"path": path, "id": blob, "executable": executable} for path, (blob, executable) in files]
 
 
-def _tree(txn: Transaction, id: str, brief: bool) -> Facts:
-    count = (objects.find_contents(txn, id) or {}).get("files", 0)
-    if brief and count > _BRIEF_FILES and (first := _WHOLE_ENTRIES.match(objects.record_head(txn, id, _BRIEF_BYTES))):
-        files = json.loads(first[0][:-1] + b"}]")[1]
+def _tree(txn: Transaction, target: Target, brief: bool) -> Facts:
+    listing = objects.find_contents_as(txn, target.id, Listing)
+    if brief and listing and listing.files > _BRIEF_FILES:  # its record would take long to read
+        first = links.named_from(txn, target.id, Relation.FILE, "", _BRIEF_FILES // 10)
+        count, files = listing.files, _files((link.name, (link.target, None)) for link in first)
     else:
-        count = len(files := objects.get(txn, id).value[1])
-    return {"file_count": count, "files": _files(files), **_weights(txn, id)}
+        record = cast(TreeRecord, target.record(txn))
+        count, files = len(record.files), _files(record.files.items())
+    return {"file_count": count, "files": files, **_weights(txn, target, brief)}
 
 
-def _weights(txn: Transaction, id: str) -> Facts:
-    from cas.files.models import model_of, model_tensors
+def _weights(txn: Transaction, target: Target, _: bool) -> Facts:
+    from cas.files.models import model_in
 
-    if (model := model_of(txn, id)) is None:
+    if (model := model_in(txn, target)) is None:
         return {}
-    tensors, shared = [], Counter[str]()
-    for name, tensor in model_tensors(txn, model).items():
-        _, dtype, shape, _ = objects.get(txn, tensor).value
-        tensors.append({"name": name, "id": tensor, "dtype": dtype, "shape": shape})
-        shared.update(link.id for link in objects.backlinks(txn, tensor, Tie.HOLDS) if link.id != model)
+    tensors: list[Facts] = []
+    shared = Counter[str]()
+    for name, id in tensors_of(txn, model).items():
+        tensor = objects.load_as(txn, id, TensorRecord)
+        tensors.append({"name": name, "id": id, "dtype": tensor.dtype, "shape": tensor.shape})
+        shared.update(other for other in links.targets(links.to(txn, id, Relation.TENSOR)) if other != model)
     others = [{**node(txn, other), "tensors": count} for other, count in shared.most_common()]
     parameters = sum(math.prod(tensor["shape"]) for tensor in tensors)
     return {"fingerprint": model, "parameters": parameters, "tensors": tensors, "shared_with": others}
 
 
-def _derivation(txn: Transaction, id: str, stored: Stored) -> Facts:
-    built, config = objects.contents(txn, id), stored.value["config"]
-    outputs = [{"output": name, "id": id, "kind": objects.get(txn, id).kind} for name, id in built["outputs"].items()]
+def _bytes(txn: Transaction, target: Target, brief: bool) -> Facts:
+    record = target.record(txn)
+    fields = {key: value for key, value in vars(record).items() if key != "digest"}
+    return {**fields, "blake3": record.bytes_digest(), **_weights(txn, target, brief)}
+
+
+def _step(txn: Transaction, target: Target, _: bool) -> Facts:
+    if target.build is None:
+        return {"record": target.record(txn).hashed()}
+    record, made = build.load_build(txn, target.build), build.state(txn, target.build)
+    config, code = (step := record.step(txn)).config, step.code
     return {
-        **{key: value for key, value in node(txn, id).items() if key != "name"},
-        "logical_id": built["logical_id"],
-        "status": cache.status(txn, id),
-        "volatile": built["volatile"],
+        **step_facts(step),
+        "derivation": record.derivation,
+        "build": target.build,
+        "logical_id": made.logical_id,
+        "status": "built" if record.is_held(txn) else "collected",
+        "volatile": made.volatile,
         **{key: config[key] for key in ("command", "function", "untracked") if key in config},
         "settings": config.get("set", {}),
         "variables": sorted(config.get("env", ())),
-        "code": _files(objects.get(txn, config["code"]).value[1]) if "code" in config else [],
-        "inputs": built["inputs"],
-        "outputs": outputs,
-        "builds": objects.events(txn, id, "build"),
+        "code": _files(objects.load_as(txn, code, TreeRecord).files.items()) if code else [],
+        "inputs": {role: input.id for role, input in record.inputs.items()},
+        "outputs": [
+            {"output": name, "id": id, "kind": objects.kind_of(txn, id)} for name, id in record.outputs.items()
+        ],
+        "builds": _builds(txn, record.derivation),
     }
 
 
-_KINDS: dict[str, Callable[[Transaction, str, Stored], Facts]] = {
-    "dataset": _dataset,
+def _builds(txn: Transaction, derivation: str) -> list[Facts]:
+    """Each time that it ran, oldest first."""
+    found: list[tuple[int, Facts]] = []
+    for id in build.newest_first(txn, derivation):
+        record = build.load_build(txn, id)
+        given = {"build": id, "inputs": {role: i.id for role, i in record.inputs.items()}, "outputs": record.outputs}
+        found += [(event.by.order, {**events.to_json(event), **given}) for event in events.of(txn, id, WasBuilt)]
+    return [
+        {key: v for key, v in facts.items() if key != "order"} for _, facts in sorted(found, key=lambda each: each[0])
+    ]
+
+
+_IN_CATALOGUE: dict[str, Callable[[Transaction, Target, bool], Facts]] = {
+    "dataset": lambda txn, target, _: _dataset(txn, target.id),
     "pile": _pile,
     "split-set": _split_set,
-    "blob": lambda txn, id, stored: {"blake3": stored.value[1], **_weights(txn, id)},
-    "model": lambda txn, id, _: _weights(txn, id),
-    "tensor": lambda _txn, _id, stored: dict(zip(("dtype", "shape", "blake3"), stored.value[1:], strict=True)),
-    "derivation": _derivation,
+    "tree": _tree,
+    "blob": _bytes,
+    "tensor": _bytes,
+    "model": _weights,
+    "derivation": _step,
+    "build": _step,
 }

@@ -1,12 +1,17 @@
 """What `describe` says of runs, traces and labels. Of a test example's, it shows neither text nor outcomes."""
 
+from collections.abc import Callable
 from typing import Any
 
-from cas.access.names import files_of
 from cas.datasets.read.places import Places
 from cas.evaluation.lookup import find_trace, said_of
-from cas.graph import objects
-from cas.graph.objects import Tie
+from cas.graph import links, objects
+from cas.graph.kinds.dataset import row_list
+from cas.graph.kinds.label import LabelRecord
+from cas.graph.kinds.run import RunRecord
+from cas.graph.links import Relation
+from cas.graph.origins import wholes_of
+from cas.graph.target import Target
 from cas.provenance.nodes import node
 from cas.splits import sets
 from cas.splits.gate import test_salts
@@ -17,23 +22,21 @@ Facts = dict[str, Any]
 _WITHHELD = "this is test data; `cas cat-file -p` and `cas pairs` show it, and are logged"
 
 
-def run_details(store: Store, id: str) -> Facts:
-    files = files_of(store, id)
+def run_details(store: Store, target: Target) -> Facts:
     with store.read() as txn:
-        _, model, config, time = objects.get(txn, id).value
-        held = objects.links(txn, id, Tie.HOLDS)
-        counts = [(objects.find_contents(txn, file) or {}).get("traces", 0) for file in files]
+        run, files = objects.load_as(txn, id := target.id, RunRecord), wholes_of(target.use(txn).origins)
+        counts = [(rows.traces or 0) if (rows := row_list(txn, file)) else 0 for file in files]
         return {
-            "model": model,
-            "settings": config,
-            "time": time,
+            "model": run.target_version,
+            "settings": run.config,
+            "time": run.time,
             "imports": [{**node(txn, file), "traces": count} for file, count in zip(files, counts, strict=True)],
-            "label_count": sum(link.role == "label" for link in held),
-            "judged_with": [node(txn, link.id) for link in held if link.role == "judged with"],
+            "label_count": len(links.of(txn, id, Relation.LABEL)),
+            "judged_with": [node(txn, link.target) for link in links.of(txn, id, Relation.JUDGED_WITH)],
         }
 
 
-def trace_details(store: Store, id: str) -> Facts:
+def _trace(store: Store, id: str) -> Facts:
     if (found := find_trace(store, id)) is None:  # only its record was written
         return {"withheld": _WITHHELD}
     entry, trace = found
@@ -43,17 +46,21 @@ def trace_details(store: Store, id: str) -> Facts:
     facts = {"example": entry.example, "run": run, "repeat_index": entry.repeat, "place": place._asdict(), **said}
     if not test_salts(sets.open_sets(store), trace["input"]):
         return {**facts, **{key: trace[key] for key in ("input", "reference", "output", "contexts")}}
-    for remark in (*said["labels"], *said["verdicts"]):
+    for remark in said["labels"] + said["verdicts"]:
         remark["outcome"] = remark["note"] = None
     return {**facts, "withheld": _WITHHELD}
 
 
-def label_details(store: Store, id: str) -> Facts:
+def label_details(store: Store, target: Target) -> Facts:
     with store.read() as txn:
-        trace = objects.get(txn, id).value[1]
-    facts = trace_details(store, trace)
-    labels = [label for label in facts.get("labels", ()) if label["id"] == id]
+        trace = objects.load_as(txn, target.id, LabelRecord).trace
+    facts = _trace(store, trace)
+    labels = [label for label in facts.get("labels", ()) if label["id"] == target.id]
     return {"trace": trace, "labels": labels, "withheld": facts.get("withheld")}
 
 
-DETAILS = {"run": run_details, "trace": trace_details, "label": label_details}
+DETAILS: dict[str, Callable[[Store, Target], Facts]] = {
+    "run": run_details,
+    "trace": lambda store, target: _trace(store, target.id),
+    "label": label_details,
+}

@@ -37,7 +37,7 @@ class WantedBlock(NamedTuple):
 
 
 def _input_keys(examples: Examples) -> list[bytes]:
-    return list(map(xxh3_128_digest, bulk.encode_all(examples.inputs)))
+    return bulk.input_keys(examples.inputs)
 
 
 def _texts(value: Any) -> Iterator[str]:

@@ -1,8 +1,9 @@
 """A description's graph as a Mermaid flowchart, with data flowing downward."""
 
+from collections.abc import Mapping
 from typing import Any
 
-from cas.provenance.nodes import caption
+from cas.provenance.nodes import caption, key_of
 
 
 def _quoted(text: str) -> str:
@@ -10,12 +11,13 @@ def _quoted(text: str) -> str:
     return '"' + "".join(c if c.isalnum() or c in " ./_-()" else f"#{ord(c)};" for c in text) + '"'
 
 
-def mermaid(description: dict[str, Any]) -> str:
-    nodes = {node["id"]: node for node in description["upstream"] + description["downstream"]}
-    keys = {id: f"n{index}" for index, id in enumerate(nodes)}
-    arrows = {(e["id"], node["id"]): e["role"] for node in description["upstream"] for e in node["edges"]}
-    arrows |= {(node["id"], e["id"]): e["role"] for node in description["downstream"] for e in node["edges"]}
-    lines = [f"{keys[id]}[{_quoted(caption(node))}]" for id, node in nodes.items()]
+def mermaid(description: Mapping[str, Any]) -> str:
+    upstream, downstream = description["upstream"], description["downstream"]
+    nodes = {key_of(node): node for node in downstream + upstream}
+    keys = {key: f"n{index}" for index, key in enumerate(dict.fromkeys(map(key_of, upstream + downstream)))}
+    arrows = {(key_of(e), key_of(node)): e["role"] for node in upstream for e in node["edges"]}
+    arrows |= {(key_of(node), key_of(e)): e["role"] for node in downstream for e in node["edges"]}
+    lines = [f"{name}[{_quoted(caption(nodes[key]))}]" for key, name in keys.items()]
     lines += [f"{keys[start]} -->|{_quoted(role)}| {keys[end]}" for (start, end), role in arrows.items()]
-    lines.append(f"style {keys[description['id']]} stroke-width:3px")
+    lines.append("style n0 stroke-width:3px")
     return "flowchart TD\n" + "".join(f"    {line}\n" for line in lines)

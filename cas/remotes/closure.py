@@ -1,20 +1,25 @@
 """What goes along with some objects: the bytes of all that they keep alive, and the records of all their history."""
 
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
 from cas.errors import DamagedError
-from cas.graph import objects
-from cas.graph import walk as graph
-from cas.graph.objects import KEEPING, MODEL_ROLE, Contents, Link, Stored, Tie
+from cas.graph import events, links, objects
+from cas.graph.events import Event, WasCollected
+from cas.graph.kinds import record_type
+from cas.graph.kinds.base import Record
+from cas.graph.links import RECORD_ONLY, SHALLOW, Link, Relation
+from cas.graph.objects import Stored
+from cas.graph.walk import walk
 from cas.splits import sets
 from cas.splits.sets import Split
 from cas.store.catalogue.tables import Table
 from cas.store.catalogue.transaction import Transaction
+from cas.store.contents import Chunked, Contents, Listing, RowList
 from cas.store.store import Store
 
-# These records are rows themselves, so they count as bytes.
-ROW_KINDS = ("example", "trace", "label")
+R = TypeVar("R", bound=Record)
+C = TypeVar("C", Chunked, Listing, RowList)
 
 
 class Facts(NamedTuple):
@@ -22,7 +27,7 @@ class Facts(NamedTuple):
 
     stored: Stored
     links: list[Link]
-    events: list[dict[str, Any]]
+    events: list[Event]
     contents: Contents | None
     splits: list[Split]
     predictions: list[tuple[bytes, bytes]]
@@ -30,64 +35,62 @@ class Facts(NamedTuple):
 
 
 class Closure:
-    """`has_whole` says whether the receiver has all of a tree, whose files can then be passed over."""
+    """`has_whole` says whether the receiver has all of a folder, whose files can then be passed over."""
 
     def __init__(self, source: Store, has_whole: Callable[[str], bool], shallow: bool) -> None:
         self._source, self._has_whole, self._shallow = source, has_whole, shallow
         with source.read() as txn:
             self._has_predictions = bool(txn.keys(Table.PREDICTIONS, limit=1))
+            self._evaluated = {key.hex() for key in txn.keys(Table.EVALUATED)}
         self.facts: dict[str, Facts] = {}
         self.with_bytes: dict[str, str | None] = {}
         self._with_records: dict[str, str | None] = {}
 
     def add(self, wanted: Iterable[str], known: Iterable[str] = ()) -> None:
-        reached = [visit.id for visit in graph.walk(self._source, wanted, self._kept, self.with_bytes)]
-        for _ in graph.walk(self._source, [*reached, *known], self._history, self._with_records):
+        reached = [visit.node for visit in walk(self._source, wanted, self._kept, self.with_bytes)]
+        for _ in walk(self._source, [*reached, *known], self._history, self._with_records):
             pass
 
-    def of_kind(self, *kinds: str) -> dict[str, Facts]:
-        return {id: facts for id, facts in self.facts.items() if facts.stored.kind in kinds}
+    def records(self, sort: type[R]) -> dict[str, R]:
+        found = ((id, facts.stored.record) for id, facts in self.facts.items() if facts.stored.kind == sort.object_kind)
+        return {id: record for id, record in found if isinstance(record, sort)}
 
-    def held(self, *kinds: str) -> dict[str, Contents]:
+    def held(self, sort: type[C]) -> dict[str, C]:
         """The contents of the objects whose bytes belong, and which the source has."""
-        found = self.of_kind(*kinds).items()
-        return {id: facts.contents for id, facts in found if id in self.with_bytes and facts.contents is not None}
+        found = ((id, self.facts[id].contents) for id in self.with_bytes)
+        return {id: contents for id, contents in found if isinstance(contents, sort)}
 
     def _kept(self, txn: Transaction, id: str) -> list[Link]:
         facts = self._read(txn, id)
-        if facts.stored.kind in objects.KINDS_WITH_BYTES and facts.contents is None:
+        if facts.contents is None and record_type(facts.stored.kind).has_bytes:
             return []
-        if self._shallow and facts.stored.kind == "derivation":
-            held = (link for link in facts.links if link.tie is Tie.HOLDS)
-            return [link for link in held if link.role == "code" or link.role.startswith("output ")]
-        return [link for link in facts.links if link.tie in KEEPING]
+        if self._shallow:
+            return [link for link in facts.links if link.relation in SHALLOW]
+        return [link for link in facts.links if link.relation not in RECORD_ONLY]
 
     def _history(self, txn: Transaction, id: str) -> list[Link]:
-        facts = self._read(txn, id)
-        links = facts.links + (graph.wholes_of(txn, id) if facts.stored.kind == "pile" else [])
-        if not links:
-            return links
-        optional = [link for link in links if link.tie is Tie.HOLDS and link.id not in self.with_bytes]
-        rows = {
-            link.id for link in optional if facts.stored.kind != "tree" and objects.kind_of(txn, link.id) in ROW_KINDS
-        }
-        return [link for link in links if link.id not in rows]
+        """A record that is a row counts as bytes, unless another record cannot do without it."""
+
+        def stays(link: Link) -> bool:
+            is_optional = link.relation in (Relation.LABEL, Relation.PREDICTION) and link.target not in self.with_bytes
+            return is_optional and objects.type_of(txn, link.target).is_row
+
+        return [link for link in self._read(txn, id).links if not stays(link)]
 
     def _read(self, txn: Transaction, id: str) -> Facts:
         if id not in self.facts:
             if (stored := objects.find(txn, id)) is None:
                 raise DamagedError(f"the record {id[:12]} is missing")
-            key, kind, links = bytes.fromhex(id), stored.kind, objects.links(txn, id)
-            if kind == "tree" and self._has_whole(id):
-                files = {blob for blob, _ in stored.value[1].values()}
-                links = [link for link in links if link.id not in files or link.role == MODEL_ROLE]
+            contents = objects.find_contents(txn, id)
+            is_there = isinstance(contents, Listing) and self._has_whole(id)
+            own = links.of(txn, id, *(set(Relation) - {Relation.FILE} if is_there else ()))
             self.facts[id] = Facts(
                 stored,
-                links,
-                [event for event in objects.events(txn, id) if event["type"] != "collect"],
-                objects.find_contents(txn, id),
-                sets.splits_of(txn, id) if kind == "dataset" else [],
-                txn.items(Table.PREDICTIONS, key) if self._has_predictions else [],
-                kind == "run" and txn.has(Table.EVALUATED, key),
+                own,
+                [event for event in events.all_of(txn, id) if not isinstance(event, WasCollected)],
+                contents,
+                sets.splits_of(txn, id) if any(link.relation is Relation.PILE for link in own) else [],
+                txn.items(Table.PREDICTIONS, bytes.fromhex(id)) if self._has_predictions else [],
+                id in self._evaluated,
             )
         return self.facts[id]

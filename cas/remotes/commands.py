@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, TypeVar
 
 from cas.errors import ConflictError, NotFoundError, command
 from cas.graph import refs
+from cas.migrations.opening import open_store
 from cas.remotes import config, states
 from cas.remotes.exchange import Exchanged, Request, refuse_diverged
 from cas.remotes.mirror import open_mirror
-from cas.remotes.transports.interface import connect
+from cas.remotes.transports import connect
 from cas.store import folder
 from cas.store.store import Store
 from cas.support.reporting import Reporter
@@ -47,9 +48,9 @@ def prepare_clone(given: str | os.PathLike[str], place: str | os.PathLike[str] |
     if path.is_relative_to(url):
         raise ConflictError(f"{path} is the remote itself", command("clone", given, "copy"))
     folder.create(path := path / folder.FOLDER_NAME)
-    store = Store(path, reporter)
+    store = open_store(path, reporter)
     with store.read() as txn:
-        if refs.all_current(txn, refs.ROOTS):
+        if refs.all_named_by_users(txn):
             raise ConflictError(f"there is already a store in {path}", "name another folder, or `cas pull` in that one")
     config.add(store, config.DEFAULT_NAME, url)
     return path

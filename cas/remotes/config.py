@@ -5,7 +5,8 @@ import re
 from typing import NamedTuple
 
 from cas.errors import ConflictError, NotFoundError, UsageError, command
-from cas.remotes.transports.interface import S3_SCHEME, connect
+from cas.remotes.transports import connect
+from cas.remotes.transports.interface import S3_SCHEME
 from cas.store import mirrors
 from cas.store.catalogue.tables import Table
 from cas.store.locks.claims import claim

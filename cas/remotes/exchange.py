@@ -6,13 +6,14 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from cas.access.names import name_hint
 from cas.derivations import sources
 from cas.errors import ConflictError, command
 from cas.graph import objects, refs
-from cas.graph.objects import Contents
+from cas.graph.kinds.derivation import DerivationRecord
+from cas.graph.kinds.split_set import SplitSetRecord
+from cas.graph.names import name_hint
 from cas.remotes import assignments, histories, merging, pins
-from cas.remotes.closure import Closure
+from cas.remotes.closure import C, Closure
 from cas.remotes.histories import Move, Status
 from cas.remotes.mirror import Mirror, OvertakenError
 from cas.splits import sets
@@ -20,6 +21,7 @@ from cas.splits.access_log import Access
 from cas.splits.sets import SplitSet
 from cas.store.catalogue.tables import Table
 from cas.store.catalogue.transaction import Transaction
+from cas.store.contents import Chunked, Contents, Listing, RowList
 from cas.store.store import Store
 
 
@@ -64,21 +66,27 @@ class Exchanged:
 
 
 class DivergedError(ConflictError):
-    """Some refs have moved on both sides. `result` tells of the others, which were exchanged."""
+    """Some refs have moved on both sides, or are tags that differ. `result` tells of those that were exchanged."""
 
     def __init__(self, result: Exchanged) -> None:
-        diverged = [change.ref for change in result.refs if change.status == "diverged"]
-        super().__init__(
-            f"{', '.join(diverged)} {'have' if diverged[1:] else 'has'} diverged: this store and {result.remote} "
-            "each have a version that the other lacks",
-            f"keep theirs with `{command('pull', '--force', result.remote, *diverged)}`, or yours with "
-            f"`{command('push', '--force', result.remote, *diverged)}`; the other stays in the ref's log",
-        )
+        diverged, refused = ([c.ref for c in result.refs if c.status == status] for status in ("diverged", "refused"))
+        if diverged:
+            super().__init__(
+                f"{', '.join(diverged)} {'have' if diverged[1:] else 'has'} diverged: this store and {result.remote} "
+                "each have a version that the other lacks",
+                f"keep theirs with `{command('pull', '--force', result.remote, *diverged)}`, or yours with "
+                f"`{command('push', '--force', result.remote, *diverged)}`; the other stays in the ref's log",
+            )
+        else:
+            super().__init__(
+                f"{', '.join(refused)}: this store and {result.remote} differ, and a tag never moves",
+                f"give yours another name, as in `{command('tag', f'{refused[0]}-2', refused[0])}`, and remove it",
+            )
         self.result, self.args = result, (result,)  # so that it can be pickled
 
 
 def refuse_diverged(result: Exchanged) -> Exchanged:
-    if any(change.status == "diverged" for change in result.refs):
+    if any(change.status in ("diverged", "refused") for change in result.refs):
         raise DivergedError(result)
     return result
 
@@ -97,7 +105,7 @@ class Exchange:
             self.moves = histories.plan_moves(
                 source, receiver, request.names, request.force, self._sides[0], self._hint
             )
-        self.roots = [id for m in self.moves for id in m.wanted if not request.shallow or id == m.known[-1]]
+        self.roots = [v.subject for m in self.moves for v in m.wanted if not request.shallow or v == m.tip]
         self.roots += request.objects
         self.closure = Closure(source, has_bytes, request.shallow)
         self._has_bytes = has_bytes
@@ -114,16 +122,21 @@ class Exchange:
         with self._receiver.read() as txn:
             if refs.lookup(txn, name):
                 return f"to remove it there: {command('rm', '--remote', self._remote.name, name)}"
-        return name_hint(self._source, name)
+        with self._source.read() as txn:
+            return name_hint(txn, name)
 
     def gather(self) -> None:
-        self.closure.add(self.roots, (id for move in self.moves for id in move.known))
+        self.closure.add(self.roots, (id for move in self.moves for version in move.known for id in version.mentions))
         with self._source.read() as txn:
             salts = refs.all_current(txn, refs.SPLITS)
             named = [refs.lookup(txn, name) for name in self._request.names]
         self.add_sets(version.id for version in salts if self._request.is_for_everything or version in named)
-        self.add_sets(self.closure.of_kind("split-set"))
-        held = self.closure.held(*objects.KINDS_WITH_BYTES)
+        self.add_sets(self.closure.records(SplitSetRecord))
+        held: dict[str, Contents] = {
+            **self.closure.held(RowList),
+            **self.closure.held(Chunked),
+            **self.closure.held(Listing),
+        }
         has = self._receiver.read_each(lambda _, id: self._has_bytes(id), held)
         self.wanted = {id: contents for (id, contents), is_there in zip(held.items(), has, strict=True) if not is_there}
 
@@ -137,8 +150,8 @@ class Exchange:
         with self._receiver.read() as txn:
             self._check_salts(txn)
 
-    def wanted_of(self, *kinds: str) -> dict[str, Contents]:
-        return {id: contents for id, contents in self.wanted.items() if self.closure.facts[id].stored.kind in kinds}
+    def wanted_of(self, sort: type[C]) -> dict[str, C]:
+        return {id: contents for id, contents in self.wanted.items() if isinstance(contents, sort)}
 
     def is_stale(self, txn: Transaction) -> bool:
         return any(histories.is_stale(txn, move) for move in self.moves if move.arriving)
@@ -150,7 +163,7 @@ class Exchange:
                 with self._source.read() as theirs:
                     version = refs.current(theirs, refs.SPLITS + split_set.salt)
                 assert version is not None
-                objects.put_canonical(txn, *self.closure.facts[id].stored)
+                objects.put_all(txn, [self.closure.facts[id].stored])
                 refs.save(txn, version)
 
     def write(self, txn: Transaction, arrived: dict[str, Contents]) -> list[str]:
@@ -158,9 +171,7 @@ class Exchange:
         if self.is_stale(txn):
             raise OvertakenError
         self.write_sets(txn)
-        used = {
-            name for facts in self.closure.of_kind("derivation").values() for name in facts.stored.value["source_pins"]
-        }
+        used = {name for step in self.closure.records(DerivationRecord).values() for name in step.source_pins}
         with self._source.read() as theirs:
             offered = [pin for pin in sources.history(theirs) if self._request.is_for_everything or pin.source in used]
             shared = {
@@ -174,11 +185,11 @@ class Exchange:
         doubtful = pins.doubtful(txn, offered)
         if not self._request.objects:  # a step that is running must not see its pins move
             pins.merge(txn, offered)
-        warnings = merging.merge(txn, self.closure, arrived, doubtful, set(self.roots) if self._request.force else ())
+        merging.merge(txn, self.closure, arrived, doubtful)
         txn.put_missing(Table.ACCESS_LOG, dict(log))
         for move in self.moves:
             histories.apply(txn, move)
-        return warnings + [
+        return [
             f"both sides have pinned {source} as {version}, perhaps for different data, so neither reuses the "
             f"other's builds of it: {command('source', 'bump', source)}"
             for source, version in sorted(doubtful)

@@ -13,7 +13,7 @@ from cas.gc.plan import Plan, cutoff_of
 from cas.gc.report import GcReport
 from cas.gc.survey import Survey
 from cas.gc.sweeping import drop_contents
-from cas.gc.tidying import purge_record
+from cas.graph import objects
 from cas.remotes.files import Bundler, Uploader, is_ours
 from cas.remotes.mirror import Mirror, note_files
 from cas.remotes.push.sending import Holdings
@@ -75,7 +75,7 @@ class _Collector:
 
     def carry_out(self) -> None:
         mirror, plan = self._mirror, self.plan
-        if not (plan.kinds or plan.going or plan.purgeable or self._leftovers or len(mirror.journal) > _MOST_STATES):
+        if not (plan.dead or plan.going or plan.purgeable or self._leftovers or len(mirror.journal) > _MOST_STATES):
             return
         mirror.check_fit()
         with mirror.uploader(self._listing) as uploader:
@@ -101,11 +101,11 @@ class _Collector:
     def _write(self, txn: Transaction, moved: list[_Moved], bundlers: list[Bundler]) -> set[str]:
         """Gives the files to delete."""
         mirror, plan = self._mirror, self.plan
-        for id in plan.kinds:
+        for id in plan.dead:
             drop_contents(txn, id)
         # Removed versions stay in their histories, or the next push of an old clone would bring them back.
         for id in plan.purgeable:
-            purge_record(txn, id)
+            objects.delete(txn, id)
         for chunk, old, new, bundler in moved:
             if isinstance(new, Pack):
                 packs.save_pack(txn, bundler.placed(new))

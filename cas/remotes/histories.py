@@ -6,12 +6,13 @@ from typing import Literal, NamedTuple
 
 from cas.errors import DamagedError, NotFoundError, UsageError
 from cas.graph import refs
+from cas.graph.kinds import record_type
 from cas.graph.refs import Version
 from cas.store.catalogue.transaction import Transaction
 from cas.store.stamp import stamp
 from cas.store.store import Store
 
-Status = Literal["new", "updated", "forced", "unchanged", "behind", "diverged", "removed", "kept"]
+Status = Literal["new", "updated", "forced", "unchanged", "behind", "diverged", "refused", "removed", "kept"]
 
 
 class Move(NamedTuple):
@@ -24,10 +25,12 @@ class Move(NamedTuple):
     arriving: Sequence[Version] = ()
     head: Version | None = None
     """What is current afterwards."""
-    wanted: Sequence[str] = ()
-    """The objects whose bytes the receiver is to have."""
-    known: Sequence[str] = ()
-    """The objects whose records it is to have; the newest comes last."""
+    wanted: Sequence[Version] = ()
+    """Those whose bytes the receiver is to have."""
+    known: Sequence[Version] = ()
+    """Those whose records it is to have."""
+    tip: Version | None = None
+    """The sender's newest."""
 
     @property
     def old(self) -> Version | None:
@@ -49,7 +52,11 @@ def _is_removed(version: Version) -> bool:
 def _partners(sent: list[Version], held: list[Version]) -> dict[int, Version]:
     """For the sender's versions, by number, the receiver's that are the same: made at once, or else equal."""
     partners: dict[int, Version] = {}
-    keys: list[Callable[[Version], Hashable]] = [lambda v: (v.id, v.user, v.host, v.time), lambda v: v.id]
+    keys: list[Callable[[Version], Hashable]] = [
+        lambda v: (v.content, v.build, v.user, v.host, v.time),
+        lambda v: (v.content, v.user, v.host, v.time),
+        lambda v: v.content,
+    ]
     for key in keys:
         taken, free = {other.number for other in partners.values()}, defaultdict(list)
         for version in sorted(held, key=_is_removed)[::-1]:
@@ -58,7 +65,11 @@ def _partners(sent: list[Version], held: list[Version]) -> dict[int, Version]:
         for version in sorted(sent, key=_is_removed):
             if version.number not in partners and free[key(version)]:
                 partners[version.number] = free[key(version)].pop()
-    return partners
+    # Of a step that a remote of format 1 had purged, the build is unknown.
+    purged = {(v.id, v.user, v.host, v.time): v for v in held if v.removed and not v.build}
+    return {
+        v.number: other for v in sent if v.build and (other := purged.get((v.id, v.user, v.host, v.time)))
+    } | partners
 
 
 def plan_move(sent: list[Version], held: list[Version], force: bool, named: bool) -> Move:
@@ -75,27 +86,43 @@ def plan_move(sent: list[Version], held: list[Version], force: bool, named: bool
         version.number: version.number not in partners or bool(partners[version.number].removed) for version in offered
     }
     ours = next((version for version in sent if old and partners.get(version.number) == old), None)
+    has_grown = old is not None and old.id == tip.id and record_type(tip.kind).grows
     status: Status
     if old is None:
         status = "new"
-    elif old.id == tip.id:
+    elif old.content == tip.content:
         status = "unchanged"
-    elif ours and is_new[tip.number]:
+    elif is_new[tip.number] and (ours or has_grown):
         status = "updated"
     elif force:
         status = "forced"
-    elif not is_new[tip.number] and (ours is None or ours.removed):
+    elif not is_new[tip.number] and (ours is None or ours.removed or has_grown):
         status = "behind"
     else:
         return Move(ref, "diverged", held)
     arriving = [version for version in offered if is_new[version.number]]
     if status == "forced" and not is_new[tip.number]:  # a version of its own, so that other stores follow
         arriving.append(tip._replace(**stamp()))  # type: ignore[arg-type]
+    if old and has_grown and not ours and status == "updated" and not set(old.origins) <= set(tip.origins):
+        both = tuple(dict.fromkeys(old.origins + tip.origins))  # each side gave the run a file
+        arriving.append(tip._replace(origins=both, size=None, **stamp()))  # type: ignore[arg-type]
     # A ref that went away and came back ends on the sender's version, so that their next one follows from it.
     stays = status == "behind" or (status == "unchanged" and not (ours and is_new[tip.number]))
-    # An archived step may have given up its outputs, but a run gains files under one id, and needs them all.
-    wanted = [v.id for v in offered if is_new[v.number] or partners[v.number].is_live or v.kind == "run"]
-    return Move(ref, status, held, arriving, old if stays else arriving[-1], wanted, [v.id for v in offered])
+    # Two stores may each have a build of their own with the same outputs. Neither needs the other's.
+    known = [v for v in offered if is_new[v.number] or partners[v.number].build == v.build]
+    wanted = [version for version in known if is_new[version.number] or partners[version.number].is_live]
+    return Move(ref, status, held, arriving, old if stays else arriving[-1], wanted, known, tip)
+
+
+def _plan(theirs: Transaction, ours: Transaction, ref: str, force: bool, named: bool) -> Move:
+    """No force moves a tag, or lets one share its name with a root."""
+    sent, held, name = _history(theirs, ref), _history(ours, ref), refs.short_name(ref)
+    is_tag = ref.startswith(refs.TAGS)
+    if refs.current(ours, (refs.ROOTS if is_tag else refs.TAGS) + name):
+        return Move(ref, "refused", held)
+    if is_tag and held and held[-1].content != sent[-1].content:
+        return Move(ref, "refused", held)
+    return plan_move(sent, held, force, named)
 
 
 def plan_moves(
@@ -103,22 +130,18 @@ def plan_moves(
 ) -> list[Move]:
     """For the roots that are named, or for all. `side` and `hint` are for a name that the source lacks."""
     with source.read() as theirs, receiver.read() as ours:
-        chosen = [refs.lookup(theirs, name) for name in names] or refs.all_current(theirs, refs.ROOTS)
+        chosen = [refs.lookup(theirs, name) for name in names] or refs.all_named_by_users(theirs)
         for name, version in zip(names, chosen, strict=False):
             if version is None:
                 raise NotFoundError(f"there is no ref {name!r} {side}", hint(name))
-        moves = [
-            plan_move(_history(theirs, ref), _history(ours, ref), force, bool(names))
-            for ref in dict.fromkeys(
-                version.ref for version in chosen if version and version.ref.startswith(refs.ROOTS)
-            )
-        ]
-        for version in () if names else refs.all_current(ours, refs.ROOTS):
-            if (gone := refs.newest(theirs, version.ref)) and gone.removed and gone.id == version.id:
+        wanted = dict.fromkeys(version.ref for version in chosen if version and not version.ref.startswith(refs.SPLITS))
+        moves = [_plan(theirs, ours, ref, force, bool(names)) for ref in wanted]
+        for version in () if names else refs.all_named_by_users(ours):
+            if (gone := refs.newest(theirs, version.ref)) and gone.removed and gone.content == version.content:
                 moves.append(Move(version.ref, "kept", _history(ours, version.ref), head=version))
     for move in moves:
         try:
-            refs.root_ref(move.ref)
+            refs.root_ref(move.ref, refs.TAGS if move.ref.startswith(refs.TAGS) else refs.ROOTS)
         except UsageError as error:
             raise DamagedError(error.message, None) from None
     return moves
@@ -131,6 +154,8 @@ def is_stale(txn: Transaction, move: Move) -> bool:
 def apply(txn: Transaction, move: Move) -> None:
     """A version keeps its number if it can, so that `REF@{N}` means the same on both sides."""
     for version in move.arriving:
-        refs.save(txn, version._replace(number=max(version.number, refs.next_number(txn, move.ref))))
+        number = max(version.number, refs.next_number(txn, move.ref))
+        earlier = version.earlier_numbers if number == version.number else ()
+        refs.save(txn, version._replace(number=number, earlier_numbers=earlier))
     if move.arriving and move.head is move.old and move.head:
-        refs.make_newest(txn, move.head)
+        refs.make_newest(txn, move.head, move.head.time)

@@ -19,8 +19,8 @@ def fetcher(store: Store, choice: str | bool) -> Fetch | None:
 
 def _fetch(
     store: Store, remotes: list[Remote], lease: Lease, reusable: Callable[[Transaction], str | None]
-) -> str | None:
-    """Pull the outputs of the build that `reusable` picks, and name the remote. Any failure only costs a rebuild."""
+) -> tuple[str, str] | None:
+    """Pull the outputs of the build that `reusable` picks. Any failure only costs a rebuild."""
     from cas.remotes.mirror import open_mirror
 
     for remote in remotes:
@@ -32,8 +32,8 @@ def _fetch(
                     from cas.remotes.exchange import Request
                     from cas.remotes.pull.puller import pull
 
-                    pull(store, mirror, Request(force=True, shallow=True, objects=[id]), lease)
-                    return remote.name
+                    pull(store, mirror, Request(shallow=True, objects=[id]), lease)
+                    return remote.name, id
         except (CasError, OSError) as error:
             cause = error.message if isinstance(error, CasError) else error
             store.reporter.notice(f"warning: cannot take a build from {remote.name}: {cause}")

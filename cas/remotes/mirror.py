@@ -13,11 +13,13 @@ from typing import TypeVar
 import msgspec
 
 from cas.errors import DamagedError
+from cas.migrations.opening import migrate
 from cas.remotes import states
 from cas.remotes.config import Remote
 from cas.remotes.files import File, Uploader, download
 from cas.remotes.states import NO_STATE, State
-from cas.remotes.transports.interface import REQUESTS_AT_ONCE, Listed, connect
+from cas.remotes.transports import connect
+from cas.remotes.transports.interface import REQUESTS_AT_ONCE, Listed
 from cas.store import folder, mirrors
 from cas.store.catalogue.tables import Table, key_number, number_key
 from cas.store.catalogue.transaction import Transaction
@@ -25,6 +27,7 @@ from cas.store.compression import compress, decompress
 from cas.store.locks.claims import claim
 from cas.store.segments import remove_segment, segment_path
 from cas.store.store import Store
+from cas.support.batching import batched
 from cas.support.parallel import on_threads
 
 R = TypeVar("R")
@@ -161,7 +164,12 @@ class Mirror(Store):
         """Make `change` the remote's next state. If someone else was first, nothing changes here either."""
         with self.write() as txn:
             result, number = change(txn), self.state.number + 1
-            if new_epoch := new_epoch or self.has_gaps:
+            # A remote of an older format was migrated only here, so all of its catalogue must go.
+            if (
+                new_epoch := new_epoch
+                or self.has_gaps
+                or (self.state.format < states.FORMAT_VERSION and bool(txn.changes()))
+            ):
                 entries = ((table + key, value) for table in Table for key, value in txn.items(table))
             if not (
                 changes := {
@@ -171,9 +179,8 @@ class Mirror(Store):
                 return result
             data = compress(msgspec.msgpack.encode(changes))
             self._upload((file := File.of(self.state.epoch, "changes", data)).name, data)
-            state = State(
-                number, file.name, number if new_epoch or number == 1 else self.state.epoch, os.urandom(8).hex()
-            )
+            epoch = number if new_epoch or number == 1 else self.state.epoch
+            state = State(number, file.name, epoch, os.urandom(8).hex(), states.FORMAT_VERSION)
             if not states.create(self.transport, state):
                 raise OvertakenError
             self._advance(txn, state)
@@ -182,7 +189,7 @@ class Mirror(Store):
 
     def _open(self) -> None:
         folder.create(self.path)
-        super().__init__(self.path, self.reporter)
+        super().__init__(self.path, self.reporter, migrate)
         with self.read() as txn:
             state, self.journal = txn.load(Table.META, _POSITION) or (NO_STATE, [])
         self.state = State(*state)
@@ -206,7 +213,7 @@ class Mirror(Store):
 
         newest, known = read(max(numbers)) if numbers else NO_STATE, self.state
         if known.number and newest != known:
-            if newest.epoch > known.number:
+            if newest.epoch > known.number or known.format < states.FORMAT_VERSION:
                 self._reset()
             elif known.number not in numbers or read(known.number) != known:
                 self.reporter.notice(
@@ -214,10 +221,14 @@ class Mirror(Store):
                 )
                 self._reset()
         lacking = range(max(self.state.number + 1, newest.epoch), newest.number + 1)
-        for state, changes in on_threads(fetch, lacking, threads=REQUESTS_AT_ONCE):
+        arriving = on_threads(fetch, lacking, threads=REQUESTS_AT_ONCE)
+        for group in [list(arriving)] if newest.format < states.FORMAT_VERSION else batched(arriving, 1):
             with self.write() as txn:
-                _apply(txn, changes)
-                self._advance(txn, state)
+                for state, changes in group:
+                    _apply(txn, changes)
+                    self._advance(txn, state)
+                if group and newest.format < states.FORMAT_VERSION:
+                    migrate(txn, newest.format)
         self.has_gaps = bool(numbers) and not numbers >= set(range(newest.epoch, newest.number))
 
     def _advance(self, txn: Transaction, state: State) -> None:

@@ -4,23 +4,22 @@ from collections.abc import Callable
 
 import numpy as np
 
-from cas.graph import objects
-from cas.graph.objects import Contents
-from cas.store.rows.packs import BATCH_SHIFT
-from cas.store.rows.row_lists import datasets_drawing_on
-from cas.store.rows.row_reader import Numbers, load_numbers
+from cas.graph.kinds.dataset import drawing_on, row_list
+from cas.store.contents import MANY_BATCHES, RowList
+from cas.store.rows.row_reader import Numbers, batches_of, load_numbers
 from cas.store.rows.row_sets import RowValues
-from cas.store.sorting import distinct
 from cas.store.store import Store
 
 
 class RowMap:
     """From the source's numbers to the receiver's. `base` gives a dataset's contents there, if it can be relied on."""
 
-    def __init__(self, source: Store, receiver: Store, base: Callable[[str], Contents | None]) -> None:
+    def __init__(self, source: Store, receiver: Store, base: Callable[[str], RowList | None]) -> None:
         self._source, self._receiver, self._base = source, receiver, base
         self._numbers = RowValues(np.int64)
-        self._tried: set[str] = set()
+        self._asked: set[int] = set()
+        self._known: set[str] = set()
+        self._untried: dict[str, RowList] = {}
         self.get, self.set = self._numbers.get, self._numbers.set
 
     def lacking(self, numbers: Numbers) -> Numbers:
@@ -32,15 +31,20 @@ class RowMap:
         return places if (wanted[1:] > wanted[:-1]).all() else places[np.unique(wanted, return_index=True)[1]]
 
     def _learn(self, wanted: Numbers) -> bool:
-        """From the dataset that is likeliest to hold these rows. False if none is left."""
-        batches = set(distinct(wanted >> BATCH_SHIFT).tolist())
+        """From the largest dataset that may hold these rows. False if none is left."""
+        batches = {MANY_BATCHES, *batches_of(wanted)}
         with self._source.read() as txn:
-            ids = set(datasets_drawing_on(txn, [batch << BATCH_SHIFT for batch in batches])) - self._tried
-            candidates = [(id, contents) for id in sorted(ids) if (contents := objects.find_contents(txn, id))]
-        candidates.sort(key=lambda each: (-len(batches.intersection(each[1]["batches"])), -each[1]["rows"]))
-        for id, contents in candidates:
-            self._tried.add(id)
-            if (there := self._base(id)) and there["rows"] == contents["rows"]:
+            for id in set(drawing_on(txn, batches - self._asked)) - self._known:
+                self._known.add(id)
+                self._untried |= {id: contents} if (contents := row_list(txn, id)) else {}
+        self._asked |= batches
+        low, high = int(wanted.min()), int(wanted.max())
+        fitting = [
+            id for id, rows in self._untried.items() if rows.may_hold(low, high) and batches.intersection(rows.batches)
+        ]
+        for id in sorted(fitting, key=lambda id: (-self._untried[id].rows, id)):
+            contents = self._untried.pop(id)
+            if (there := self._base(id)) and there.rows == contents.rows:
                 self.set(load_numbers(self._source, contents), load_numbers(self._receiver, there))
                 return True
         return False

@@ -13,7 +13,7 @@ from blake3 import blake3
 from cas.errors import DamagedError
 from cas.remotes.transports.interface import RemoteError, Transport
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _DIGITS = 12
 _PROBE_ROUNDS = 3
 
@@ -26,9 +26,11 @@ class State(NamedTuple):
     epoch: int
     """The newest state whose changes are the whole catalogue. Each gc begins an epoch."""
     nonce: str
+    format: int = 1
+    """Of the catalogue. All states of an epoch have the same."""
 
 
-NO_STATE = State(0, "", 0, "")
+NO_STATE = State(0, "", 0, "", FORMAT_VERSION)
 
 
 def _key(number: int) -> str:
@@ -52,14 +54,14 @@ def read(transport: Transport, url: str, number: int) -> State:
             "delete it if it is there, and push from a store that was up to date with this remote",
         )
     fields = json.loads(text)
-    if (version := fields.pop("format")) > FORMAT_VERSION:
+    if (version := fields["format"]) > FORMAT_VERSION:
         raise RemoteError(f"{url} has format {version}, and this cas reads up to {FORMAT_VERSION}", "upgrade cas")
     return State(**fields)
 
 
 def create(transport: Transport, state: State) -> bool:
     """False if someone else was first."""
-    data = _sealed(json.dumps({"format": FORMAT_VERSION, **state._asdict()}).encode())
+    data = _sealed(json.dumps(state._asdict()).encode())
     transport.create(_key(state.number), data)
     # A request that was repeated, because its answer got lost, is refused although it succeeded.
     return transport.get(_key(state.number)) == data

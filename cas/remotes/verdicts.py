@@ -2,10 +2,14 @@
 
 from collections import defaultdict
 
+from cas.graph.kinds.criterion import CriterionRecord
+from cas.graph.kinds.judge import JudgeRecord
+from cas.graph.kinds.judge_wrapper import JudgeWrapperRecord
 from cas.graph.trace_table import judged_contents
 from cas.remotes.closure import Closure
 from cas.store.catalogue.tables import Table
 from cas.store.catalogue.transaction import Transaction
+from cas.store.contents import RowList
 from cas.store.store import Store
 
 _ID_BYTES = 32
@@ -14,9 +18,9 @@ _KEYS_PER_TRANSACTION = 20_000
 
 def to_send(store: Store, remote: Store, closure: Closure) -> dict[bytes, bytes]:
     """The entries that the remote lacks: on the traces that are sent, by a criterion and a judge that are."""
-    tables = {id: contents for id, contents in closure.held("dataset").items() if "trace_chunks" in contents}
-    criteria = set(map(bytes.fromhex, closure.of_kind("criterion")))
-    judges = set(map(bytes.fromhex, closure.of_kind("judge", "judge-wrapper")))
+    tables = {id: contents for id, contents in closure.held(RowList).items() if contents.trace_chunks}
+    criteria = set(map(bytes.fromhex, closure.records(CriterionRecord)))
+    judges = set(map(bytes.fromhex, [*closure.records(JudgeRecord), *closure.records(JudgeWrapperRecord)]))
     if not tables or not judges:
         return {}
     holders = defaultdict(list)

@@ -22,7 +22,7 @@ class Assigned(NamedTuple):
 
 
 def input_digests(examples: Examples) -> Entries:
-    return bulk.tagged_digests("input", examples.inputs)
+    return bulk.input_digests(examples.inputs)
 
 
 def assign(split_set: SplitSet, examples: Examples) -> Assigned:

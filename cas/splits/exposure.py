@@ -1,6 +1,7 @@
 """Which of a dataset's rows are test rows: those whose input lies in the test pile of a set."""
 
 import contextlib
+from itertools import chain
 
 import numpy as np
 
@@ -45,10 +46,11 @@ def test_rows(store: Store, dataset: Dataset, numbers: Numbers, locked: Assignme
 def _related_piles(store: Store, dataset: Dataset, locked: Assignments) -> list[dict[str, Dataset]]:
     related = []
     with store.read() as txn:
-        for split in sorted(sets.splits_in(txn, locked.split_set), key=lambda split: split.dataset != dataset.id):
+        own = sets.find_split(txn, dataset.id, locked.split_set)
+        for split in chain([own] if own else [], sets.splits_in(txn, locked.split_set)):
             with contextlib.suppress(NotFoundError):  # collected since
                 piles = {str(pile): load_dataset(store, id) for pile, id in split.piles.items()}
-                if any(set(rows.contents["batches"]) & set(dataset.contents["batches"]) for rows in piles.values()):
+                if any(rows.contents.may_share(dataset.contents) for rows in piles.values()):
                     related.append(piles)
             if len(related) == _SPLITS_CONSULTED:
                 break

@@ -1,16 +1,18 @@
 """The one place through which rows leave a store. It logs a read of test rows before the first of them goes."""
 
-import json
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from blake3 import blake3
 
 from cas.datasets.read.dataset import Dataset, load_dataset
 from cas.errors import CasError, DamagedError, ReadOnlyError
-from cas.graph import objects, refs
-from cas.graph.objects import Tie
-from cas.identity.canonical import content_id
+from cas.graph import events, links, objects, refs
+from cas.graph.kinds.base import Record
+from cas.graph.kinds.pile import PileRecord
+from cas.graph.links import Relation
+from cas.identity.formulas import input_digest
 from cas.identity.piles import PILES
 from cas.splits import access_log, sets
 from cas.splits.assignments import Assignments
@@ -27,7 +29,7 @@ class PurposeRequiredError(CasError):
 
 def test_salts(locked: dict[str, Assignments], input: Any) -> list[str]:
     """The salts under which an input is in the test pile."""
-    digest = content_id(["input", input])
+    digest = input_digest(input)
     return [salt for salt, of_set in locked.items() if of_set.input_piles(digest) >> PILES.index("test") & 1]
 
 
@@ -38,7 +40,7 @@ class Released:
         from cas.store.rows.row_reader import RowReader
 
         self.dataset, self._store, self._numbers, self._whole = dataset, store, numbers, whole
-        self._reader = RowReader(store, dataset.contents["batches"])
+        self._reader = RowReader(store, numbers)
 
     def __len__(self) -> int:
         return len(self._numbers)
@@ -49,7 +51,7 @@ class Released:
         for lines in self._reader.blocks(self._numbers):
             digest.update(lines)
             done += len(lines)
-            self._store.reporter.progress("reading", done, self.dataset.contents["size"] if self._whole else None)
+            self._store.reporter.progress("reading", done, self.dataset.contents.size if self._whole else None)
             yield lines
         if self._whole and digest.hexdigest() != self.dataset.rows_digest:
             raise DamagedError(f"the rows of {self.dataset.id[:12]} do not hash to its id")
@@ -88,15 +90,22 @@ class Gate:
         self._log(name, revealed, counts)
         return released
 
-    def example(self, id: str, canonical: bytes) -> None:
-        """Call it before showing a single example."""
+    def inputs(self, id: str, inputs: Callable[[], list[Any]]) -> None:
+        """Call it before showing a single object that gives away some inputs."""
         if self._unlogged is None:
             self._unlogged = self._unlogged_sets()
-        if self._unlogged and (salts := test_salts(self._unlogged, json.loads(canonical)[1])):
-            self._log(id, id, dict.fromkeys(salts, 1))
+        if self._unlogged:
+            self._log(id, id, Counter(salt for input in inputs() for salt in test_salts(self._unlogged, input)))
+
+    def record(self, id: str, record: Record) -> None:
+        """Call it before a record leaves the store."""
+        with self._store.read() as txn:
+            shown = record.inputs_shown(txn)
+        if shown:
+            self.inputs(id, lambda: shown)
 
     def refresh(self) -> None:
-        """Have `example` see splits that were made since its last call."""
+        """Have `inputs` see splits that were made since its last call."""
         self._unlogged = None
 
     def insist_on_purpose(self, why: str) -> None:
@@ -106,20 +115,26 @@ class Gate:
             )
 
     def require_purpose(self, name: str, id: str) -> None:
+        if self.is_test_pile(id):
+            self.insist_for_test_pile(name)
+
+    def is_test_pile(self, id: str) -> bool:
         with self._store.read() as txn:
-            stored = objects.get(txn, id)
             # The dataset that a test pile consists of is the same rows under another id.
-            holders = [link.id for link in objects.backlinks(txn, id, Tie.MADE_FROM) if link.role == "rows"]
-            named = refs.naming(txn, id) or objects.events(txn, id) or objects.links(txn, id, Tie.BUILT_BY)
-            piles = [stored] if stored.kind == "pile" else [] if named else [objects.get(txn, h) for h in holders]
-        if any(pile.kind == "pile" and pile.value[3] == "test" for pile in piles):
-            self.insist_on_purpose(f"{name} is a test pile: reading it")
+            holders = links.targets(links.to(txn, id, Relation.BODY))
+            if holders and (refs.naming(txn, id) or events.all_of(txn, id) or links.to(txn, id, Relation.OUTPUT)):
+                holders = []
+            piles = [objects.find_as(txn, each, PileRecord) for each in (id, *holders)]
+        return any(pile and pile.pile == "test" for pile in piles)
+
+    def insist_for_test_pile(self, name: str) -> None:
+        self.insist_on_purpose(f"{name} is a test pile: reading it")
 
     def _count_test_rows(self, id: str, dataset: Dataset, numbers: "Numbers", locked: Assignments, whole: bool) -> int:
         with self._store.read() as txn:
-            stored, split = objects.get(txn, id), sets.find_split(txn, dataset.id, locked.split_set)
-        if stored.kind == "pile" and stored.value[2] == locked.split_set:
-            return len(numbers) if stored.value[3] == "test" else 0
+            pile, split = objects.find_as(txn, id, PileRecord), sets.find_split(txn, dataset.id, locked.split_set)
+        if pile and pile.split_set == locked.split_set:
+            return len(numbers) if pile.pile == "test" else 0
         if whole and split is not None:
             return split.counts["test"]
         from cas.splits.exposure import test_rows

@@ -44,6 +44,11 @@ class SplitReport:
     """At most this many inputs of the ref's last split version were edited, and so drew a pile afresh."""
     dry_run: bool = False
     warnings: list[str] = field(default_factory=list)
+    bodies: dict[Pile, str] = field(default_factory=dict)
+    """The dataset of each pile's own rows."""
+
+    def as_name(self) -> str:
+        return self.id
 
 
 def warnings(report: SplitReport, limits: Limits, largest_key: int, declared: Pile | None) -> list[str]:

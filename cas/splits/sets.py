@@ -1,8 +1,12 @@
 """Split sets, and the record of which datasets were split in them."""
 
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from cas.graph import objects, refs
+from cas.graph import links, objects, refs
+from cas.graph.kinds.build import load_build
+from cas.graph.kinds.split_set import SplitSetRecord
+from cas.graph.links import Link, Relation
 from cas.identity.piles import Pile, SplitBy
 from cas.splits import assignments
 from cas.splits.assignments import Assignments
@@ -35,8 +39,8 @@ class Split(NamedTuple):
 
 
 def load_set(txn: Transaction, id: str) -> SplitSet:
-    _, salt, ratios, by = objects.get(txn, id).value
-    return SplitSet(id, salt, tuple(ratios), by)
+    record = objects.load_as(txn, id, SplitSetRecord)
+    return SplitSet(id, record.salt, tuple(record.ratios), record.by)
 
 
 def set_named(txn: Transaction, salt: str) -> SplitSet | None:
@@ -66,19 +70,16 @@ def splits_in(txn: Transaction, split_set: str) -> list[Split]:
     return sorted((Split(*txn.load(Table.SPLITS, key)) for key in keys), key=lambda split: -split.number)
 
 
-def splits_of_ref(txn: Transaction, ref: str, output: str | None) -> list[Split]:
+def splits_of_ref(txn: Transaction, ref: str, output: str | None) -> Iterator[Split]:
     """The splits of all versions of a ref, or of one output of each; newest version first."""
-    ids: list[str] = []
-    for version in refs.history(txn, ref):
-        built = version.kind == "derivation" and objects.find_contents(txn, version.id)
-        ids += [built["outputs"].get(output, version.id) if built else version.id]
-    return [split for id in dict.fromkeys(ids) for split in splits_of(txn, id)]
+    for version in refs.newest_first(txn, ref):
+        outputs = load_build(txn, version.build).outputs if version.build and objects.exists(txn, version.build) else {}
+        yield from splits_of(txn, outputs.get(output or "", version.id))
 
 
 def save_split(txn: Transaction, split: Split) -> None:
     txn.save(Table.SPLITS, bytes.fromhex(split.dataset + split.split_set), split)
-    for pile, id in split.piles.items():
-        objects.link(txn, split.dataset, objects.Link(id, pile, objects.Tie.HOLDS))
+    links.add(txn, split.dataset, [Link(Relation.PILE, pile, id) for pile, id in split.piles.items()])
 
 
 def open_sets(store: Store) -> dict[str, Assignments]:

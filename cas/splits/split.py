@@ -15,10 +15,13 @@ from cas.datasets.read.dataset import Dataset, load_dataset
 from cas.datasets.read.scan import scan
 from cas.errors import BadInputError, ConflictError, NotFoundError, UsageError, command
 from cas.graph import objects, refs
+from cas.graph.kinds.dataset import DatasetRecord
+from cas.graph.kinds.pile import PileRecord
+from cas.graph.kinds.split_set import SplitSetRecord
+from cas.graph.origins import Use
 from cas.graph.target import Target
 from cas.identity.bulk import line_ends
 from cas.identity.piles import DEFAULT_BY, DEFAULT_RATIOS, DEFAULT_SALT, PILES, Pile, SplitBy
-from cas.records.data import DatasetRecord, PileRecord, SplitSetRecord
 from cas.splits import assigner, assignments, refusals, sets
 from cas.splits.assign import Assigned, assign
 from cas.splits.assigner import Assigner, AssignmentRefusedError
@@ -58,7 +61,7 @@ def split(store: Store, name: str, target: Target, request: Request) -> SplitRep
         raise UsageError(f"{name} is a run", "split its examples' dataset, and pass --pile to judge and compare")
     with store.read() as txn:
         _choose_set(txn, name, request)  # a quick refusal comes first
-    refusals.refuse_whole_rows(store, name, None if target.derivation else target.version, dataset)
+    refusals.refuse_whole_rows(store, name, None if target.build else target.version, dataset)
     while True:
         with store.read() as txn:
             split_set = _choose_set(txn, name, request)
@@ -147,6 +150,7 @@ class _Splitter:
         self._assigner.finish(self._request.allow_shared_inputs, self._tally.observe)
         records = {pile: self._pile_record(pile) for pile in PILES}
         report = self._report({pile: record.id for pile, record in records.items()}, target)
+        report.bodies = {pile: record.dataset for pile, record in records.items()}
         if self._writer is not None:
             with self._writer.publish() as txn:
                 self._publish(txn, records, report)
@@ -206,14 +210,13 @@ class _Splitter:
         if target.version is None or not self._assigner.new_inputs:
             return 0
         with self._store.read() as txn:
-            earlier = [
-                split
-                for split in sets.splits_of_ref(txn, target.version.ref, target.output)
-                if split.split_set == self._set.id
-            ]
+            splits = sets.splits_of_ref(txn, target.version.ref, target.output)
+            last = next((split for split in splits if split.split_set == self._set.id), None)
+        if last is None:
+            return 0
         try:
-            old = load_dataset(self._store, earlier[0].dataset)
-        except (IndexError, NotFoundError):
+            old = load_dataset(self._store, last.dataset)
+        except NotFoundError:
             return 0
         return min(self._assigner.new_inputs, compare(self._store, old, self._dataset).inputs_gone)
 
@@ -222,7 +225,7 @@ class _Splitter:
             raise StaleAssignmentsError("another process has just taken the salt")
         for record in (_record(*self._set[1:]), *records.values()):
             objects.put(txn, record)
-        refs.advance(txn, refs.SPLITS + self._set.salt, self._set.id, "split-set")
+        refs.advance(txn, refs.SPLITS + self._set.salt, Use(self._set.id))
         old = sets.find_split(txn, self._dataset.id, self._set.id)
         number, declared = txn.next_number(b"splits"), self._request.declared
         new = Split(self._dataset.id, self._set.id, number, report.piles, report.counts, declared, stamp())

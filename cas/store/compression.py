@@ -44,7 +44,3 @@ def decompress(frame: bytes | memoryview) -> bytes:
         return _contexts.decompressor.decompress(frame)
     except zstandard.ZstdError as error:
         raise DamagedError(f"a compressed frame is damaged: {error}") from None
-
-
-def decompress_head(frame: bytes | memoryview, count: int) -> bytes:
-    return _contexts.decompressor.stream_reader(frame).read(count)

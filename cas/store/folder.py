@@ -6,10 +6,10 @@ import stat
 from pathlib import Path
 
 from cas.errors import StoreError
-from cas.store import migrations
 from cas.store.catalogue.database import create_catalogue, new_catalogue_name
 from cas.store.catalogue.filesystems import filesystem_of, refuse_writes
 from cas.store.disk import fill_reserve, sync_path
+from cas.store.format import FORMAT_VERSION
 from cas.store.locks.store_lock import Pointer, missing_lock
 
 FOLDER_NAME = ".cas"
@@ -29,7 +29,7 @@ def is_store(folder: Path) -> bool:
 
 
 def looks_like_store(folder: Path) -> bool:
-    return (folder / "segments").is_dir() and (folder / "leases").is_file()
+    return (folder / "segments").is_dir() and ((folder / "leases").is_file() or any(folder.glob("data.*.mdb")))
 
 
 def nearest(start: Path) -> Path | None:
@@ -60,7 +60,7 @@ def create(folder: Path) -> bool:
     draft = folder / f"lock.{name}"
     try:
         draft.write_bytes(Pointer(name).to_bytes())
-        create_catalogue(folder / name, {b"format": migrations.FORMAT_VERSION, b"seed": os.urandom(16).hex()})
+        create_catalogue(folder / name, {b"format": FORMAT_VERSION, b"seed": os.urandom(16).hex()})
         for path in (draft, folder, folder.parent):
             with contextlib.suppress(PermissionError):
                 sync_path(path)

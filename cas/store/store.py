@@ -7,10 +7,12 @@ from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import IO, Any, TypeVar
 
-from cas.store import folder, migrations
+from cas.errors import StoreError
+from cas.store import folder
 from cas.store.catalogue.database import Catalogue
 from cas.store.catalogue.tables import Table
 from cas.store.catalogue.transaction import Transaction
+from cas.store.format import FORMAT_VERSION, Migrate, format_of
 from cas.support.batching import batched
 from cas.support.reporting import Reporter
 
@@ -22,16 +24,22 @@ _READS_PER_TRANSACTION = 500
 
 
 class Store:
-    def __init__(self, path: Path, reporter: Reporter) -> None:
+    def __init__(self, path: Path, reporter: Reporter, migrate: Migrate | None = None) -> None:
         self.path = path
         self.reporter = reporter
         self.catalogue = Catalogue.at(path)
         with self.catalogue.transaction(False, reporter.notice) as txn:
-            current = migrations.is_current(txn)
+            version = format_of(txn)
             self.shared = bool(txn.load(Table.META, b"shared"))
-        if not current:
-            with self.catalogue.transaction(True, reporter.notice) as txn:
-                migrations.migrate(txn)
+        if version < FORMAT_VERSION:
+            if migrate is None:
+                raise StoreError(f"the store has format {version}", "open it with cas.open()")
+            with self.write() as txn:
+                migrate(txn, format_of(txn))
+
+    def is_stale(self) -> bool:
+        """Whether it must be opened again to see what has been written since."""
+        return False
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Store, (self.path, Reporter())
@@ -46,7 +54,7 @@ class Store:
     @contextmanager
     def write(self) -> Iterator[Transaction]:
         with self.catalogue.transaction(True, self.reporter.notice) as txn:
-            migrations.is_current(txn)  # a newer release may have migrated the store since we opened it
+            format_of(txn)  # a newer release may have migrated the store since we opened it
             yield txn
 
     def scan(self, table: Table) -> Iterator[tuple[bytes, bytes | None]]:

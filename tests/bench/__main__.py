@@ -22,6 +22,7 @@ import zstandard
 import cas
 from tests.bench import data
 from tests.bench import rows as generators
+from tests.bench.ageing import ageing
 from tests.bench.commands import EVERYTHING, commands
 from tests.bench.data import made, shaped
 from tests.bench.harness import best, race, report, scratch, seconds, seconds_and_megabytes, stored
@@ -310,6 +311,7 @@ SUITES = {
         large_gc,
         small_files,
         remotes,
+        ageing,
         commands,
     )
 }

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from cas.cli.main import COMMANDS
+from cas.cli.registry import COMMANDS
 from tests.support import CAS, example_id, questions, spawn, write_rows
 
 
@@ -79,7 +79,7 @@ def test_quick_commands_import_nothing_heavy(cli, line):
     done = subprocess.run([sys.executable, "-X", "importtime", *CAS[1:], *words], capture_output=True, check=True)
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.decode().splitlines()}
     assert "lmdb" in imported
-    assert not imported & {"numpy", "cas.records", "rich", "msgspec"}
+    assert not imported & {"numpy", "rich", "msgspec"}
     assert " -" in line or "pydantic" not in imported
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from cas.cli import manual
+from cas.cli.main import app
 from tests.support import PROJECT, questions, write_rows
 
 SETUP = """
@@ -29,7 +30,7 @@ def shell(script, **variables):
 
 def test_the_pages_match_the_command_line():
     written = {path.name: path.read_text() for path in (PROJECT / "man").iterdir()}
-    assert written == manual.all_pages(), "run: python -m cas.cli.manual man"
+    assert written == manual.all_pages(app), "run: python -m tests.write_manual"
 
 
 @pytest.mark.skipif(not shutil.which("mandoc"), reason="mandoc is not installed")
@@ -43,7 +44,7 @@ def test_every_page_has_examples_that_run(project):
     shell(SETUP)
     shutil.copytree(".", "../model")
     for name in [None, *manual.NAMES]:
-        (examples,) = manual.page_of(name).sections["EXAMPLES"]
+        (examples,) = manual.page_of(app, name).sections["EXAMPLES"]
         assert any(f"cas {name or ''}" in line for line in examples.lines)
         shell("\n".join(examples.lines))
         shell("find . -mindepth 1 -delete; cp -r ../model/. .")

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from cas.cli.main import COMMANDS
+from cas.cli.registry import COMMANDS
 from cas.derivations.engines import Distribution
 from tests.support import PROJECT
 

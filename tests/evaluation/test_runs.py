@@ -168,6 +168,5 @@ def test_a_run_that_was_removed_comes_back_with_the_files_that_are_left(cli):
     cli("rm r")
     cli("gc --delete --grace 0d")
     assert "too" not in add("third").err
-    exported = cli("export r")
-    assert (json.loads(exported.out)["input"], "2 of the 3 files" in exported.err) == ("third", True)
+    assert (cli("export r").json["input"], cli("export r").err) == ("third", "")
     assert cli("judge r --score score --json").json["traces"] == 1

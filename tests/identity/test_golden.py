@@ -8,16 +8,19 @@ import numpy as np
 import pytest
 
 from cas.errors import BadInputError
+from cas.graph.kinds import all_kinds, parse_record
+from cas.graph.kinds.derivation import DerivationRecord
+from cas.graph.kinds.judge import JudgeRecord
+from cas.graph.kinds.label import LabelRecord
+from cas.graph.kinds.run import RunRecord
+from cas.graph.kinds.split_set import SplitSetRecord
+from cas.graph.kinds.trace import TraceRecord
+from cas.graph.kinds.tree import TreeRecord
 from cas.identity.bulk import draw_piles
 from cas.identity.canonical import content_id
 from cas.identity.config import config_json
 from cas.identity.piles import PILES
 from cas.identity.text import clean_group, normalize_value
-from cas.records.data import SplitSetRecord
-from cas.records.derivation import DerivationRecord
-from cas.records.evaluation import JudgeRecord, LabelRecord, RunRecord, TraceRecord
-from cas.records.files import TreeRecord
-from cas.records.kinds import RECORDS, parse_record
 from tests.support import plain_id
 
 VECTORS = [
@@ -29,7 +32,7 @@ A, B = "a" * 64, "b" * 64
 def kind_of(value):
     if isinstance(value, dict):
         return "derivation" if "parents" in value else None
-    return next((kind for kind in RECORDS if value[0] == f"{kind}-v1"), None)
+    return next((kind for kind in all_kinds() if value[0] == f"{kind}-v1"), None)
 
 
 @pytest.mark.parametrize("vector", VECTORS, ids=lambda vector: vector["id"][:8])
@@ -61,13 +64,15 @@ def test_kinds_without_a_published_vector(value):
 
 
 def test_defaults_are_filled_in_before_hashing():
-    label = LabelRecord(trace=A, criterion=B, annotator="h", outcome="PASS", inclusion_probability=1)
+    label = LabelRecord.of(trace=A, criterion=B, annotator="h", outcome="PASS", inclusion_probability=1)
     assert label.id == plain_id(["label-v1", A, B, "h", "PASS", None, 1.0])
-    assert TraceRecord(example=A, run=B, output="x", contexts=[]).id == plain_id(["trace-v1", A, B, 0, "x", None])
-    assert SplitSetRecord(ratios=(1, 0, -0.0)).id == plain_id(["split-set-v1", "v1", [1.0, 0.0, 0.0], "input"])
-    run = RunRecord(target_version="v1", time="2026-10-11T02:00:00+02:00")
+    assert TraceRecord.of(example=A, run=B, repeat_index=0, output="x", contexts=[]).id == plain_id(
+        ["trace-v1", A, B, 0, "x", None]
+    )
+    assert SplitSetRecord.of(ratios=(1, 0, -0.0)).id == plain_id(["split-set-v1", "v1", [1.0, 0.0, 0.0], "input"])
+    run = RunRecord.of(target_version="v1", time="2026-10-11T02:00:00+02:00")
     assert run.id == plain_id(["run-v1", "v1", {}, "2026-10-11T00:00:00+00:00"])
-    judges = [JudgeRecord(adapter="a", model="m", template=t, template_version=1) for t in ("x\r\ny", "x\ny")]
+    judges = [JudgeRecord.of(adapter="a", model="m", template=t, template_version=1) for t in ("x\r\ny", "x\ny")]
     assert judges[0].id == judges[1].id
 
 
@@ -116,7 +121,7 @@ def test_config_scalars():
         [1, [10, 9]],
     ]
     with pytest.raises(BadInputError, match="object"):
-        DerivationRecord(kind="k", config={"x": object()})
+        DerivationRecord.of(kind="k", config={"x": object()})
 
 
 @pytest.mark.parametrize("paths", [["../x"], ["/x"], ["a//b"], ["a/./b"], [""], ["a", "a/b/c"]])
@@ -126,7 +131,7 @@ def test_a_tree_stays_inside_its_folder(paths):
 
 
 def test_a_record_is_validated_again_when_written():
-    record = TreeRecord(files={})
+    record = TreeRecord.of(files={})
     record.files["../x"] = (A, False)
     with pytest.raises(BadInputError):
         record.canonical()

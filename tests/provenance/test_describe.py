@@ -2,7 +2,9 @@ from pathlib import Path
 
 from cas.derivations import cache
 from cas.graph import refs
-from cas.records.derivation import DerivationRecord
+from cas.graph.kinds.build import BuildRecord, Input
+from cas.graph.kinds.derivation import DerivationRecord
+from cas.graph.origins import Origin, Use
 from tests.support import example_id, questions, write_rows
 
 
@@ -56,12 +58,12 @@ def make_ladder(store, rungs):
         for rung in range(rungs):
             here = {}
             for side in "ab":
-                record = DerivationRecord(kind="step", config={"set": {side: rung}}, parents=list(below.values()))
-                built = {"logical_id": record.id, "volatile": False, "inputs": {}, "outputs": {"out": blob}}
-                cache.record_build(txn, record, below, built, {"seconds": 0, "runtime": {}})
-                here[side] = record.id
+                step = DerivationRecord("step", {"set": {side: rung}}, sorted(step for step, _ in below.values()))
+                inputs = {role: Input(blob, "output", (Origin(None, id, "out"),)) for role, (_, id) in below.items()}
+                record, facts = BuildRecord(step.id, inputs, {"out": blob}), {"ref": "", "runtime": {}, "folder": ""}
+                here[side] = step.id, cache.record_build(txn, step, record, step.id, False, seconds=0, **facts)
             below = here
-        refs.advance(txn, "refs/roots/top", below["a"], "derivation")
+        refs.advance(txn, "refs/roots/top", Use(below["a"][1]))
 
 
 def test_a_deep_graph_of_diamonds_stays_linear_and_readable(store, cli):

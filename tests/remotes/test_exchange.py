@@ -299,8 +299,11 @@ def test_a_rebuild_replaces_a_build_but_a_rival_does_not(store, folder, other):
     assert exported(clone, "k") == exported(store, "k")
     build(rival := other(folder))
     own = exported(rival, "k")
-    assert "each keeps its own" in rival.pull().warnings[0] and exported(rival, "k") == own
+    with pytest.raises(ConflictError, match="k has diverged"):
+        rival.pull()
+    assert exported(rival, "k") == own
     rival.pull("origin", "k", force=True)
+    assert exported(rival, rival.log("k")[-1]) == own
     assert exported(rival, "k") == exported(store, "k")
 
 

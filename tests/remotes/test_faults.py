@@ -12,6 +12,10 @@ import pytest
 import cas
 from cas.errors import ConflictError, DamagedError
 from cas.graph import objects, refs
+from cas.graph.kinds.build import BuildRecord
+from cas.graph.kinds.tree import TreeRecord
+from cas.graph.origins import Use
+from cas.identity.canonical import canonical_json
 from cas.remotes import commands
 from cas.remotes.transports.folder import Folder
 from cas.store.catalogue.tables import Table
@@ -241,22 +245,24 @@ def test_a_lost_or_tampered_state(ready, folder, other):
 
 def _swap_contents(txn, store, a, b):
     one, two = (objects.contents(txn, store.rev_parse(name)) for name in (a, b))
-    objects.set_contents(txn, store.rev_parse(a), {**one, **{k: two[k] for k in ("chunks", "batches") if k in two}})
+    objects.set_contents(txn, {store.rev_parse(a): one._replace(chunks=two.chunks)})
 
 
 def _swap_chunks(txn, store):
-    one, two = (bytes.fromhex(objects.contents(txn, store.rev_parse(name))["chunks"][0]) for name in ("blob", "blob2"))
+    one, two = (bytes.fromhex(objects.contents(txn, store.rev_parse(name)).chunks[0]) for name in ("blob", "blob2"))
     txn.put(Table.CHUNKS, one, txn.get(Table.CHUNKS, two))
 
 
 def _escaping_output(txn, store):
-    built = objects.contents(txn, store.rev_parse("k"))
-    objects.set_contents(txn, store.rev_parse("k"), {**built, "outputs": {"../x": built["outputs"]["count.txt"]}})
+    built = objects.load(txn, honest := store.log("k")[0].build)
+    id = objects.put(txn, BuildRecord(built.derivation, built.inputs, {"../x": built.outputs["count.txt"]}))
+    objects.set_contents(txn, {id: objects.contents(txn, honest)})
+    refs.advance(txn, refs.root_ref("k"), Use(id))
 
 
 def _escaping_tree(txn, store):
-    id = objects.put_canonical(txn, "tree", b'["tree-v1",{"../x":["%b",false]}]' % store.rev_parse("blob").encode())
-    refs.advance(txn, refs.root_ref("tree"), id, "tree")
+    record = TreeRecord({"../x": (store.rev_parse("blob"), False)})
+    refs.advance(txn, refs.root_ref("tree"), Use(objects.put(txn, record, canonical_json(record.hashed()))))
 
 
 LIES = {
@@ -297,7 +303,7 @@ def test_a_damaged_copy_of_the_remotes_catalogue_is_fetched_again(ready, folder)
 
 def test_a_newer_format_is_refused(ready, folder, other, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr("cas.remotes.states.FORMAT_VERSION", 2)
+        patch.setattr("cas.remotes.states.FORMAT_VERSION", 3)
         ready.push()
     with pytest.raises(cas.CasError, match="upgrade cas"):
         other(folder).pull()

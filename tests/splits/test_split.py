@@ -108,7 +108,7 @@ def test_gsm8k_through_corrections(store, cli, small_blocks):
 
     corrected = [{**row, "answer": "new"} if before[row["question"]] == {"test"} else row for row in rows]
     store.add(write_rows("d.jsonl", corrected))
-    assert "locked this version" in cli("rev-parse d:train").err
+    assert "locked this version" in cli("export d:train").err
     assert store.rev_parse("d:train") == train
     assert store.rev_parse("d:test") != store.rev_parse("d@{1}:test")
 

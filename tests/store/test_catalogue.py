@@ -9,9 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-import cas
 from cas.errors import ConflictError, StoreError
-from cas.store import migrations
 from cas.store.catalogue.tables import Table
 from tests.support import CAS, questions, spawn, write_rows
 
@@ -22,23 +20,10 @@ def set_format(store, version):
 
 
 def test_a_newer_format_is_refused(store, cli):
-    set_format(store, 2)
-    assert "format 2" in cli("ls", status=128).err
-    with pytest.raises(StoreError, match="format 2"):  # also by a process that opened it earlier
+    set_format(store, 3)
+    assert "format 3" in cli("ls", status=128).err
+    with pytest.raises(StoreError, match="format 3"):  # also by a process that opened it earlier
         store.add(write_rows("d.jsonl", questions(1)))
-
-
-def test_migrations_are_all_or_nothing(store, monkeypatch):
-    def fail(txn):
-        raise RuntimeError
-
-    monkeypatch.setattr(migrations, "FORMAT_VERSION", 3)
-    monkeypatch.setattr(migrations, "MIGRATIONS", {1: lambda txn: txn.next_number(b"steps"), 2: fail})
-    with pytest.raises(RuntimeError):
-        cas.open().ls()
-    migrations.MIGRATIONS[2] = migrations.MIGRATIONS[1]
-    with cas.open()._opened().read() as txn:
-        assert (txn.load(Table.META, b"format"), txn.load(Table.META, b"steps")) == (3, 2)
 
 
 def test_the_map_grows_here_and_in_other_processes(store, monkeypatch):

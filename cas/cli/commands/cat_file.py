@@ -18,6 +18,7 @@ import typer
 from cas.cli import terminal
 from cas.cli.common import Purpose, Salt, name_argument, repository
 from cas.errors import NotFoundError, UsageError
+from cas.graph.kinds.blob import BlobRecord
 
 _BATCH_BYTES = 32 << 20
 _MOST_NAMES = 1 << 16
@@ -52,7 +53,9 @@ def run(
     elif pretty:
         for piece in found.pieces():
             terminal.write(piece)
-        if sys.stdout.isatty() and found.kind != "blob":  # a pipe gets exactly the bytes that were hashed
+        if (
+            sys.stdout.isatty() and found.kind != BlobRecord.object_kind
+        ):  # a pipe gets exactly the bytes that were hashed
             terminal.write(b"\n")
 
 

@@ -7,6 +7,7 @@ $ cas diff small large --rows
 Exit 1: A and B differ, and --exit-code was given.
 """
 
+from collections.abc import Mapping
 from json import dumps
 from typing import Annotated, Any
 
@@ -41,7 +42,7 @@ def run(
         raise typer.Exit(1)
 
 
-def _lines(change: dict[str, Any]) -> list[str]:
+def _lines(change: Mapping[str, Any]) -> list[str]:
     kind = change["change"].replace("_", " ")
     if "name" in change:
         return [f"{kind} {'tensor ' * (change['sort'] == 'tensor')}{change['name']}"]

@@ -20,14 +20,15 @@ def run(
     connectivity_only: Annotated[
         bool, typer.Option("--connectivity-only", help="Check that all is there, without hashing it.")
     ] = False,
-    repair: Annotated[bool, typer.Option("--repair", help="First build a damaged index again.")] = False,
+    repair: Annotated[bool, typer.Option("--repair", help="First mend the index, `lock` and `leases`.")] = False,
     json: Json = False,
 ) -> None:
     """Verify every hash, link, index and assignment. Exit with 1 if anything is damaged."""
+    hint = "adding the same content again heals an object, and --repair an index or a lock; else restore a backup"
     try:
         report = repository().fsck(connectivity_only=connectivity_only, repair=repair)
     except DamagedError as error:  # too damaged to open is an answer too
-        report = FsckReport(ok=False, faults=[Fault("store", error.message, [])])
+        report, hint = FsckReport(ok=False, faults=[Fault("store", error.message, [])]), error.hint or hint
     if json:
         terminal.show_json(report)
     else:
@@ -36,8 +37,6 @@ def run(
                 f"damaged {fault.what}: {fault.cause}" + (f"; affects {', '.join(fault.refs)}" if fault.refs else "")
             )
     if not report.ok:
-        terminal.say(
-            "hint: adding the same content again heals an object, and --repair an index; else restore a backup"
-        )
+        terminal.say(f"hint: {hint}")
         raise typer.Exit(1)
     terminal.say(f"checked {terminal.counted(report.objects, 'object')}; nothing is damaged")

@@ -7,8 +7,8 @@ from typing import Annotated
 
 import typer
 
-from cas.cli import manual, terminal
-from cas.cli.main import NAMES
+from cas.cli import main, manual, terminal
+from cas.cli.registry import NAMES
 
 
 def _complete(incomplete: str) -> list[str]:
@@ -21,4 +21,4 @@ def run(
     ] = None,
 ) -> None:
     """Show a command's manual page."""
-    terminal.page(manual.as_text(manual.page_of(words[0] if words else None)))
+    terminal.page(manual.as_text(manual.page_of(main.app, words[0] if words else None)))

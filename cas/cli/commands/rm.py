@@ -1,5 +1,5 @@
 """It deletes nothing itself, and whatever a live object needs stays. If the newest version is removed, the one before
-becomes current. A split set cannot be removed.
+becomes current. `cas restore` undoes it. A split set cannot be removed.
 
 $ cas rm count
 $ cas rm count --remote origin
@@ -14,6 +14,6 @@ def run(name: Name, remote: OnRemote = None, json: Json = False) -> None:
     """Release a ref or one version, even data that cannot be rebuilt. gc takes it after the grace period."""
     versions = repository().rm(name, remote=remote)
     report_versions("removed", name, versions, json)
-    if remote is None:
-        undo = command("update-ref", versions[0].name, versions[0].id)
-        terminal.say(f"until gc takes it, this brings it back: {undo}")
+    there = [] if remote is None else [f"--remote={remote}"]
+    undo = command("restore", versions[0].name, "--removed-at", versions[0].removed, *there)
+    terminal.say(f"until gc takes it, this brings it back: {undo}")

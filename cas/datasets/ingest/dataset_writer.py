@@ -11,11 +11,11 @@ from cas.datasets.mapping.recognise import Fields
 from cas.errors import DamagedError
 from cas.formats.blocks import RowSource
 from cas.graph import objects
-from cas.graph.objects import Contents
+from cas.graph.kinds.dataset import DatasetRecord
 from cas.store.catalogue.transaction import Transaction
 from cas.store.chunks.chunk_writer import ChunkWriter
+from cas.store.contents import RowList
 from cas.store.rows import row_index
-from cas.store.rows.row_lists import save_row_list
 from cas.store.store import Store
 from cas.store.writer import Writer
 from cas.support.parallel import Workers
@@ -73,7 +73,7 @@ class DatasetWriter:
         seen = SeenFiles(sources)
         with contextlib.suppress(DamagedError):  # adding the file in full then mends it
             if recalled := seen.recall(self._writer, asked, last):
-                mend_index(self._writer.store, _CHECKED_INDEX_ENTRIES + 2 * recalled[1].contents["rows"])
+                mend_index(self._writer.store, _CHECKED_INDEX_ENTRIES + 2 * recalled[1].contents.rows)
                 return recalled
         self._workers.expect(sum(source.file.size or 0 for source in sources if source.file))
         # Imported only now, so that adding an unchanged file does not wait for it.
@@ -101,21 +101,21 @@ class DatasetWriter:
         return self._rows
 
 
-def stage_dataset(writer: Writer, rows_digest: str, mapping: Mapping, contents: Contents) -> str:
+def stage_dataset(writer: Writer, rows_digest: str, mapping: Mapping, contents: RowList) -> str:
     """Have the writer publish a dataset. A copy that the store already holds stands, unless it is damaged."""
-    from cas.records.data import DatasetRecord
+
     from cas.store.rows.row_reader import is_whole
 
     record = DatasetRecord.of(rows_digest=rows_digest, mapping=mapping.to_json())
     id = record.id
     with writer.store.read() as txn:
         old = objects.salvage_contents(txn, id)
-    replace = old is not None and old != contents and not is_whole(writer.store, old)
+    replace = isinstance(old, RowList) and old != contents and not is_whole(writer.store, old)
 
     def publish(txn: Transaction) -> None:
         objects.put(txn, record)
         if replace or objects.salvage_contents(txn, id) is None:
-            save_row_list(txn, id, contents)
+            objects.set_contents(txn, {id: contents})
 
     writer.on_publish(publish)
     return id

@@ -6,9 +6,10 @@ import numpy as np
 
 from cas.errors import DamagedError
 from cas.graph import objects
-from cas.store.catalogue.transaction import Transaction
+from cas.graph.kinds.dataset import drawing_on, row_list
 from cas.store.chunks.chunk_writer import ChunkWriter
-from cas.store.rows.row_lists import datasets_drawing_on, save_row_list
+from cas.store.contents import MANY_BATCHES
+from cas.store.rows.packs import batch_of
 from cas.store.rows.row_reader import load_numbers
 from cas.store.rows.row_writer import RowListWriter
 from cas.store.writer import Writer
@@ -17,7 +18,7 @@ from cas.store.writer import Writer
 def repoint_datasets(writer: Writer, chunks: ChunkWriter, replaced: dict[int, int]) -> None:
     old, new = np.array(sorted(replaced.items()), np.int64).T
     with writer.store.write() as txn:
-        held = {id: objects.find_contents(txn, id) for id in datasets_drawing_on(txn, replaced)}
+        held = {id: row_list(txn, id) for id in drawing_on(txn, {MANY_BATCHES, *map(batch_of, replaced)})}
         writer.lease.hold(txn, held)
     repointed = {}
     for id, contents in held.items():
@@ -26,10 +27,6 @@ def repoint_datasets(writer: Writer, chunks: ChunkWriter, replaced: dict[int, in
                 numbers[hit] = new[np.searchsorted(old, numbers[hit])]
                 listed = RowListWriter(chunks.put)
                 listed.extend(numbers)
-                repointed[id] = {**contents, **listed.finish()}
-
-    def publish(txn: Transaction) -> None:
-        for id, contents in repointed.items():
-            save_row_list(txn, id, contents)
-
-    writer.on_publish(publish)
+                fresh = listed.finish(contents.size, contents.examples)
+                repointed[id] = contents._replace(chunks=fresh.chunks, ranges=fresh.ranges, batches=fresh.batches)
+    writer.on_publish(lambda txn: objects.set_contents(txn, repointed))

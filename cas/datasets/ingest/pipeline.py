@@ -11,7 +11,7 @@ import numpy as np
 from blake3 import blake3
 
 from cas.datasets.ingest.identify import Identified, identify
-from cas.datasets.ingest.staged import LateFieldsError, Origin, Skipped, StagedDataset
+from cas.datasets.ingest.staged import FileRows, LateFieldsError, Skipped, StagedDataset
 from cas.datasets.ingest.tracing import Tracer, TraceTableWriter
 from cas.datasets.mapping.fields import Mapping
 from cas.datasets.mapping.paths import FieldPath, dotted_name, follow
@@ -56,7 +56,7 @@ class Ingest:
         self._choose = partial(choose, asked, last, sample=self._sample)
         self.choice: Choice = self._choose(self._fields)
         self._misspellings = misspellings(self.choice.mapping, self._fields, self._sample)
-        self._origins = [Origin(source.unit) for source in sources]
+        self._files = [FileRows(source.unit) for source in sources]
         self._last_gap, self._gap_lines = [0] * len(sources), [0] * len(sources)
         self._skipped: list[Skipped] = []
         self._unmatched: list[Skipped] = []
@@ -104,8 +104,8 @@ class Ingest:
         ids.sort()
         contents = listed.finish(size=size, examples=int(np.count_nonzero(sorting.firsts(ids))))
         if tracer is not None:
-            contents |= traces.finish(chunks)
-            if not contents["traces"]:
+            contents = traces.finish(chunks, contents)
+            if not contents.traces:
                 file, line, unit, cause = self._unmatched[0]
                 raise BadInputError(f"no row joins the dataset; {file}, {unit} {line}: {cause}", "check --input")
         verbatim &= self._sources[0].file is not None and self._sources[0].file.size == size
@@ -113,7 +113,7 @@ class Ingest:
             self.choice,
             digest.hexdigest(),
             contents,
-            self._origins,
+            self._files,
             normalized,
             new_rows,
             new_examples,
@@ -144,8 +144,8 @@ class Ingest:
 
     def _account(self, index: int, result: Identified | Problem) -> Identified:
         """Follow the lines of a source, and stop at the first reason to."""
-        source, origin = self._sources[index], self._origins[index]
-        first_line = origin.rows + self._gap_lines[index] + 1
+        source, read = self._sources[index], self._files[index]
+        first_line = read.rows + self._gap_lines[index] + 1
 
         def failure(problem: Problem, hint: str | None) -> BadInputError:
             place = f"{source.label}, {source.unit} {first_line + problem.line}"
@@ -161,10 +161,10 @@ class Ingest:
         for line, cause, _ in result.traced.unmatched if result.traced else ():
             self._unmatched.append(Skipped(source.label, first_line + line, source.unit, cause))
         for before, length in result.gaps:
-            origin.gaps += (origin.rows + before - self._last_gap[index], length)
-            self._last_gap[index] = origin.rows + before
+            read.gaps += (read.rows + before - self._last_gap[index], length)
+            self._last_gap[index] = read.rows + before
             self._gap_lines[index] += length
-        origin.rows += len(result.keys) // KEY_BYTES
+        read.rows += len(result.keys) // KEY_BYTES
         self._present |= result.present
         return result
 
@@ -202,7 +202,7 @@ class Ingest:
 
     def _check_complete(self) -> None:
         labels = ", ".join(source.label for source in self._sources)
-        if not any(origin.rows for origin in self._origins):
+        if not any(read.rows for read in self._files):
             if not self._skipped:
                 raise BadInputError(f"{labels}, line 1: the file is empty: it has no rows")
             file, line, unit, cause = self._skipped[0]

@@ -8,12 +8,13 @@ from typing import Any
 
 from blake3 import blake3
 
-from cas.datasets.ingest.staged import Origin, StagedDataset
+from cas.datasets.ingest.staged import FileRows, StagedDataset
 from cas.datasets.mapping.fields import Mapping
 from cas.datasets.mapping.recognise import Choice, Fields
 from cas.formats.blocks import RowSource
 from cas.formats.input import Input
 from cas.graph import objects
+from cas.graph.kinds.dataset import DatasetRecord, row_list
 from cas.store.catalogue.tables import Table
 from cas.store.catalogue.transaction import Transaction
 from cas.store.writer import Writer
@@ -35,28 +36,34 @@ class SeenFiles:
             return None
         with writer.store.write() as txn:
             entry = txn.load(Table.SEEN_FILES, self._key(asked, last))
-            contents = entry and objects.find_contents(txn, entry["id"])
+            contents = entry and row_list(txn, entry["id"])
             if not contents:
                 return None
             writer.lease.hold(txn, [entry["id"]])
-            _, rows_digest, mapping = objects.get(txn, entry["id"]).value
+            record = objects.load_as(txn, entry["id"], DatasetRecord)
         with ThreadPoolExecutor(1) as pool:
             digests = pool.submit(self._digests)
             from cas.store.rows.row_reader import is_whole
 
             if not is_whole(writer.store, contents) or digests.result() != entry["digests"]:
                 return None
-        choice = Choice(Mapping.from_json(mapping), entry["origin"])
-        origins = [Origin(**origin) for origin in entry["origins"]]
-        return entry["id"], StagedDataset(choice, rows_digest, contents, origins, entry["normalized"])
+        choice, files = (
+            Choice(Mapping.from_json(record.mapping), entry["origin"]),
+            [FileRows(**f) for f in entry["origins"]],
+        )
+        staged = StagedDataset(
+            choice, record.rows_digest, contents, files, entry["normalized"], file_digests=entry["digests"]
+        )
+        return entry["id"], staged
 
     def remember(self, writer: Writer, id: str, staged: StagedDataset, asked: Fields, last: Mapping | None) -> None:
         if not self._usable or staged.skipped or staged.unmatched:
             return
+        staged.file_digests = [staged.rows_digest] if staged.verbatim else self._digests()
         entry: dict[str, Any] = {
             "id": id,
-            "digests": [staged.rows_digest] if staged.verbatim else self._digests(),
-            "origins": list(map(asdict, staged.origins)),
+            "digests": staged.file_digests,
+            "origins": list(map(asdict, staged.files)),
             "normalized": staged.normalized,
             "origin": staged.choice.origin,
         }

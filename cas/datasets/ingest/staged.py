@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from cas.datasets.mapping.recognise import Choice
 from cas.errors import BadInputError
-from cas.graph.objects import Contents
+from cas.store.contents import RowList
 
 
 class LateFieldsError(BadInputError):
@@ -24,21 +24,21 @@ class Skipped(NamedTuple):
 
 
 @dataclass
-class Origin:
+class FileRows:
     """The rows that one file gave."""
 
     unit: str
     rows: int = 0
     gaps: list[int] = field(default_factory=list)
-    """Two numbers for each stretch of lines that began no row: the rows since the last one, and its length."""
+    """As in `events.SourceFile`."""
 
 
 @dataclass
 class StagedDataset:
     choice: Choice
     rows_digest: str
-    contents: Contents
-    origins: list[Origin]
+    contents: RowList
+    files: list[FileRows]
     normalized: int
     new_rows: int = 0
     new_examples: int = 0
@@ -49,3 +49,5 @@ class StagedDataset:
     """Whether the rows are the file's very bytes."""
     fields: list[str] = field(default_factory=list)
     """Those of the first rows, if they were read."""
+    file_digests: list[str] = field(default_factory=list)
+    """The BLAKE3 of each file, where it is known."""

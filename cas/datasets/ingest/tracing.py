@@ -12,12 +12,12 @@ from cas.datasets.mapping.fields import Mapping
 from cas.datasets.read.dataset import load_dataset
 from cas.datasets.read.scan import scan
 from cas.formats.blocks import Problem
-from cas.graph.objects import Contents
 from cas.graph.trace_table import ENTRIES_PER_CHUNK, ENTRY
 from cas.identity import bulk
 from cas.identity.text import normalize_value
 from cas.store import sorting
 from cas.store.chunks.chunk_writer import ChunkWriter
+from cas.store.contents import RowList
 from cas.store.rows.row_reader import load_numbers
 from cas.store.sorting import Entries, Sorter, field, firsts, prefixes
 from cas.store.store import Store
@@ -27,7 +27,7 @@ _INPUT_BYTES = 16
 
 
 def _inputs(examples: Examples) -> Entries:
-    return np.frombuffer(b"".join(map(xxh3_128_digest, bulk.encode_all(examples.inputs))), f"S{_INPUT_BYTES}")
+    return np.frombuffer(b"".join(bulk.input_keys(examples.inputs)), f"S{_INPUT_BYTES}")
 
 
 def _inputs_and_ids(examples: Examples) -> Entries:
@@ -67,10 +67,7 @@ class Tracer:
         for index in () if examples.is_normal else bulk.maybe_not_normal(tails):
             tails[index] = bulk.encode(normalize_value((outputs[index], contexts[index])))
         names = bulk.hex_texts(ids)
-        texts = [
-            b'["trace-v1","%b","%b",%d,%b' % (name, self._run, index, tail[1:])
-            for name, index, tail in zip(names, repeats, tails, strict=True)
-        ]
+        texts = bulk.trace_texts(names, self._run, repeats, tails)
         entries = sorting.join_fields(
             np.frombuffer(bulk.digests(texts), "S32"),
             ids,
@@ -100,24 +97,24 @@ class Tracer:
 
 class TraceTableWriter:
     def __init__(self, store: Store) -> None:
-        self._sorter = Sorter(store)
+        self._sorter, self._count = Sorter(store), 0
+        self._lasts: list[str] = []
 
     def add(self, entries: Entries, first_row: int) -> None:
         entries = entries.copy()
         field(entries, ENTRY.size - 8, ">u8")[:] += np.uint64(first_row)
         self._sorter.add(entries)
 
-    def finish(self, chunks: ChunkWriter) -> Contents:
-        contents: Contents = {"traces": 0, "trace_lasts": []}
-        stored = list(chain.from_iterable(on_threads(chunks.put_all, self._pieces(contents))))
-        return {**contents, "trace_chunks": stored}
+    def finish(self, chunks: ChunkWriter, rows: RowList) -> RowList:
+        stored = list(chain.from_iterable(on_threads(chunks.put_all, self._pieces())))
+        return rows._replace(traces=self._count, trace_chunks=stored, trace_lasts=self._lasts)
 
-    def _pieces(self, contents: Contents) -> Iterator[list[bytes]]:
+    def _pieces(self) -> Iterator[list[bytes]]:
         for entries in sorting.merge(self._sorter.parts):
             if not firsts(sorting.heads(entries)).all():
                 entries = entries[firsts(prefixes(entries, 32))]
-            contents["traces"] += len(entries)
+            self._count += len(entries)
             starts = range(0, len(entries), ENTRIES_PER_CHUNK)
             pieces = [entries[start : start + ENTRIES_PER_CHUNK].tobytes() for start in starts]
-            contents["trace_lasts"] += [piece[-ENTRY.size :][:8].hex() for piece in pieces]
+            self._lasts += [piece[-ENTRY.size :][:8].hex() for piece in pieces]
             yield pieces

@@ -26,7 +26,7 @@ def canonical_examples(store: Store, ids: Sequence[str]) -> dict[str, bytes]:
     numbers, found = np.sort(entry_numbers(entries[hit])), dict[str, bytes]()
     for batch, places in groups(numbers >> BATCH_SHIFT):
         with store.read() as txn:
-            record, reader = txn.load(Table.BATCHES, number_key(batch)), RowReader(store, [batch])
+            record, reader = txn.load(Table.BATCHES, number_key(batch)), RowReader(store, numbers[places])
         if not len(wanted := numbers[places][reader.holds(numbers[places])]):
             continue
         for lines in reader.blocks(wanted):

@@ -109,7 +109,7 @@ def _fingerprint_block(mapping: Mapping, examples: Examples) -> NDArray[np.uint6
     labels = bulk.encode_all(zip(examples.groups, tags, strict=True))
     rest = map(bytes.__add__, map(partial(_metadata_text, mapping.metadata_reader()), examples.lines), labels)
     of_examples = list(map(xxh3_64_intdigest, examples.canonical))
-    of_inputs = list(map(xxh3_64_intdigest, bulk.encode_all(examples.inputs)))
+    of_inputs = np.frombuffer(b"".join(bulk.input_keys(examples.inputs)), np.uint64)[::2]
     return np.array([list(map(xxh3_64_intdigest, rest, of_examples)), of_examples, of_inputs], np.uint64)
 
 

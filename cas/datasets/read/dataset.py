@@ -5,7 +5,10 @@ from typing import NamedTuple
 from cas.datasets.mapping.fields import Mapping
 from cas.errors import UsageError
 from cas.graph import objects
-from cas.graph.objects import Contents
+from cas.graph.kinds.dataset import DatasetRecord
+from cas.graph.kinds.pile import PileRecord
+from cas.store.catalogue.transaction import Transaction
+from cas.store.contents import RowList
 from cas.store.store import Store
 
 
@@ -13,21 +16,22 @@ class Dataset(NamedTuple):
     id: str
     rows_digest: str
     mapping: Mapping
-    contents: Contents
+    contents: RowList
 
     @property
     def rows(self) -> int:
-        return int(self.contents["rows"])
+        return self.contents.rows
+
+
+def mapping_of(txn: Transaction, id: str) -> Mapping:
+    return Mapping.from_json(objects.load_as(txn, id, DatasetRecord).mapping)
 
 
 def load_dataset(store: Store, id: str) -> Dataset:
     """A dataset, or the dataset of a pile's rows."""
     with store.read() as txn:
-        stored = objects.get(txn, id)
-        if stored.kind == "pile":
-            id = stored.value[1]
-            stored = objects.get(txn, id)
-        if stored.kind != "dataset":
-            raise UsageError(f"{id[:12]} is a {stored.kind}, not a dataset")
-        _, rows_digest, mapping = stored.value
-        return Dataset(id, rows_digest, Mapping.from_json(mapping), objects.contents(txn, id))
+        if isinstance(record := objects.load(txn, id), PileRecord):
+            record = objects.load(txn, id := record.dataset)
+        if not isinstance(record, DatasetRecord):
+            raise UsageError(f"{id[:12]} is a {objects.kind_of(txn, id)}, not a dataset")
+        return Dataset(id, record.rows_digest, Mapping.from_json(record.mapping), objects.contents_as(txn, id, RowList))

@@ -3,8 +3,6 @@
 from collections import defaultdict
 from collections.abc import Hashable, Iterable
 
-from xxhash import xxh3_128_digest
-
 from cas.datasets.mapping.extract import Examples
 from cas.datasets.mapping.fields import clean_tags
 from cas.datasets.read.dataset import Dataset
@@ -15,7 +13,7 @@ from cas.store.store import Store
 
 
 def _labels(examples: Examples) -> list[tuple[str, Hashable, list[str]]]:
-    ids, inputs = examples.ids().hex(), map(xxh3_128_digest, bulk.encode_all(examples.inputs))
+    ids, inputs = examples.ids().hex(), bulk.input_keys(examples.inputs)
     rows = enumerate(zip(examples.groups, inputs, examples.tags, strict=True))
     return [(ids[64 * row : 64 * row + 64], group or input, clean_tags(tags)) for row, (group, input, tags) in rows]
 

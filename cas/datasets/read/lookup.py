@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 from cas.datasets.mapping.fields import Example, Mapping
 from cas.errors import CasError, DamagedError
 from cas.formats.jsonl import parse_row
-from cas.graph.objects import Contents
 from cas.identity.text import UNICODE_VERSION
 from cas.store.catalogue.tables import Table, number_key
 from cas.store.catalogue.transaction import Transaction
 from cas.store.chunks.extents import read_chunk
+from cas.store.contents import RowList
 from cas.store.rows import packs, row_index
 from cas.store.rows.index_entry import ID_BYTES
 from cas.store.rows.packs import Pack
@@ -35,11 +35,11 @@ def unicode_mismatch(stored_under: str) -> CasError:
     )
 
 
-def rows_at(store: Store, contents: Contents, positions: Sequence[int]) -> list[dict[str, Any]]:
+def rows_at(store: Store, contents: RowList, positions: Sequence[int]) -> list[dict[str, Any]]:
     """A few rows of a dataset."""
     listed, rows = cache(partial(read_chunk, store)), []
     for chunk, place in (divmod(position, NUMBERS_PER_CHUNK) for position in positions):
-        number = int.from_bytes(listed(contents["chunks"][chunk])[8 * place : 8 * place + 8], "little")
+        number = int.from_bytes(listed(contents.chunks[chunk])[8 * place : 8 * place + 8], "little")
         with store.read() as txn:
             if (pack := packs.find_pack(txn, number)) is None:
                 raise packs.missing_rows()

@@ -17,7 +17,7 @@ from cas.store import sorting
 from cas.store.catalogue.tables import Table, number_key
 from cas.store.rows import row_index
 from cas.store.rows.index_entry import ENTRY_BYTES, ID_BYTES
-from cas.store.rows.row_reader import Numbers, RowReader
+from cas.store.rows.row_reader import Numbers, batches_of, read_blocks
 from cas.store.store import Store
 from cas.support.parallel import Workers
 
@@ -41,13 +41,14 @@ def scan(
     store: Store, dataset: Dataset, numbers: Numbers, function: Callable[[Examples], R], label: str
 ) -> Generator[tuple[bytes, R], None, None]:
     """Blocks of the given rows, in order, each with what `function` makes of its examples in a worker."""
+    batches = batches_of(numbers)
     with store.read() as txn:
-        versions = {txn.load(Table.BATCHES, number_key(batch))["unicode"] for batch in dataset.contents["batches"]}
+        versions = {known["unicode"] for batch in batches if (known := txn.load(Table.BATCHES, number_key(batch)))}
     foreign = sorted(versions - {UNICODE_VERSION})
-    total = dataset.contents["size"] * len(numbers) // max(dataset.rows, 1)
+    total = dataset.contents.size * len(numbers) // max(dataset.rows, 1)
     with Workers(__name__) as workers:
         workers.expect(total)
-        blocks = RowReader(store, dataset.contents["batches"]).blocks(numbers)
+        blocks = read_blocks(store, numbers)
         work, done = partial(_work, function, dataset.mapping, bool(foreign)), 0
         with contextlib.closing(workers.map(work, blocks, len)) as results:
             for lines, (result, ids) in results:

@@ -5,10 +5,14 @@ from dataclasses import replace
 from cas.derivations import engines
 from cas.derivations.step import output_names
 from cas.errors import BadInputError, CasError, DamagedError
-from cas.files.small import blob_id_of
 from cas.graph import objects, refs
-from cas.graph.objects import Contents
-from cas.records.kinds import parse_record
+from cas.graph.kinds import blob, parse_record, record_type
+from cas.graph.kinds.base import UnknownRecord
+from cas.graph.kinds.build import BuildRecord
+from cas.graph.kinds.derivation import DerivationRecord
+from cas.graph.links import Relation
+from cas.graph.origins import builds_of
+from cas.graph.refs import Version
 from cas.remotes import assignments, verdicts
 from cas.remotes.closure import Closure, Facts
 from cas.remotes.exchange import Exchange, Exchanged, Request
@@ -18,6 +22,7 @@ from cas.splits.assignments import StaleAssignmentsError
 from cas.splits.layers import tidy_layers
 from cas.store.catalogue.tables import Table
 from cas.store.catalogue.transaction import Transaction
+from cas.store.contents import Contents, Listing, Made, RowList
 from cas.store.locks.leases import Lease
 from cas.store.rows.index_merge import tidy_index
 from cas.store.store import Store
@@ -48,9 +53,7 @@ class _Pull:
         exchange, mirror = self._exchange, self._mirror
         exchange.gather()
         with mirror.read() as txn:
-            keys = [
-                key for id in exchange.closure.held("dataset") for key in txn.keys(Table.ASSIGNED, bytes.fromhex(id))
-            ]
+            keys = [key for id in exchange.closure.held(RowList) for key in txn.keys(Table.ASSIGNED, bytes.fromhex(id))]
         exchange.add_sets(key[32:].hex() for key in keys)
         self._check_records()
         result = exchange.result()
@@ -84,12 +87,8 @@ class _Pull:
     def _check_records(self) -> None:
         closure = self._exchange.closure
         with self._store.read() as txn:
-            unknown = [
-                id
-                for id, facts in closure.facts.items()
-                if facts.stored.kind == "derivation" or not objects.exists(txn, id)
-            ]
-        for id in dict.fromkeys([*unknown, *self._exchange.wanted_of("tree")]):
+            unknown = [id for id in closure.facts if not objects.exists(txn, id)]
+        for id in dict.fromkeys([*unknown, *self._exchange.wanted_of(Listing)]):
             try:
                 _check_record(closure, id, closure.facts[id])
             except CasError as error:
@@ -97,7 +96,7 @@ class _Pull:
                     f"{self._mirror.remote.name} has a bad record {id[:12]}: {error.message}", None
                 ) from None
         for version in (version for move in self._exchange.moves for version in move.arriving):
-            if version.kind != closure.facts[version.id].stored.kind:
+            if not _agrees(closure, version):
                 raise DamagedError(f"{self._mirror.remote.name} is wrong about what {version.name} is", None)
 
     def _write(self, txn: Transaction, arrived: dict[str, Contents]) -> list[str]:
@@ -107,10 +106,10 @@ class _Pull:
         if not all(map(has_bytes, self._relied_on)):  # a gc has run here meanwhile
             raise OvertakenError
         with self._mirror.read() as theirs:
-            for id in self._exchange.closure.held("dataset"):
+            for id in self._exchange.closure.held(RowList):
                 verdicts.receive(txn, theirs, id)
             # Engines change the ids of our own steps, so only a store that has nothing yet takes them.
-            if not refs.all_current(txn, refs.ROOTS) and not engines.configured(txn) and not self._request.objects:
+            if not refs.all_named_by_users(txn) and not engines.configured(txn) and not self._request.objects:
                 for kind, names in engines.configured(theirs).items():
                     engines.configure(txn, kind, names)
         return self._exchange.write(txn, {id: contents for id, contents in arrived.items() if not has_bytes(id)})
@@ -119,20 +118,33 @@ class _Pull:
 def _check_record(closure: Closure, id: str, facts: Facts) -> None:
     """That it hashes to its id is known. It must also be a record that this store could have made itself."""
     kind, canonical = facts.stored
-    if kind == "blob" and refs.is_hex(digest := canonical[12:-2].decode(errors="replace")) and blob_id_of(digest) == id:
+    if record_type(kind) is UnknownRecord or (kind == blob.BlobRecord.object_kind and blob.is_canonical(canonical)):
         return
     record = parse_record(kind, canonical)
-    parts = {target for _, target in record.links()}
-    if record.id != id or not parts <= {link.id for link in facts.links}:
+    own = set(record.links())
+    if record.id != id or not own <= set(facts.links):
         raise BadInputError("it is not canonical, or lacks a link")
-    if (
-        kind == "tree"
-        and facts.contents
-        and id in closure.with_bytes
-        and not all(closure.facts[p].contents for p in parts)
-    ):
+    files = (closure.facts[link.target] for link in own if link.relation is Relation.FILE)
+    if facts.contents and id in closure.with_bytes and not all(file.contents for file in files):
         raise BadInputError("it lacks a file")
-    if kind == "derivation":  # the names of its outputs become paths
-        outputs, names = (facts.contents or {}).get("outputs", {}), facts.stored.value["config"].get("outputs", ())
-        if sorted(outputs) != output_names(names) or not closure.facts.keys() >= set(outputs.values()):
-            raise BadInputError("its outputs are not those that it names")
+    if isinstance(record, BuildRecord):
+        _check_build(closure, record, facts)
+
+
+def _check_build(closure: Closure, record: BuildRecord, facts: Facts) -> None:
+    step = closure.facts[record.derivation].stored.record
+    # The names of its outputs become paths.
+    if not isinstance(step, DerivationRecord) or sorted(record.outputs) != output_names(step.output_names):
+        raise BadInputError("its outputs are not those that its step names")
+    named = (input for input in record.inputs.values() if input.how == "output")
+    if not isinstance(facts.contents, Made) or not all(builds_of(input.origins) for input in named):
+        raise BadInputError("part of it is missing")
+
+
+def _agrees(closure: Closure, version: Version) -> bool:
+    if version.kind != closure.facts[version.id].stored.kind:
+        return False
+    if version.build is None:
+        return version.kind != DerivationRecord.object_kind
+    build = closure.facts[version.build].stored.record
+    return isinstance(build, BuildRecord) and version.content == (build.derivation, build.outputs_digest)

@@ -3,7 +3,6 @@
 import contextlib
 from collections import defaultdict
 from functools import partial
-from typing import Any
 
 import numpy as np
 from blake3 import blake3
@@ -15,19 +14,20 @@ from cas.datasets.read.dataset import Dataset
 from cas.datasets.read.scan import scan
 from cas.errors import DamagedError
 from cas.graph import objects
-from cas.graph.objects import Contents
+from cas.graph.kinds.dataset import DatasetRecord, row_list
+from cas.identity.formulas import blob_id_of
 from cas.remotes.exchange import Exchange
 from cas.remotes.mirror import Mirror
 from cas.remotes.row_map import RowMap
 from cas.remotes.transports.interface import REQUESTS_AT_ONCE
 from cas.store.chunks.chunk_writer import ChunkWriter
 from cas.store.chunks.extents import Extent, chunk_id, decode, find_chunk, locate, read_chunks, read_extents
+from cas.store.contents import Chunked, Contents, Listing, RowList
 from cas.store.rows import packs
-from cas.store.rows.packs import BATCH_SHIFT
-from cas.store.rows.row_reader import Numbers, RowReader, digest_rows, load_numbers
+from cas.store.rows.row_digests import RowDigests
+from cas.store.rows.row_reader import Numbers, batches_of, load_numbers, read_blocks
 from cas.store.rows.row_sets import RowSet
 from cas.store.rows.row_writer import RowListWriter
-from cas.store.sorting import distinct
 from cas.store.writer import Writer
 from cas.support.parallel import on_threads
 
@@ -39,13 +39,14 @@ class Receiver:
     def __init__(self, writer: Writer, mirror: Mirror, exchange: Exchange) -> None:
         self._writer, self._store, self._mirror, self._exchange = writer, writer.store, mirror, exchange
         self._map = RowMap(mirror, writer.store, self._base)
-        self._datasets = sorted(exchange.wanted_of("dataset").items(), key=lambda each: -each[1]["rows"])
+        self._datasets = sorted(exchange.wanted_of(RowList).items(), key=lambda each: -each[1].rows)
+        self._records = exchange.closure.records(DatasetRecord)
         self._lacking: dict[str, Numbers] = {}
 
     def plan_rows(self) -> int:
         """How many there are to fetch."""
         with self._mirror.read() as txn:
-            lists = [find_chunk(txn, chunk) for _, contents in self._datasets for chunk in contents["chunks"]]
+            lists = [find_chunk(txn, chunk) for _, contents in self._datasets for chunk in contents.chunks]
         self._mirror.bring_all(extent.segment for extent in lists if extent)
         planned: dict[str, RowSet] = defaultdict(RowSet)
         for id, contents in self._datasets:
@@ -60,7 +61,7 @@ class Receiver:
         segments = []
         with self._mirror.read() as txn:
             for numbers in self._lacking.values():
-                for batch in distinct(numbers >> BATCH_SHIFT).tolist():
+                for batch in batches_of(numbers):
                     for pack in packs.packs_of(txn, batch):
                         low, high = np.searchsorted(numbers, [pack.first, pack.first + pack.rows])
                         segments += [pack.segment] if high > low else []
@@ -68,11 +69,9 @@ class Receiver:
 
     def take_files(self) -> dict[str, Contents]:
         """Blobs, tensors and trees. Gives their contents."""
-        wanted = self._exchange.wanted_of("blob", "tensor")
+        wanted = self._exchange.wanted_of(Chunked)
         by_file: dict[int, dict[str, Extent]] = defaultdict(dict)
-        lacking = ChunkWriter(self._writer).take_on(
-            dict.fromkeys(c for each in wanted.values() for c in each["chunks"])
-        )
+        lacking = ChunkWriter(self._writer).take_on(dict.fromkeys(c for each in wanted.values() for c in each.chunks))
         with self._mirror.read():
             for chunk in lacking:
                 extent = locate(self._mirror, chunk)
@@ -89,14 +88,14 @@ class Receiver:
             self._mirror.let_go(stage)
         for id, contents in wanted.items():
             self._check_file(id, contents, sizes)
-        return wanted | self._exchange.wanted_of("tree")
+        return {**wanted, **self._exchange.wanted_of(Listing)}
 
     def take_rows(self) -> None:
+        listed = dict(self._datasets)
         with DatasetWriter(self._writer, ChunkWriter(self._writer)) as datasets:
             for id, numbers in self._lacking.items():
-                contents, done = self._exchange.wanted[id], 0
-                blocks = RowReader(self._mirror, contents["batches"]).blocks(numbers)
-                size = contents["size"] * len(numbers) // contents["rows"]
+                contents, done, blocks = listed[id], 0, read_blocks(self._mirror, numbers)
+                size = contents.size * len(numbers) // contents.rows
                 for ours in datasets.put_rows(blocks, self._mapping(id), size):
                     self._map.set(numbers[done : done + len(ours)], ours)
                     self._store.reporter.progress("storing rows", done := done + len(ours), len(numbers))
@@ -104,36 +103,37 @@ class Receiver:
             with self._writer.publish(last=False):
                 pass
 
-    def take_datasets(self) -> dict[str, Contents]:
+    def take_datasets(self) -> dict[str, RowList]:
         """Gives the contents of those that are not published yet."""
-        arrived, traced, chunks = dict[str, Contents](), dict[str, Contents](), ChunkWriter(self._writer)
-        for id, theirs in self._datasets:
+        arrived, traced, chunks = dict[str, RowList](), dict[str, RowList](), ChunkWriter(self._writer)
+        digests, against = RowDigests(self._store), dict[str, str | None]()
+        for id, theirs in reversed(self._datasets):
             numbers, listed = self._map.get(load_numbers(self._mirror, theirs)), RowListWriter(chunks.put)
             listed.extend(numbers)
-            contents = listed.finish(size=theirs["size"], examples=theirs["examples"])
-            if digest_rows(self._store, contents["batches"], numbers) != (self._value(id)[1], theirs["size"]):
+            if digests.of(numbers, theirs.size) != (self._records[id].rows_digest, theirs.size):
                 raise self._forged("rows", id)
-            (traced if self._mapping(id).traces else arrived)[id] = contents
+            if traces := self._mapping(id).traces:
+                against[id] = traces["against"]
+            (traced if traces else arrived)[id] = listed.finish(theirs.size, theirs.examples)
         # Traces are worked out again, so the dataset that they were joined to must be published first.
         while traced:
-            against = {id: self._value(id)[2]["traces"]["against"] for id in traced}
             ready = [id for id in traced if against[id] not in traced]
-            joined = {against[id] for id in ready} & arrived.keys()
+            joined = arrived.keys() & filter(None, map(against.get, ready))
             for id in joined:
-                stage_dataset(self._writer, self._value(id)[1], self._mapping(id), arrived.pop(id))
+                stage_dataset(self._writer, self._records[id].rows_digest, self._mapping(id), arrived.pop(id))
             with self._writer.publish(last=False) as txn:
                 self._writer.lease.hold(txn, joined)
             chunks = ChunkWriter(self._writer)
             arrived |= {id: self._with_traces(id, traced.pop(id), chunks) for id in ready}
         return arrived
 
-    def _with_traces(self, id: str, contents: Contents, chunks: ChunkWriter) -> Contents:
-        dataset = Dataset(id, self._value(id)[1], self._mapping(id), contents)
+    def _with_traces(self, id: str, contents: RowList, chunks: ChunkWriter) -> RowList:
+        dataset = Dataset(id, self._records[id].rows_digest, self._mapping(id), contents)
         table, tracer, rows = TraceTableWriter(self._store), Tracer(self._store, dataset.mapping), 0
         for lines, traced in scan(self._store, dataset, load_numbers(self._store, contents), tracer, "finding traces"):
             table.add(traced.entries, rows)
             rows += lines.count(b"\n")
-        return contents | table.finish(chunks)
+        return table.finish(chunks, contents)
 
     def _take_chunks(self, chunks: ChunkWriter, extents: dict[str, Extent]) -> dict[str, int]:
         pieces = zip(extents.items(), read_extents(self._mirror, extents.values()), strict=True)
@@ -149,30 +149,29 @@ class Receiver:
         chunks.put_encoded(encoded)
         return sizes
 
-    def _check_file(self, id: str, contents: Contents, sizes: dict[str, int]) -> None:
-        expected, chunks = self._value(id)[-1], contents["chunks"]
-        if chunks == [expected] and sizes.get(expected) == contents["size"]:
+    def _check_file(self, id: str, contents: Chunked, sizes: dict[str, int]) -> None:
+        chunks = contents.chunks
+        if len(chunks) == 1 and blob_id_of(chunks[0]) == id and sizes.get(chunks[0]) == contents.size:
+            return
+        if (expected := self._exchange.closure.facts[id].stored.record.bytes_digest()) is None:  # an unknown kind
             return
         digest, size = blake3(), 0
         for piece in read_chunks(self._store, chunks):
             digest.update(piece)
             size += len(piece)
-        if (digest.hexdigest(), size) != (expected, contents["size"]):
+        if (digest.hexdigest(), size) != (expected, contents.size):
             raise self._forged("bytes", id)
 
-    def _base(self, id: str) -> Contents | None:
+    def _base(self, id: str) -> RowList | None:
         with self._store.read() as txn:
-            if objects.find_contents(txn, id) is None:
+            if not objects.has_contents(txn, id):
                 return None
         with self._store.write() as txn:
             self._writer.lease.hold(txn, [id])
-            return objects.find_contents(txn, id)
-
-    def _value(self, id: str) -> Any:
-        return self._exchange.closure.facts[id].stored.value
+            return row_list(txn, id)
 
     def _mapping(self, id: str) -> Mapping:
-        return Mapping.from_json(self._value(id)[2])
+        return Mapping.from_json(self._records[id].mapping)
 
     def _forged(self, what: str, id: str) -> DamagedError:
         return DamagedError(

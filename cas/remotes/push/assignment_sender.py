@@ -9,8 +9,8 @@ from cas.datasets.mapping.extract import Examples
 from cas.datasets.read.dataset import load_dataset
 from cas.datasets.read.scan import scan
 from cas.errors import NotFoundError
-from cas.graph import objects
-from cas.graph.objects import Contents
+from cas.graph.kinds.dataset import row_list
+from cas.graph.kinds.pile import PileRecord
 from cas.remotes import files
 from cas.remotes.assignments import absorb, files_of, mark_absorbed
 from cas.remotes.exchange import Exchange
@@ -24,6 +24,7 @@ from cas.store import sorting
 from cas.store.catalogue.tables import Table, number_key
 from cas.store.catalogue.transaction import Transaction
 from cas.store.compression import compress
+from cas.store.contents import RowList
 from cas.store.rows.row_reader import Numbers, load_numbers
 from cas.store.rows.row_sets import RowSet
 from cas.store.sorting import Entries, Sorter
@@ -82,15 +83,15 @@ class AssignmentSender:
         with self._mirror.read() as theirs, self._store.read() as ours:
             whole = (key for key, is_whole in theirs.load_all(Table.ASSIGNED) if is_whole and is_intact)
             covered, split_set = {key[:32].hex() for key in whole if key[32:].hex() == id}, sets.load_set(ours, id)
-        held, piles = closure.held("dataset"), (facts.stored.value for facts in closure.of_kind("pile").values())
+        held, piles = closure.held(RowList), closure.records(PileRecord).values()
         bodies = dict.fromkeys(
-            body for _, body, of_set, _ in piles if of_set == id and body in held and body not in covered
+            p.dataset for p in piles if p.split_set == id and p.dataset in held and p.dataset not in covered
         )
         gatherer = _Gatherer(self._store, locked, sorted(covered))
         if split_set.by == "input" and not covered:
             splits = (split for facts in closure.facts.values() for split in facts.splits if split.split_set == id)
             gatherer.take_whole_set(splits, bodies)
-        for dataset in bodies | (self._exchange.wanted_of("dataset") if is_intact else held):
+        for dataset in bodies | (self._exchange.wanted_of(RowList) if is_intact else held):
             if gatherer.take(dataset) or dataset in bodies:
                 self._assigned[bytes.fromhex(dataset + id)] = dataset in bodies or dataset in covered
                 self._gatherers[id] = gatherer
@@ -100,7 +101,9 @@ class _Gatherer:
     """Collects one set's assignments for some datasets. `covered` are those whose assignments the remote has."""
 
     def __init__(self, store: Store, locked: Assignments, covered: list[str]) -> None:
-        self._store, self._locked, self._covered = store, locked, covered
+        self._store, self._locked = store, locked
+        listed = filter(None, store.read_each(row_list, covered))
+        self._covered = sorted(listed, key=lambda rows: -rows.rows)
         self._examples = assigner.searchable(locked.examples)
         self._rows, self._found = RowSet(), Sorter(store)
         self._looked_at = RowSet()
@@ -109,7 +112,7 @@ class _Gatherer:
         """Whether any row of the dataset is locked."""
         dataset = load_dataset(self._store, id)
         numbers = load_numbers(self._store, dataset.contents)
-        self._cover(numbers, set(dataset.contents["batches"]))
+        self._cover(dataset.contents, numbers)
         rest, start, found = sorting.distinct(numbers[~self._looked_at.get(numbers)]), 0, Sorter(self._store)
         for _, digests in scan(self._store, dataset, rest, _digests, "finding assignments") if len(rest) else ():
             found.add(sorting.sort_distinct(sorting.join_fields(digests, rest[start : start + len(digests)])))
@@ -127,7 +130,7 @@ class _Gatherer:
         for split in splits:
             with contextlib.suppress(NotFoundError):  # collected
                 piles = [load_dataset(self._store, id) for id in split.piles.values()]
-                is_all = sum(pile.contents["examples"] for pile in piles) == sum(map(len, self._examples))
+                is_all = sum(pile.contents.examples for pile in piles) == sum(map(len, self._examples))
                 if is_all and all(pile.id in going and pile.mapping.group is None for pile in piles):
                     for entries in sorting.merge(self._examples):
                         self._add(entries, assigner.keys_of(entries))
@@ -145,15 +148,19 @@ class _Gatherer:
         if waiting:
             yield compress(bytes(waiting))
 
-    def _cover(self, numbers: Numbers, batches: set[int]) -> None:
-        for id in list(self._covered):
-            with self._store.read() as txn:
-                contents = objects.find_contents(txn, id)
-            if contents and not batches.isdisjoint(contents["batches"]) and not self._looked_at.get(numbers).all():
-                self._covered.remove(id)
-                self._note_locked(contents)
+    def _cover(self, contents: RowList, numbers: Numbers) -> None:
+        if not len(rest := np.sort(numbers[~self._looked_at.get(numbers)])):
+            return
+        untried = []
+        for other in self._covered:
+            if len(rest) and other.may_share(contents) and other.may_hold(int(rest[0]), int(rest[-1])):
+                self._note_locked(other)
+                rest = rest[~self._looked_at.get(rest)]
+            else:
+                untried.append(other)
+        self._covered = untried
 
-    def _note_locked(self, contents: Contents) -> None:
+    def _note_locked(self, contents: RowList) -> None:
         self._rows.add(rows := load_numbers(self._store, contents))
         self._looked_at.add(rows)
 

@@ -6,7 +6,11 @@ import numpy as np
 
 from cas.derivations import engines
 from cas.graph import objects
-from cas.graph.objects import Contents, Link, Tie
+from cas.graph.kinds import record_type
+from cas.graph.kinds.base import Record
+from cas.graph.kinds.derivation import DerivationRecord
+from cas.graph.kinds.pile import PileRecord
+from cas.graph.links import PARTS
 from cas.provenance.nodes import caption, node
 from cas.remotes import verdicts
 from cas.remotes.exchange import Exchange, Exchanged, Request
@@ -17,6 +21,7 @@ from cas.remotes.push.sending import Holdings, Sender
 from cas.splits.gate import Gate
 from cas.store.catalogue.tables import Table
 from cas.store.catalogue.transaction import Transaction
+from cas.store.contents import Chunked, Contents, Listing, RowList
 from cas.store.locks.leases import Lease
 from cas.store.store import Store
 
@@ -50,7 +55,7 @@ class _Push:
         if not self._request.dry_run:
             self._mirror.check_fit()
         # Large ones first: a pile then has no rows of its own to send.
-        for id, contents in sorted(exchange.wanted_of("dataset").items(), key=lambda each: -each[1]["rows"]):
+        for id, contents in sorted(exchange.wanted_of(RowList).items(), key=lambda each: -each[1].rows):
             self._arrived[id] = sender.plan_rows(id, contents, self._request.dry_run)
         result = self._result()
         if self._request.dry_run:
@@ -72,19 +77,25 @@ class _Push:
     def _send(self, gate: Gate) -> None:
         exchange, sender = self._exchange, self._sender
         name = ", ".join(self._request.names) or "all refs"
+        datasets = exchange.wanted_of(RowList)
         parts = [
-            (id, None if np.array_equal(positions, np.arange(exchange.wanted[id]["rows"])) else positions)
+            (id, None if np.array_equal(positions, np.arange(datasets[id].rows)) else positions)
             for id, positions in sender.lacking.items()
         ]
         released = gate.parts(name, parts) if parts else []
         with self._mirror.read() as txn:
-            examples = [(id, f) for id, f in exchange.closure.of_kind("example").items() if not objects.exists(txn, id)]
-        for id, facts in examples:
-            gate.example(id, facts.stored.canonical)
+            showing = [
+                (id, facts.stored.record)
+                for id, facts in exchange.closure.facts.items()
+                if record_type(facts.stored.kind).inputs_shown is not Record.inputs_shown
+                and not objects.exists(txn, id)
+            ]
+        for id, record in showing:
+            gate.record(id, record)
         sender.send_rows(released)
-        files = exchange.wanted_of("blob", "tensor", "tree")
-        sender.send_chunks([chunk for contents in files.values() for chunk in contents["chunks"]])
-        self._arrived |= files
+        files = exchange.wanted_of(Chunked)
+        sender.send_chunks([chunk for contents in files.values() for chunk in contents.chunks])
+        self._arrived |= {**files, **exchange.wanted_of(Listing)}
         self._assignments.send(self._uploader)
         sender.finish()
 
@@ -94,7 +105,7 @@ class _Push:
         self._sender.write(txn)
         self._assignments.write(txn)
         txn.put_missing(Table.RUN_VERDICTS, judged)
-        kinds = {facts.stored.value["kind"] for facts in self._exchange.closure.of_kind("derivation").values()}
+        kinds = {step.kind for step in self._exchange.closure.records(DerivationRecord).values()}
         with self._store.read() as ours:
             configured = engines.configured(ours)
         for kind, names in configured.items():
@@ -105,15 +116,11 @@ class _Push:
     def _result(self) -> Exchanged:
         result, closure = self._exchange.result(), self._exchange.closure
         result.rows = sum(map(len, self._sender.lacking.values()))
-        newest = [move.known[-1] for move in self._exchange.moves if move.known]
-        own = {*newest, *(link.id for id in newest for link in closure.facts[id].links if _is_part(link))}
-        piles = {facts.stored.value[1]: id for id, facts in closure.of_kind("pile").items()}
-        own.update(body for body, pile in piles.items() if pile in own)
+        tips = (move.tip.subject for move in self._exchange.moves if move.tip)
+        newest = [id for id in tips if id in closure.facts]
+        own = {*newest, *(link.target for id in newest for link in closure.facts[id].links if link.relation in PARTS)}
+        piles = {pile.dataset: id for id, pile in closure.records(PileRecord).items()}
         with self._store.read() as txn:
             result.upstream = [caption(node(txn, piles.get(id, id))) for id in self._sender.lacking.keys() - own]
         result.upstream.sort()
         return result
-
-
-def _is_part(link: Link) -> bool:
-    return link.role.startswith("output ") if link.tie is Tie.HOLDS else link.role == "traces"

@@ -6,7 +6,6 @@ import numpy as np
 from xxhash import xxh3_64_intdigest
 
 from cas.graph import objects
-from cas.graph.objects import Contents
 from cas.identity.bulk import line_ends
 from cas.remotes.files import Bundler, Uploader
 from cas.remotes.mirror import Mirror, note_files
@@ -16,10 +15,11 @@ from cas.splits.gate import Released
 from cas.store.catalogue.tables import Table
 from cas.store.catalogue.transaction import Transaction
 from cas.store.chunks.extents import Encoded, Extent, chunk_id, encode, find_chunk, read_encoded
+from cas.store.contents import Chunked, Contents, RowList
 from cas.store.rows import packs
 from cas.store.rows.lines import Indexes
 from cas.store.rows.packs import BATCH_SHIFT, Pack
-from cas.store.rows.row_reader import load_numbers
+from cas.store.rows.row_reader import batches_of, load_numbers
 from cas.store.rows.row_writer import RowListWriter
 from cas.store.store import Store
 from cas.support.parallel import on_threads
@@ -43,16 +43,22 @@ class Holdings:
             contents = objects.find_contents(txn, id)
             if contents is None or not self.lost:
                 return contents
-            of_rows = (pack.segment for batch in contents.get("batches", ()) for pack in packs.packs_of(txn, batch))
-            is_whole = self.lost.isdisjoint(of_rows) and all(self.has_chunk(txn, c) for c in contents["chunks"])
-            return contents if is_whole and "files" not in contents else None
+            if not isinstance(contents, (Chunked, RowList)) or not all(self.has_chunk(txn, c) for c in contents.chunks):
+                return None
+        batches = batches_of(load_numbers(self._mirror, contents)) if isinstance(contents, RowList) else []
+        with self._mirror.read() as txn:
+            of_rows = (pack.segment for batch in batches for pack in packs.packs_of(txn, batch))
+            return contents if self.lost.isdisjoint(of_rows) else None
+
+    def rows(self, id: str) -> RowList | None:
+        return found if isinstance(found := self.contents(id), RowList) else None
 
 
 class Sender:
     def __init__(self, store: Store, mirror: Mirror, holdings: Holdings, uploader: Uploader) -> None:
         self._store, self._mirror, self._holdings = store, mirror, holdings
         self._rows, self._lists, self._bytes = (Bundler(uploader, sort) for sort in ("rows", "lists", "chunks"))
-        self._map = RowMap(store, mirror, holdings.contents)
+        self._map = RowMap(store, mirror, holdings.rows)
         self._chunks: dict[str, tuple[Bundler, Extent]] = {}
         self._packs: list[Pack] = []
         self._batches: dict[str, int] = {}
@@ -60,7 +66,7 @@ class Sender:
         self.lacking: dict[str, Indexes] = {}
         """For each dataset that has rows to send, their positions."""
 
-    def plan_rows(self, id: str, contents: Contents, dry_run: bool) -> Contents:
+    def plan_rows(self, id: str, contents: RowList, dry_run: bool) -> RowList:
         """Give a dataset's rows their numbers on the remote, and send that list. Gives its contents there."""
         numbers = load_numbers(self._store, contents)
         if len(positions := self._map.lacking(numbers)):
@@ -69,7 +75,7 @@ class Sender:
         listed = RowListWriter(self._put_list)
         if not dry_run:
             listed.extend(self._map.get(numbers))
-        return listed.finish(**{key: contents[key] for key in ("size", "examples", "traces") if key in contents})
+        return listed.finish(contents.size, contents.examples)._replace(traces=contents.traces)
 
     def send_rows(self, released: list[Released]) -> None:
         """The rows of `lacking`, in its order."""
@@ -119,11 +125,11 @@ class Sender:
         self._taken.add(batch)
         return batch
 
-    def _put_list(self, data: bytes) -> str:
+    def _put_list(self, data: bytes, codec: int) -> str:
         with self._mirror.read() as txn:
             is_there = (chunk := chunk_id(data)) in self._chunks or self._holdings.has_chunk(txn, chunk)
         if not is_there:
-            self._put(self._lists, chunk, encode(data, 0))
+            self._put(self._lists, chunk, encode(data, codec))
         return chunk
 
     def _put(self, bundler: Bundler, chunk: str, encoded: Encoded) -> None:

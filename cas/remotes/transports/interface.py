@@ -32,14 +32,3 @@ class Transport(Protocol):
         """The files whose names sort after `after`."""
 
     def delete(self, key: str) -> None: ...
-
-
-def connect(url: str, patient: bool = True) -> Transport:
-    """Unless it is `patient`, it soon gives up on a server that does not answer."""
-    if url.startswith(S3_SCHEME):
-        from cas.remotes.transports.s3 import open_bucket
-
-        return open_bucket(url, patient)
-    from cas.remotes.transports.folder import Folder
-
-    return Folder(url)

@@ -5,6 +5,7 @@ import errno
 import os
 import shutil
 import sys
+import tempfile
 import threading
 import weakref
 from collections.abc import Callable, Iterator
@@ -21,7 +22,7 @@ from cas.store.catalogue.filesystems import filesystem_of, refuse_writes
 from cas.store.catalogue.tables import Table
 from cas.store.catalogue.transaction import Transaction
 from cas.store.disk import copy_permissions, sync_path
-from cas.store.locks.store_lock import Pointer, StoreLock
+from cas.store.locks.store_lock import REPAIR, Pointer, StoreLock
 
 # Mapping far more than the file would fail under `ulimit -v`.
 MAP_HEADROOM = 192 << 20
@@ -163,7 +164,8 @@ class Catalogue:
         try:
             status = os.stat(f"{self.folder}/{name}")
         except FileNotFoundError:  # lmdb would quietly make an empty one
-            raise DamagedError(f"the catalogue {self.folder / name} is missing", _RESTORE) from None
+            hint = REPAIR if any(self.folder.glob("data.*.mdb")) else _RESTORE
+            raise DamagedError(f"the catalogue {self.folder / name} is missing", hint) from None
         opened = self._opened
         if self._env is None or not opened or opened[:2] != (name, status.st_ino) or status.st_size < opened[2]:
             self._close_file()
@@ -222,6 +224,14 @@ def create_catalogue(path: Path, settings: dict[bytes, object]) -> None:
             txn.commit()
     except lmdb.Error as error:
         raise _explain(error, path.parent) from error
+
+
+def leases_begun(path: Path) -> int:
+    """Of a catalogue that nobody is writing. It is read from a copy, since this process may have it open."""
+    with tempfile.NamedTemporaryFile(prefix="cas-") as copy:
+        shutil.copyfile(path, copy.name)
+        with open_lmdb(Path(copy.name), readonly=True) as env:
+            return int(_begin(env, False).load(Table.META, b"leases") or 0)
 
 
 def structure_faults(path: Path) -> list[str]:

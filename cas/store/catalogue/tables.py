@@ -7,14 +7,15 @@ from enum import Enum
 
 class Table(bytes, Enum):
     META = b"m"  # name -> format version, counters, settings
-    OBJECTS = b"o"  # id -> kind and canonical JSON
+    OBJECTS = b"o"  # id -> kind, and canonical JSON unless that is long
+    LONG_RECORDS = b"J"  # id -> canonical JSON
     CONTENTS = b"c"  # id -> where its bulk bytes lie in this store
-    LINKS = b"l"  # id, tie, id -> role
-    BACKLINKS = b"k"  # the same, reversed
+    LINKS = b"l"  # holder, relation, name, target
+    BACKLINKS = b"k"  # target, relation, holder, name
     EVENTS = b"e"  # id, number -> who added or built it, when, from what
     REFS = b"r"  # name -> its current version
     VERSIONS = b"v"  # name, number -> one version
-    NAMED = b"n"  # id, number, name: the versions that name an object
+    NAMED = b"n"  # id, number, name: the versions that name an object, or come from it
     CHUNKS = b"h"  # BLAKE3 -> extent
     BATCHES = b"b"  # batch -> the mapping and Unicode version of its rows
     PACKS = b"p"  # first row number -> segment, offset and frames
@@ -29,10 +30,10 @@ class Table(bytes, Enum):
     TOUCHED = b"t"  # id: written or named since the running gc began
     ASSIGNMENTS = b"A"  # split set, generation -> a layer of sorted files
     SPLITS = b"s"  # dataset id, split set -> its piles
-    LOGICAL_IDS = b"g"  # logical id, number -> the derivation that was built
+    BUILDS = b"g"  # derivation or logical id, time, build id
     SOURCES = b"S"  # name, number -> a pin
     ENGINES = b"E"  # kind of derivation -> its configured engines
-    PREDICTIONS = b"P"  # model id, time, random -> one prediction
+    PREDICTIONS = b"P"  # build or model id, time, random -> one prediction
     VERDICTS = b"V"  # digest of what was judged, criterion id, judge id -> the verdict
     EVALUATED = b"R"  # the id of a run that has labels or verdicts
     ACCESS_LOG = b"G"  # time, random -> one read of test rows

@@ -11,7 +11,7 @@ import lmdb
 
 from cas.errors import ConflictError, DamagedError
 from cas.store.catalogue.tables import APPEND_ONLY, Table
-from cas.store.compression import compress, decompress, decompress_head
+from cas.store.compression import compress, decompress
 
 _PLAIN, _ZSTD = b"p", b"z"
 _COMPRESS_FROM_BYTES = 500
@@ -58,16 +58,16 @@ def _seal_all(table: Table, entries: Mapping[bytes, bytes]) -> Iterator[Iterable
         yield zip(_seal_keys(keys, sums), sealed, strict=True)
 
 
-def _salvage_value(key: bytes, sealed: bytes, head: int | None = None) -> bytes | None:
+def _salvage_value(key: bytes, sealed: bytes) -> bytes | None:
     if not sealed.startswith(crc32(body := sealed[4:], crc32(key)).to_bytes(4, "big")):
         return None
     if body.startswith(_PLAIN):
         return body[1:]
-    return decompress(body[1:]) if head is None else decompress_head(memoryview(body)[1:], head)
+    return decompress(body[1:])
 
 
-def _open_value(key: bytes, sealed: bytes, head: int | None = None) -> bytes:
-    if (value := _salvage_value(key, sealed, head)) is None:
+def _open_value(key: bytes, sealed: bytes) -> bytes:
+    if (value := _salvage_value(key, sealed)) is None:
         table = Table(key[:1]).name.lower()
         raise DamagedError(f"the catalogue is damaged: an entry in its {table} table fails its checksum")
     return value
@@ -93,12 +93,11 @@ class Transaction:
     def has(self, table: Table, key: bytes) -> bool:
         return self._seek(_seal_key(table + key)) == table + key
 
-    def get(self, table: Table, key: bytes, head: int | None = None) -> bytes | None:
-        """With `head`, a long value may be cut off after so many bytes."""
+    def get(self, table: Table, key: bytes) -> bytes | None:
         if (sealed := self._txn.get(whole := _seal_key(table + key))) is None:
             self._seek(whole)  # raises if it only seems absent
             return None
-        return _open_value(table + key, sealed, head)
+        return _open_value(table + key, sealed)
 
     def load(self, table: Table, key: bytes) -> Any:
         """The JSON stored under a key, or None."""
@@ -132,11 +131,11 @@ class Transaction:
         """The keys that begin with `prefix`, in order."""
         return self._range(table, prefix, after, limit, values=False)[0]
 
-    def items(self, table: Table, prefix: bytes = b"") -> list[tuple[bytes, bytes]]:
-        keys, values = self._open_range(table, prefix)
+    def items(self, table: Table, prefix: bytes = b"", limit: int | None = None) -> list[tuple[bytes, bytes]]:
+        keys, values = self._open_range(table, prefix, limit)
         return list(zip(keys, values, strict=True)) if keys else []
 
-    def salvage_items(self, table: Table, after: bytes | None, limit: int) -> list[tuple[bytes, bytes | None]]:
+    def salvage_items(self, table: Table, after: bytes | None, limit: int | None) -> list[tuple[bytes, bytes | None]]:
         keys, sealed = self._range(table, b"", after, limit)
         return list(zip(keys, map(_salvage_value, map(table.value.__add__, keys), sealed), strict=True))
 
@@ -215,8 +214,8 @@ class Transaction:
         whole = list(map(add, repeat(table.value), keys))
         return map(self._txn.get, _seal_keys(whole, map(crc32, whole)))
 
-    def _open_range(self, table: Table, prefix: bytes) -> tuple[list[bytes], list[bytes]]:
-        keys, sealed = self._range(table, prefix)
+    def _open_range(self, table: Table, prefix: bytes, limit: int | None = None) -> tuple[list[bytes], list[bytes]]:
+        keys, sealed = self._range(table, prefix, limit=limit)
         return keys, list(map(_open_value, map(table.__add__, keys), sealed)) if keys else []
 
     def _range(

@@ -18,6 +18,7 @@ from cas.store.stamp import stamp
 
 _TURNSTILE, _LOCK = 0, 1
 _POINTER_BYTES, _HOLDER_AT, _HOLDER_BYTES = 128, 512, 256
+REPAIR = "stop everything that uses the store, then run: cas fsck --repair"
 NOTICE_AFTER_SECONDS = 2.0
 TIMEOUT_SECONDS = 600.0
 
@@ -37,9 +38,7 @@ def lock_byte(fd: int, offset: int, kind: int, *, classic: bool, wait: bool = Fa
 
 
 def missing_lock(path: Path) -> DamagedError:
-    return DamagedError(
-        f"{path} is missing", "stop everything that uses the store, then restore the file from a backup"
-    )
+    return DamagedError(f"{path} is missing", REPAIR)
 
 
 def open_for_locking(path: Path) -> tuple[int, bool]:
@@ -84,6 +83,19 @@ class StoreLock:
         return self._fd
 
     def acquire(self, exclusive: bool, notice: Callable[[str], None]) -> None:
+        self._acquire(exclusive, notice)
+        while self._was_replaced():  # a lock on the old file would exclude nobody
+            self.release()
+            self.close()
+            self._acquire(exclusive, notice)
+
+    def _was_replaced(self) -> bool:
+        try:
+            return not os.path.samestat(os.fstat(self.fd), os.stat(self.path))
+        except FileNotFoundError:  # the store may just have been moved
+            return not os.fstat(self.fd).st_nlink
+
+    def _acquire(self, exclusive: bool, notice: Callable[[str], None]) -> None:
         fd = self.fd
         if exclusive and not self.writable:
             raise ReadOnlyError(
@@ -132,7 +144,7 @@ class StoreLock:
             name, transaction, checksum, _ = block.decode().split()
             if (pointer := Pointer(name, int(transaction), int(checksum))).to_bytes() == block:
                 return pointer
-        raise DamagedError(f"{self.path} is damaged", "restore the file from a backup")
+        raise DamagedError(f"{self.path} is damaged", REPAIR)
 
     def write_pointer(self, pointer: Pointer) -> None:
         os.pwrite(self.fd, pointer.to_bytes(), 0)

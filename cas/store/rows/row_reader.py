@@ -1,18 +1,18 @@
 """Reading many rows, in any order, in linear time. Users get rows only through `cas.splits.gate`."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from itertools import chain, pairwise
 from operator import attrgetter
 
 import numpy as np
-from blake3 import blake3
 from numpy.typing import NDArray
 
 from cas.errors import DamagedError
-from cas.graph.objects import Contents
 from cas.identity.bulk import line_ends
-from cas.store.chunks.extents import read_chunk
+from cas.store.chunks.extents import ROW_NUMBERS, decode, read_chunk, read_encoded
+from cas.store.chunks.planes import decode_numbers
+from cas.store.contents import RowList
 from cas.store.rows import packs
 from cas.store.rows.lines import Indexes, groups, take_lines
 from cas.store.rows.packs import Pack
@@ -31,13 +31,25 @@ _MOST_REREADING = 2.5
 _STEP = 1 << 18
 
 
-def load_numbers(store: Store, contents: Contents) -> Numbers:
+def chunk_numbers(store: Store, chunk: str) -> Numbers:
+    codec, stored = read_encoded(store, chunk)
+    return decode_numbers(stored) if codec == ROW_NUMBERS else np.frombuffer(decode(codec, stored), "<i8")
+
+
+def load_numbers(store: Store, contents: RowList) -> Numbers:
     """A dataset's row numbers, in its order."""
-    numbers = np.empty(contents["rows"], np.int64)
-    for index, chunk in enumerate(contents["chunks"]):
-        part = np.frombuffer(read_chunk(store, chunk), "<i8")
+    numbers = np.empty(contents.rows, np.int64)
+    for index, chunk in enumerate(contents.chunks):
+        part = chunk_numbers(store, chunk)
         numbers[index * NUMBERS_PER_CHUNK :][: len(part)] = part
     return numbers
+
+
+def batches_of(numbers: Numbers) -> list[int]:
+    found: set[int] = set()
+    for start in range(0, len(numbers), _STEP):
+        found.update(distinct(numbers[start : start + _STEP] >> packs.BATCH_SHIFT).tolist())
+    return sorted(found)
 
 
 def collected_rows(pack: Pack) -> Mask:
@@ -47,12 +59,12 @@ def collected_rows(pack: Pack) -> Mask:
 
 
 class RowReader:
-    """Reads the rows of some batches."""
+    """Reads the given rows, and any others of their batches."""
 
-    def __init__(self, store: Store, batches: Iterable[int]) -> None:
-        self._store = store
+    def __init__(self, store: Store, numbers: Numbers) -> None:
+        self._store, batches = store, batches_of(numbers)
         with store.read() as txn:
-            self._packs = [pack for batch in sorted(set(batches)) for pack in packs.packs_of(txn, batch)]
+            self._packs = [pack for batch in batches for pack in packs.packs_of(txn, batch)]
         self._is_sparse = any(pack.collected for pack in self._packs)
         # One entry for every frame of every pack.
         counts = [len(pack.row_ends) for pack in self._packs]
@@ -189,20 +201,15 @@ class RowReader:
             yield from on_threads(gather, range(len(cuts) - 1), lambda _: 2 * size)
 
 
-def digest_rows(store: Store, batches: Iterable[int], numbers: Numbers) -> tuple[str, int]:
-    """The BLAKE3 and the size of some rows as JSON Lines."""
-    digest, size = blake3(), 0
-    for lines in RowReader(store, batches).blocks(numbers):
-        digest.update(lines)
-        size += len(lines)
-    return digest.hexdigest(), size
+def read_blocks(store: Store, numbers: Numbers) -> Iterator[bytes]:
+    return RowReader(store, numbers).blocks(numbers)
 
 
-def is_whole(store: Store, contents: Contents) -> bool:
+def is_whole(store: Store, contents: RowList) -> bool:
     """Whether every row of a dataset can be read."""
     try:
-        RowReader(store, contents["batches"]).check(load_numbers(store, contents))
-        for chunk in contents.get("trace_chunks", ()):
+        RowReader(store, numbers := load_numbers(store, contents)).check(numbers)
+        for chunk in contents.trace_chunks:
             read_chunk(store, chunk)
     except DamagedError:
         return False

@@ -11,17 +11,18 @@ from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
 from cas.errors import DamagedError
-from cas.graph.objects import Contents
 from cas.identity.text import UNICODE_VERSION
 from cas.store import sorting
 from cas.store.catalogue.tables import Table, number_key
 from cas.store.catalogue.transaction import Transaction
+from cas.store.chunks.extents import ROW_NUMBERS
+from cas.store.contents import RowList, listed_batches
 from cas.store.rows import packs, row_index
 from cas.store.rows.index_entry import ENTRY_BYTES, ID_BYTES, KEY_BYTES
 from cas.store.rows.lines import Indexes, groups, take_lines
 from cas.store.rows.packs import BATCH_SHIFT, Pack
 from cas.store.rows.row_lists import NUMBERS_PER_CHUNK
-from cas.store.rows.row_reader import Numbers, collected_rows
+from cas.store.rows.row_reader import Numbers, batches_of, collected_rows
 from cas.store.sorting import Entries, Mask, Sorted, Sorter, firsts
 from cas.store.store import Store
 from cas.store.writer import Writer
@@ -235,28 +236,29 @@ class _ReusableRows:
 
 
 class RowListWriter:
-    """Collects a dataset's row numbers into chunks. `put` stores one, and gives its name."""
+    """Collects a dataset's row numbers into chunks. `put` stores one with a codec, and gives its name."""
 
-    def __init__(self, put: Callable[[bytes], str]) -> None:
+    def __init__(self, put: Callable[[bytes, int], str]) -> None:
         self._put = put
         self._rest: Numbers = np.empty(0, np.int64)
         self._batches: set[int] = set()
-        self._contents: Contents = {"chunks": [], "ranges": [], "rows": 0}
+        self._chunks: list[str] = []
+        self._ranges: list[list[int]] = []
+        self._rows = 0
 
     def extend(self, numbers: Numbers) -> None:
         self._rest = np.concatenate([self._rest, numbers])
         while len(self._rest) >= NUMBERS_PER_CHUNK:
             self._flush()
 
-    def finish(self, **facts: int) -> Contents:
+    def finish(self, size: int, examples: int) -> RowList:
         if len(self._rest):
             self._flush()
-        return {**self._contents, "batches": sorted(self._batches), **facts}
+        return RowList(size, self._rows, examples, self._chunks, self._ranges, listed_batches(self._batches))
 
     def _flush(self) -> None:
         part, self._rest = self._rest[:NUMBERS_PER_CHUNK], self._rest[NUMBERS_PER_CHUNK:]
-        self._contents["chunks"].append(self._put(part.astype("<i8").tobytes()))
-        self._contents["ranges"].append([int(part.min()), int(part.max())])
-        self._contents["rows"] += len(part)
-        batches = part >> BATCH_SHIFT
-        self._batches.update(batches[firsts(batches)].tolist())
+        self._chunks.append(self._put(part.astype("<i8").tobytes(), ROW_NUMBERS))
+        self._ranges.append([int(part.min()), int(part.max())])
+        self._rows += len(part)
+        self._batches.update(batches_of(part))

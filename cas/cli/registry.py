@@ -1,0 +1,30 @@
+"""The commands, by the heading under which they are listed."""
+
+import importlib
+from types import ModuleType
+
+COMMANDS = {
+    "Everyday commands": (
+        "init",
+        "add",
+        "ls",
+        "log",
+        "tag",
+        "describe",
+        "split",
+        "export",
+        "diff",
+        "access-log",
+        "help",
+    ),
+    "Provenance": ("derive", "audit", "source", "engine", "stream", "prediction"),
+    "Evaluation": ("judge", "label", "pairs", "compare"),
+    "Remotes": ("remote", "push", "pull", "clone"),
+    "Upkeep": ("archive", "unarchive", "rm", "restore", "gc", "fsck"),
+    "Plumbing": ("hash-object", "cat-file", "ls-tree", "rev-parse", "update-ref", "show-ref", "count-objects"),
+}
+NAMES = [name for names in COMMANDS.values() for name in names]
+
+
+def module_of(command: str) -> ModuleType:
+    return importlib.import_module(f"cas.cli.commands.{command.replace('-', '_')}")

@@ -1,0 +1,136 @@
+"""Events: what happened to an object, by whom and when. They never enter an id."""
+
+import json
+import time
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+from typing import Any, NamedTuple, TypeVar
+
+from cas.store.catalogue.tables import Table, key_number, number_key
+from cas.store.catalogue.transaction import Transaction
+from cas.store.stamp import stamp
+
+
+class Stamp(NamedTuple):
+    user: str
+    host: str
+    time: str
+    order: int
+    """Nanoseconds since 1970."""
+
+    @staticmethod
+    def now(after: int = 0) -> "Stamp":
+        return Stamp(**stamp(), order=max(time.time_ns(), after + 1))
+
+
+class SourceFile(NamedTuple):
+    """A file that was added, and for a dataset the rows that it gave."""
+
+    path: str | None
+    unit: str = "row"
+    rows: int = 0
+    gaps: Sequence[int] = ()
+    """Two numbers for each stretch of lines that began no row: the rows since the last one, and its length."""
+
+
+class WasAdded(NamedTuple):
+    ref: str | None
+    message: str | None
+    files: list[SourceFile]
+    cas: str
+    by: Stamp
+    unicode: str | None = None
+
+    @property
+    def path(self) -> str | None:
+        return next((file.path for file in self.files if file.path), None)
+
+
+class WasWritten(NamedTuple):
+    """Stored under no ref, by `hash-object -w`."""
+
+    by: Stamp
+
+
+class WasBuilt(NamedTuple):
+    """Of a build. A forced step that gives the same outputs has several."""
+
+    seconds: float
+    ref: str
+    runtime: dict[str, Any]
+    folder: str
+    by: Stamp
+
+
+class WasImported(NamedTuple):
+    """A file into a run."""
+
+    dataset: str
+    by: Stamp
+
+
+class WasCollected(NamedTuple):
+    """Its bytes are absent on purpose. This stays in the store where it happened."""
+
+    by: Stamp
+
+
+Event = WasAdded | WasWritten | WasBuilt | WasImported | WasCollected
+E = TypeVar("E", WasAdded, WasWritten, WasBuilt, WasImported, WasCollected)
+
+_TYPES: dict[str, Any] = {
+    "add": WasAdded,
+    "write": WasWritten,
+    "build": WasBuilt,
+    "import": WasImported,
+    "collect": WasCollected,
+}
+_NAMES = {sort: name for name, sort in _TYPES.items()}
+
+
+def from_json(fields: dict[str, Any]) -> Event:
+    order = fields.pop("order", None) or int(datetime.fromisoformat(fields["time"]).timestamp()) * 10**9
+    by = Stamp(fields.pop("user"), fields.pop("host"), fields.pop("time"), order)
+    if "files" in fields:
+        fields["files"] = [SourceFile(**{**file, "gaps": tuple(file.get("gaps", ()))}) for file in fields["files"]]
+    event: Event = _TYPES[fields.pop("type")](**fields, by=by)
+    return event
+
+
+def to_json(event: Event) -> dict[str, Any]:
+    fields = {"type": _NAMES[type(event)], **event._asdict(), **event.by._asdict()}
+    del fields["by"]
+    if isinstance(event, WasAdded):
+        fields["files"] = [file._asdict() if file.rows or file.gaps else {"path": file.path} for file in event.files]
+    return fields
+
+
+def add(txn: Transaction, id: str, event: Event) -> None:
+    key = bytes.fromhex(id)
+    last = txn.last_key(Table.EVENTS, key)
+    txn.save(Table.EVENTS, key + number_key(key_number(last[32:]) + 1 if last else 0), to_json(event))
+
+
+def merge(txn: Transaction, id: str, offered: Iterable[Event]) -> list[Event]:
+    """Add those that are not here yet, and give them."""
+
+    def identity(event: Event) -> str:  # two stores may have given an event of format 1 different orders
+        return json.dumps({**to_json(event), "order": None})
+
+    known, new = Counter(map(identity, all_of(txn, id))), []
+    for event in offered:
+        known[text := identity(event)] -= 1
+        if known[text] < 0:
+            add(txn, id, event)
+            new.append(event)
+    return new
+
+
+def all_of(txn: Transaction, id: str) -> list[Event]:
+    """In the order in which this store learnt of them."""
+    return [from_json(fields) for _, fields in txn.load_all(Table.EVENTS, bytes.fromhex(id))]
+
+
+def of(txn: Transaction, id: str, sort: type[E]) -> list[E]:
+    return [event for event in all_of(txn, id) if isinstance(event, sort)]

@@ -1,0 +1,108 @@
+"""One outcome of a step: what each role consumed, where that came from, and the outputs. It never changes."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any, Literal, NamedTuple, Self
+
+from cas.graph import events, objects
+from cas.graph.events import WasBuilt
+from cas.graph.forms import Folder, Form
+from cas.graph.kinds.base import Parts, Record
+from cas.graph.kinds.derivation import DerivationRecord
+from cas.graph.kinds.rules import Id, Name
+from cas.graph.links import Link, Relation
+from cas.graph.origins import Origins, Use, builds_of, origins_from_json, wholes_of
+from cas.identity.canonical import content_id
+from cas.store.catalogue.tables import Table, key_number, number_key
+from cas.store.catalogue.transaction import Transaction
+from cas.store.contents import Made
+from cas.store.store import Store
+
+How = Literal["output", "object", "part"]
+"""It was named as a step's output; as an object; or as an object that keeps none of its makers, as a pile does."""
+
+
+class Input(NamedTuple):
+    id: Id
+    how: How
+    origins: Origins
+
+    @property
+    def use(self) -> Use:
+        return Use(self.id, self.origins)
+
+
+class BuildRecord(Record):
+    object_kind = "build"
+    made_by = "derive"
+
+    derivation: Id
+    inputs: dict[Name, Input]
+    outputs: dict[Name, Id]
+
+    @classmethod
+    def from_stored(cls, hashed: Any) -> Self:
+        _, derivation, inputs, outputs = hashed
+        inputs = {role: Input(id, how, origins_from_json(origins)) for role, (id, how, origins) in inputs.items()}
+        return cls(derivation, inputs, outputs)
+
+    @property
+    def outputs_digest(self) -> str:
+        return content_id(self.outputs)[:16]
+
+    def links(self) -> Iterable[Link]:
+        yield Link(Relation.STEP, "", self.derivation)
+        yield from (Link(Relation.OUTPUT, name, output) for name, output in self.outputs.items())
+        for role, (id, how, origins) in self.inputs.items():
+            yield Link(Relation.TOOK if how == "output" else Relation.INPUT, role, id)
+            yield from (Link(Relation.TOOK if how == "part" else Relation.USED, role, b) for b in builds_of(origins))
+            yield from (Link(Relation.THROUGH, role, whole) for whole in wholes_of(origins))
+
+    def form(self, use: Use) -> Form:
+        return Folder({name: (output, False) for name, output in self.outputs.items()})
+
+    def parts(self, store: Store, use: Use) -> Parts:
+        with store.read() as txn:
+            labelled = self.step(txn).labelled(txn)
+        for role, input in self.inputs.items():
+            labelled[f"input {role}"] = [labelled.get(f"input {role}"), input.id]
+        return {"part": labelled | {f"output {name}": output for name, output in self.outputs.items()}}
+
+    def step(self, txn: Transaction) -> DerivationRecord:
+        return objects.load_as(txn, self.derivation, DerivationRecord)
+
+    def is_held(self, txn: Transaction) -> bool:
+        """Whether the store has the bytes of all its outputs."""
+        return all(objects.has_contents(txn, output) for output in self.outputs.values())
+
+    def index(self, txn: Transaction, id: str) -> None:
+        """Call it again after each of its events. It is found under its derivation, and under the logical id."""
+        for key in self._index_keys(txn, id):
+            txn.put(Table.BUILDS, key)
+
+    def unindex(self, txn: Transaction, id: str) -> None:
+        for key in self._index_keys(txn, id):
+            txn.delete(Table.BUILDS, key)
+
+    def _index_keys(self, txn: Transaction, id: str) -> Iterator[bytes]:
+        for event in events.of(txn, id, WasBuilt):
+            for step in (self.derivation, state(txn, id).logical_id):
+                yield bytes.fromhex(step) + number_key(event.by.order) + bytes.fromhex(id)
+
+
+def load_build(txn: Transaction, id: str) -> BuildRecord:
+    return objects.load_as(txn, id, BuildRecord)
+
+
+def state(txn: Transaction, id: str) -> Made:
+    return objects.contents_as(txn, id, Made)
+
+
+def newest_first(txn: Transaction, step: str) -> list[str]:
+    """The builds of a derivation, or of all that have a logical id."""
+    return list(dict.fromkeys(key[40:].hex() for key in reversed(txn.keys(Table.BUILDS, bytes.fromhex(step)))))
+
+
+def newest(txn: Transaction, step: str) -> tuple[str | None, int]:
+    """A derivation's last build, and its order."""
+    key = txn.last_key(Table.BUILDS, bytes.fromhex(step))
+    return (key[40:].hex(), key_number(key[32:40])) if key else (None, 0)

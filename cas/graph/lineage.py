@@ -1,0 +1,46 @@
+"""What lies upstream of one use of an object, and what was made from it."""
+
+from typing import NamedTuple
+
+from cas.graph import links, objects
+from cas.graph.kinds.base import Record
+from cas.graph.kinds.build import BuildRecord
+from cas.graph.links import Link, Relation
+from cas.graph.origins import Use, builds_of, wholes_of
+from cas.graph.sightings import first_origins
+from cas.store.catalogue.transaction import Transaction
+
+
+class Source(NamedTuple):
+    """An edge upstream."""
+
+    name: str
+    target: Use
+    is_whole: bool = False
+    """Whether only a part of the target was taken."""
+
+
+def upstream(txn: Transaction, use: Use, unstored: Record | None = None) -> list[Source]:
+    """It depends only on `use` and on records, so it never changes."""
+    if build := objects.find_as(txn, use.id, BuildRecord):
+        return [
+            Source(role, source)
+            for role, input in build.inputs.items()
+            for source in (map(Use, builds_of(input.origins)) if input.how == "output" else [input.use])
+        ]
+    sort = type(unstored) if unstored else objects.type_of(txn, use.id)
+    found = [Source("built by", Use(o.build)) for o in use.origins if o.build and not o.through]
+    for whole in wholes_of(use.origins):
+        origins = tuple(origin._replace(through=None) for origin in use.origins if origin.through == whole)
+        found.append(Source(sort.through_role, Use(whole, origins), is_whole=not sort.grows))
+    about = links.of(txn, use.id, Relation.MADE_FROM)
+    return list(dict.fromkeys(found + [Source(name, Use(id, first_origins(txn, id))) for _, name, id in about]))
+
+
+def downstream(txn: Transaction, id: str, as_output: bool) -> list[Link]:
+    """Whatever took an output from its build is linked to that build. Others only took the same bytes."""
+    if as_output:
+        return []
+    own = links.of(txn, id, Relation.OUTPUT, Relation.PILE)
+    taking = (Relation.MADE_FROM, Relation.TRACES, Relation.INPUT, Relation.USED, Relation.TOOK)
+    return own + links.to(txn, id, *taking, *([] if own else [Relation.THROUGH]))

@@ -1,0 +1,45 @@
+"""An id says what some bytes are. Their origins say where they came from, which may differ from one use to the next."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+
+class Origin(NamedTuple):
+    through: str | None = None
+    """The object by way of which they came: a pile's dataset, a file's folder, a model's checkpoint, a run's file."""
+    build: str | None = None
+    """The build that made them. None if they were added."""
+    place: str = ""
+    """Their path among that build's outputs, or else the name of the file that they were added from."""
+
+
+Origins = tuple[Origin, ...]
+ADDED: Origins = (Origin(),)
+
+
+class Use(NamedTuple):
+    """An object with one history. A build needs no origins: its history is in its record."""
+
+    id: str
+    origins: Origins = ()
+
+
+def origins_from_json(listed: Iterable[Sequence[Any]]) -> Origins:
+    return tuple(map(Origin._make, listed))
+
+
+def builds_of(origins: Origins) -> list[str]:
+    return list(dict.fromkeys(origin.build for origin in origins if origin.build))
+
+
+def wholes_of(origins: Origins) -> list[str]:
+    return list(dict.fromkeys(origin.through for origin in origins if origin.through))
+
+
+def inside(origins: Origins, whole: str, path: str = "") -> Origins:
+    """The origins of a part, from those of its whole."""
+
+    def place(origin: Origin) -> str:
+        return "/".join(filter(None, [origin.place, path])) if origin.build else path.rpartition("/")[2]
+
+    return tuple(dict.fromkeys(Origin(whole, origin.build, place(origin)) for origin in origins or ADDED))

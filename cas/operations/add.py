@@ -1,0 +1,62 @@
+"""`add`: gives each source its ref, and publishes them all at once."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from cas.access.staging import Added, AddOptions, Item, Staged, plan, staging
+from cas.errors import ConflictError, command
+from cas.files.staging import FileWriter
+from cas.formats.blocks import RowSource
+from cas.formats.input import Input
+from cas.graph import objects, refs
+from cas.graph.origins import Use
+from cas.store.catalogue.transaction import Transaction
+from cas.store.chunks.chunk_writer import ChunkWriter
+from cas.store.store import Store
+from cas.store.writer import Writer
+
+
+def add(store: Store, groups: Sequence[Sequence[Input | RowSource]], options: AddOptions) -> list[Added]:
+    items = [plan(store, list(files), options) for files in groups]
+    with staging(store, items, options) as (txn, staged):
+        for item, each in zip(items, staged, strict=True):
+            _name(txn, item, each, options)
+    return [each.added for each in staged]
+
+
+def add_model(store: Store, weights: Any, name: str, message: str | None) -> Added:
+    from cas.formats.arrays import tensors_of
+
+    ref, tensors = refs.root_ref(name), tensors_of(weights)
+    with Writer(store) as writer:
+        id, kind, size, model = FileWriter(writer, ChunkWriter(writer)).model(tensors)
+        staged = Staged(Added(id, kind, refs.short_name(ref), size, model=model), [])
+        with writer.publish() as txn:
+            _name(txn, Item(None, [], [], ref), staged, AddOptions(name=name, message=message))
+    return staged.added
+
+
+def add_stream(store: Store, name: str, schema: Any, generator: Any, message: str | None) -> str:
+    from cas.graph.kinds.stream import StreamRecord
+    from cas.identity.config import config_json
+
+    record = StreamRecord.of(row_schema=config_json(schema), generator=config_json(generator))
+    with store.write() as txn:
+        refs.advance(txn, refs.root_ref(name), Use(objects.put(txn, record)), message=message)
+    return record.id
+
+
+def _name(txn: Transaction, item: Item, staged: Staged, options: AddOptions) -> None:
+    old, added, file = refs.current(txn, item.ref), staged.added, item.file
+    moves = old is not None and old.id != added.id
+    if old and file and moves and options.get("name") is None and (old.source is None or old.source != item.source):
+        raise ConflictError(
+            f"the ref {old.name} came from {old.source or 'somewhere else'}, not from {file.label}",
+            f"{command('add', file.path or file.folder or '-', '--name', old.name)} moves it; or choose another --name",
+        )
+    message = options.get("message")
+    version, added.changed = refs.advance(
+        txn, item.ref, staged.use(txn), size=added.size, message=message, source=item.source, same_bytes_stand=True
+    )
+    added.version = version.number
+    staged.note(txn, added.ref, message, again=added.changed)

@@ -1,0 +1,99 @@
+"""`export`: gives back what was added."""
+
+import contextlib
+import os
+import weakref
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from cas.access.names import resolve, resolve_rows
+from cas.access.writing import release_rows, row_blocks, write_object
+from cas.datasets.mapping.fields import Mapping
+from cas.errors import UsageError, command
+from cas.formats.output import Destination, writing, writing_lines
+from cas.graph import forms, names, objects
+from cas.splits.gate import Gate
+from cas.store.locks.leases import Lease, holding
+from cas.store.store import Store
+from cas.support.parallel import Workers
+
+if TYPE_CHECKING:
+    from cas.access.reading import Rows
+
+
+def open_rows(store: Store, name: str, records: bool, salt: str | None, purpose: str | None) -> "Rows":
+    """gc keeps the rows for as long as the result, in this process, exists."""
+    from cas.access.reading import Rows
+
+    gate = Gate(store, "read", purpose)
+    target = resolve_rows(store, name, salt, locks=gate)
+    lease = holding(store, [target.id])
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(lease)
+        rows = Rows(target.id, gate.dataset(name, target.id), records)
+        stack.pop_all()
+    if isinstance(lease, Lease):
+        weakref.finalize(rows, lease.abandon)
+    return rows
+
+
+def export(
+    store: Store, name: str, to: Destination, format: str | None, records: bool, salt: str | None, purpose: str | None
+) -> None:
+    if format not in (None, "jsonl", "parquet"):
+        raise UsageError(f"cannot export as {format!r}", "use jsonl or parquet")
+    gate = Gate(store, "export", purpose)
+    target = resolve(store, name, salt, locks=gate)
+    with holding(store, target.needs):
+        with store.read() as txn:
+            target = names.sole_output(txn, target)
+            form = target.form(txn) if target.unstored or objects.exists(txn, target.id) else None
+        if form is None:
+            raise UsageError(
+                f"{name} is a {target.kind}, which has no file to give back", command("cat-file", "-p", name)
+            )
+        if not isinstance(form, forms.Rows):
+            if records or format:
+                raise UsageError(f"{name} is a {target.kind}, which has no rows", command("export", name))
+            write_object(store, gate, name, target, to, form=form)
+        elif records and form.are_traces:
+            from cas.evaluation.runs import Run
+
+            _write_rows(Run(store, name, target=target).as_records(gate), to, format or _format_of(to))
+        else:
+            format, parts = format or _format_of(to), release_rows(store, gate, name, form)
+            if records and len({str(part.dataset.mapping) for part in parts}) > 1:
+                raise UsageError(f"the rows of {name} have several mappings", "leave out --records")
+            _write_rows(row_blocks(parts), to, format, parts[0].dataset.mapping if records else None)
+
+
+def _format_of(to: Destination) -> str:
+    suffixes = [suffix.lower() for suffix in Path(to).suffixes] if isinstance(to, (str, os.PathLike)) else []
+    if [suffix for suffix in suffixes if suffix not in (".gz", ".zst")][-1:] in ([".csv"], [".tsv"]):
+        raise UsageError(f"rows come as JSON Lines or Parquet, which {to} would hide", "name it .jsonl or .parquet")
+    return "parquet" if suffixes[-1:] == [".parquet"] else "jsonl"
+
+
+def _write_rows(
+    blocks: Callable[[], Iterable[bytes]], to: Destination, format: str, records_by: Mapping | None = None
+) -> None:
+    """`blocks` gives JSON Lines, and is called twice for Parquet. Given a mapping, they are written as records."""
+    if format == "parquet":
+        from cas.datasets.read.normalised import parser
+        from cas.formats.parquet import write_parquet
+
+        with writing(to) as file:
+            write_parquet(blocks, parser(records_by), file)
+    else:
+        with writing_lines(to) as file:
+            for block in blocks() if records_by is None else _records(records_by, blocks()):
+                file.write(block)
+
+
+def _records(mapping: Mapping, blocks: Iterable[bytes]) -> Iterator[bytes]:
+    from cas.datasets.read.normalised import record_lines
+
+    with Workers(record_lines.__module__) as workers:
+        yield from (lines for _, lines in workers.map(partial(record_lines, mapping), blocks, len))

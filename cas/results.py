@@ -1,0 +1,53 @@
+"""The types of what the API gives. `cas` has each of them too, as in `cas.Added`."""
+
+from cas.access.reading import Rows
+from cas.access.staging import Added
+from cas.derivations.predictions import Prediction
+from cas.derivations.sources import Pin
+from cas.derivations.step import Derived, Workspace
+from cas.evaluation.compare import Comparison
+from cas.evaluation.judging import Judged
+from cas.evaluation.labels import Labelled, Pair
+from cas.files.models import Tensor
+from cas.fsck.checker import FsckReport
+from cas.gc.report import GcReport
+from cas.graph.names import Result
+from cas.graph.refs import Version
+from cas.operations.diff import Change, Difference
+from cas.operations.ls_tree import TreeEntry
+from cas.operations.plumbing import Counts, ObjectData
+from cas.provenance.audit import Audit
+from cas.provenance.describe import Description
+from cas.remotes.config import Remote
+from cas.remotes.exchange import Exchanged
+from cas.splits.access_log import Access
+from cas.splits.report import SplitReport
+
+__all__ = [
+    "Access",
+    "Added",
+    "Audit",
+    "Change",
+    "Comparison",
+    "Counts",
+    "Derived",
+    "Description",
+    "Difference",
+    "Exchanged",
+    "FsckReport",
+    "GcReport",
+    "Judged",
+    "Labelled",
+    "ObjectData",
+    "Pair",
+    "Pin",
+    "Prediction",
+    "Remote",
+    "Result",
+    "Rows",
+    "SplitReport",
+    "Tensor",
+    "TreeEntry",
+    "Version",
+    "Workspace",
+]
