@@ -201,9 +201,10 @@ class Repository:
     ) -> SplitReport:
         """Lock a dataset's examples into a split set, for ever. `as_pile` declares a published split."""
         from cas.access.names import resolve_rows
-        from cas.splits.report import Limits
+        from cas.splits.report import LimitOptions, Limits
         from cas.splits.split import Request, split
 
+        _check_keywords(warn_at, LimitOptions)
         target = resolve_rows(self._opened(), name := _name(name), locks=not dry_run)
         request = Request(salt, ratios, by, as_pile, allow_shared_inputs, dry_run, Limits(**warn_at))
         return split(self._opened(), name, target, request)

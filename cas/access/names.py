@@ -87,15 +87,14 @@ def _sole_dataset(txn: Transaction, target: Target) -> Target:
 
 
 def _part(store: Store, whole: Target, name: str, part: str, salt: str | None, locks: "bool | Gate") -> Target:
+    # A path may hold colons itself, so the longest that exists is taken.
+    for end in [len(part), *(at for at in reversed(range(len(part))) if part[at] == ":")]:
+        if found := _path(store, whole, part[:end]):
+            return (
+                found if end == len(part) else _part(store, found, f"{name}:{part[:end]}", part[end + 1 :], salt, locks)
+            )
     with store.read() as txn:
-        if whole.unstored or objects.exists(txn, whole.id):
-            for folder in dict.fromkeys([whole.subject, (sole := names.sole_output(txn, whole)).subject]):
-                if found := names.part_of(txn, whole if folder == whole.subject else sole, part):
-                    return found
         outputs = list(names.outputs_of(txn, whole))
-    outer, colon, last = part.rpartition(":")
-    if colon:
-        return _part(store, _part(store, whole, name, outer, salt, locks), f"{name}:{outer}", last, salt, locks)
     pile = next((pile for pile in PILES if pile == part), None)
     if pile is None and outputs:
         raise NotFoundError(f"{name} has no output {part!r}", _choices(name, outputs))
@@ -113,6 +112,15 @@ def _part(store: Store, whole: Target, name: str, part: str, salt: str | None, l
             locks.insist_for_test_pile(f"{name}:{pile}")
         lock_version(store, name, whole, pile, salt)
     return find_pile(store, name, whole, pile, salt)
+
+
+def _path(store: Store, whole: Target, path: str) -> Target | None:
+    """The name of a step's only output may be left out."""
+    with store.read() as txn:
+        if not (whole.unstored or objects.exists(txn, whole.id)):
+            return None
+        found = names.part_of(txn, whole, path)
+        return found or (names.part_of(txn, names.sole_output(txn, whole), path) if whole.is_step else None)
 
 
 def _choices(name: str, parts: list[str]) -> str:

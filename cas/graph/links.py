@@ -23,7 +23,6 @@ class Relation(bytes, Enum):
     TENSOR = b"t"  # of a model
     PILE = b"p"  # cut from a dataset
     BODY = b"b"  # the dataset of a pile's own rows
-    SPLIT_SET = b"s"  # of a pile
     TRACES = b"r"  # a file of a run
     EXAMPLES = b"x"  # what that file was joined to
     LABEL = b"l"  # on a run

@@ -8,6 +8,7 @@ from typing import cast
 from cas.graph import events, links, objects
 from cas.graph.events import WasBuilt
 from cas.graph.kinds import build
+from cas.graph.kinds.base import UnknownRecord
 from cas.graph.kinds.dataset import DatasetRecord, row_list
 from cas.graph.kinds.model import tensors_of
 from cas.graph.kinds.pile import PileRecord
@@ -40,6 +41,8 @@ def _record(store: Store, target: Target) -> Facts:
 
     with store.read() as txn:
         inputs = (record := target.record(txn)).inputs_shown(txn)
+    if isinstance(record, UnknownRecord):  # it may hold test rows
+        return {"withheld": f"this cas does not know the kind {target.kind}"}
     return withheld(store, target.id, inputs) or {"record": record.hashed()}
 
 

@@ -10,6 +10,7 @@ from cas.derivations import sources
 from cas.errors import ConflictError, command
 from cas.graph import objects, refs
 from cas.graph.kinds.derivation import DerivationRecord
+from cas.graph.kinds.pile import PileRecord
 from cas.graph.kinds.split_set import SplitSetRecord
 from cas.graph.names import name_hint
 from cas.remotes import assignments, histories, merging, pins
@@ -132,6 +133,7 @@ class Exchange:
             named = [refs.lookup(txn, name) for name in self._request.names]
         self.add_sets(version.id for version in salts if self._request.is_for_everything or version in named)
         self.add_sets(self.closure.records(SplitSetRecord))
+        self.add_sets({pile.split_set for pile in self.closure.records(PileRecord).values()})
         held: dict[str, Contents] = {
             **self.closure.held(RowList),
             **self.closure.held(Chunked),

@@ -1,7 +1,7 @@
 """Which of a dataset's rows are test rows: those whose input lies in the test pile of a set."""
 
-import contextlib
-from itertools import chain
+from collections.abc import Callable, Iterator
+from itertools import islice
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from cas.errors import NotFoundError
 from cas.identity.piles import PILES
 from cas.splits import assigner, sets
 from cas.splits.assignments import DIGEST_BYTES, INPUT_SHIFT, Assignments
+from cas.splits.sets import Split
 from cas.store import sorting
 from cas.store.rows.row_reader import Numbers, load_numbers
 from cas.store.sorting import Mask
@@ -17,12 +18,19 @@ from cas.store.store import Store
 
 TEST_BIT = 1 << PILES.index("test")
 _SPLITS_CONSULTED = 2
+# Looking at one split takes as long as reading this many rows.
+_ROWS_READ_PER_LOOK = 50
 
 
-def test_rows(store: Store, dataset: Dataset, numbers: Numbers, locked: Assignments) -> Mask:
-    """The piles of earlier splits settle the rows that they share by number. Only the others are read."""
+def test_rows(
+    store: Store, dataset: Dataset, numbers: Numbers, locked: Assignments, splits: Callable[[], list[Split]]
+) -> Mask:
+    """The piles of earlier splits settle the rows that they share by number. Only the others are read.
+
+    `splits` gives those of the set, newest first.
+    """
     is_test, unsettled = np.zeros(len(numbers), bool), np.ones(len(numbers), bool)
-    for piles in _related_piles(store, dataset, locked):
+    for piles in islice(_related_piles(store, dataset, locked, splits, len(numbers)), _SPLITS_CONSULTED):
         for pile, rows in piles.items():
             here = np.isin(numbers, load_numbers(store, rows.contents))
             unsettled &= ~here
@@ -43,15 +51,16 @@ def test_rows(store: Store, dataset: Dataset, numbers: Numbers, locked: Assignme
     return is_test
 
 
-def _related_piles(store: Store, dataset: Dataset, locked: Assignments) -> list[dict[str, Dataset]]:
-    related = []
+def _related_piles(
+    store: Store, dataset: Dataset, locked: Assignments, splits: Callable[[], list[Split]], rows: int
+) -> Iterator[dict[str, Dataset]]:
     with store.read() as txn:
         own = sets.find_split(txn, dataset.id, locked.split_set)
-        for split in chain([own] if own else [], sets.splits_in(txn, locked.split_set)):
-            with contextlib.suppress(NotFoundError):  # collected since
+    for split in [own] if own else splits()[: _SPLITS_CONSULTED + rows // _ROWS_READ_PER_LOOK]:
+        try:
+            with store.read():
                 piles = {str(pile): load_dataset(store, id) for pile, id in split.piles.items()}
-                if any(rows.contents.may_share(dataset.contents) for rows in piles.values()):
-                    related.append(piles)
-            if len(related) == _SPLITS_CONSULTED:
-                break
-    return related
+        except NotFoundError:  # collected since
+            continue
+        if any(pile.contents.may_share(dataset.contents) for pile in piles.values()):
+            yield piles

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from blake3 import blake3
@@ -67,6 +68,7 @@ class Gate:
         self._store, self._action = store, action
         self._purpose = purpose.strip() or None if purpose else None
         self._logged: set[str] = set()
+        self._splits: dict[str, list[sets.Split]] = {}
         self._unlogged: dict[str, Assignments] | None = None
 
     def dataset(self, name: str, id: str) -> Released:
@@ -139,7 +141,14 @@ class Gate:
             return split.counts["test"]
         from cas.splits.exposure import test_rows
 
-        return int(test_rows(self._store, dataset, numbers, locked).sum()) if len(numbers) else 0
+        splits = partial(self._splits_in, locked.split_set)
+        return int(test_rows(self._store, dataset, numbers, locked, splits).sum()) if len(numbers) else 0
+
+    def _splits_in(self, split_set: str) -> list[sets.Split]:
+        if split_set not in self._splits:
+            with self._store.read() as txn:
+                self._splits[split_set] = sets.splits_in(txn, split_set)
+        return self._splits[split_set]
 
     def _log(self, name: str, id: str, counts: dict[str, int]) -> None:
         if not counts:

@@ -13,7 +13,7 @@ from cas.store.rows.packs import Pack
 from cas.store.segments import SegmentWriter, new_segments, segment_lease
 from cas.store.store import Store
 
-MOST_INLINE_BYTES = 1 << 20
+MOST_INLINE_BYTES = 512 << 10
 _SPILLS = b"spills"
 
 _Inline = dict[tuple[Table, bytes], Extent | Pack]
@@ -48,6 +48,7 @@ def _move(store: Store, places: _Inline) -> None:
             staying = _all_inline(txn)
             for entry, place in _movable(store, txn, staying).items():
                 if places.get(entry) == place:
+                    txn.delete(*entry)  # LMDB joins sparse pages only on a deletion
                     txn.put(*entry, moved[entry].to_bytes())
                     del staying[entry]
             for entry in set(inline.listed(txn)) - staying.keys():

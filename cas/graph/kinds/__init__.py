@@ -9,7 +9,8 @@ from cas.graph.kinds.base import REGISTERED, Record, UnknownRecord
 
 
 def _module_names() -> set[str]:
-    return {name[:-3] for name in os.listdir(__path__[0]) if name.endswith(".py")} - {"__init__", "base", "rules"}
+    names = (name for folder in __path__ for name in os.listdir(folder))
+    return {name[:-3] for name in names if name.endswith(".py")} - {"__init__", "base", "rules"}
 
 
 def record_type(kind: str) -> type[Record]:

@@ -22,7 +22,7 @@ class PileRecord(Record):
     pile: Pile
 
     def links(self) -> Iterable[Link]:
-        return [Link(Relation.BODY, "", self.dataset), Link(Relation.SPLIT_SET, "", self.split_set)]
+        return [Link(Relation.BODY, "", self.dataset)]  # a split set is never collected, so it needs none
 
     def form(self, use: Use) -> Form:
         return Rows((use.id,))

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from functools import partial
 from itertools import islice, repeat
 from operator import add
 from typing import Any
@@ -10,11 +11,23 @@ from zlib import crc32
 import lmdb
 
 from cas.errors import ConflictError, DamagedError
+from cas.store.catalogue.phrases import compress_short, decompress_short
 from cas.store.catalogue.tables import APPEND_ONLY, Table
 from cas.store.compression import compress, decompress
 
-_PLAIN, _ZSTD = b"p", b"z"
+_PLAIN, _ZSTD, _PHRASED = b"p", b"z", b"d"
 _COMPRESS_FROM_BYTES = 500
+# These tables grow with every version. A file's record and contents are shorter than this, and not worth the time.
+_PHRASED_TABLES = {
+    Table.OBJECTS,
+    Table.CONTENTS,
+    Table.EVENTS,
+    Table.VERSIONS,
+    Table.SPLITS,
+    Table.SEEN_FILES,
+    Table.BATCHES,
+}
+_PHRASED_BYTES = range(120, 2000)
 _SEALED_AT_ONCE = 1000
 _decode = json.JSONDecoder().raw_decode
 _dumps = json.JSONEncoder(separators=(",", ":")).encode
@@ -34,12 +47,14 @@ def _open_key(sealed: bytes) -> bytes:
     return key
 
 
-def _body(value: bytes) -> bytes:
+def _body(table: Table, value: bytes) -> bytes:
+    if len(value) in _PHRASED_BYTES and table in _PHRASED_TABLES:
+        return _PHRASED + compress_short(value)
     return _PLAIN + value if len(value) < _COMPRESS_FROM_BYTES else _ZSTD + compress(value)
 
 
-def _seal_value(key: bytes, value: bytes) -> bytes:
-    body = _body(value)
+def _seal_value(table: Table, key: bytes, value: bytes) -> bytes:
+    body, key = _body(table, value), table + key
     return crc32(body, crc32(key)).to_bytes(4, "big") + body
 
 
@@ -52,8 +67,8 @@ def _seal_all(table: Table, entries: Mapping[bytes, bytes]) -> Iterator[Iterable
     all_keys, all_values = iter(entries), iter(entries.values())
     while values := list(islice(all_values, _SEALED_AT_ONCE)):
         keys = list(map(add, repeat(table.value, len(values)), all_keys))
-        are_short = max(map(len, values)) < _COMPRESS_FROM_BYTES
-        sums, bodies = list(map(crc32, keys)), list(map(_PLAIN.__add__ if are_short else _body, values))
+        are_short = max(map(len, values)) < (_PHRASED_BYTES.start if table in _PHRASED_TABLES else _COMPRESS_FROM_BYTES)
+        sums, bodies = list(map(crc32, keys)), list(map(_PLAIN.__add__ if are_short else partial(_body, table), values))
         sealed = map(add, map(int.to_bytes, map(crc32, bodies, sums), repeat(4)), bodies)
         yield zip(_seal_keys(keys, sums), sealed, strict=True)
 
@@ -63,7 +78,7 @@ def _salvage_value(key: bytes, sealed: bytes) -> bytes | None:
         return None
     if body.startswith(_PLAIN):
         return body[1:]
-    return decompress(body[1:])
+    return decompress_short(body[1:]) if body.startswith(_PHRASED) else decompress(body[1:])
 
 
 def _open_value(key: bytes, sealed: bytes) -> bytes:
@@ -254,7 +269,7 @@ class Transaction:
             self._txn.delete(_seal_key(table + change))
         elif len(change) == 1:
             [(key, value)] = change.items()
-            self._txn.put(_seal_key(table + key), _seal_value(table + key, value))
+            self._txn.put(_seal_key(table + key), _seal_value(table, key, value))
         else:
             for sealed in _seal_all(table, change):
                 self._cursor.putmulti(sealed)

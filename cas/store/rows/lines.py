@@ -15,20 +15,14 @@ def take_lines(lines: bytes, wanted: Indexes, ends: Indexes | None = None) -> by
     if not len(wanted):
         return b""
     offsets = np.append(0, line_ends(lines) if ends is None else ends)
-    return take_spans(lines, offsets[wanted], offsets[wanted + 1])
-
-
-def take_spans(data: bytes | bytearray, starts: Indexes, stops: Indexes) -> bytes:
-    if not len(starts):
-        return b""
-    breaks = np.flatnonzero(starts[1:] != stops[:-1])
-    starts, stops = starts[np.append(0, breaks + 1)], stops[np.append(breaks, -1)]
+    breaks = np.flatnonzero(np.diff(wanted) != 1)
+    starts, stops = offsets[wanted[np.append(0, breaks + 1)]], offsets[wanted[np.append(breaks, -1)] + 1]
     if len(starts) >= _MANY_PIECES:
-        return _gather(data, starts, stops - starts)
-    return b"".join([data[start:stop] for start, stop in zip(starts.tolist(), stops.tolist(), strict=True)])
+        return _gather(lines, starts, stops - starts)
+    return b"".join([lines[start:stop] for start, stop in zip(starts.tolist(), stops.tolist(), strict=True)])
 
 
-def _gather(data: bytes | bytearray, starts: Indexes, lengths: Indexes) -> bytes:
+def _gather(data: bytes, starts: Indexes, lengths: Indexes) -> bytes:
     """With no Python object for each piece. numpy copies only items of one width, so a piece is copied as its
     head and its tail, which overlap: each is as wide as the largest power of two that fits."""
     places = np.cumsum(lengths) - lengths

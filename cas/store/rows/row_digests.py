@@ -6,18 +6,18 @@ from typing import Any, NamedTuple
 import numpy as np
 from blake3 import blake3
 
-from cas.identity.bulk import line_ends
-from cas.store.rows.lines import take_spans
+from cas.errors import DamagedError
+from cas.identity.bulk import split_lines
 from cas.store.rows.row_reader import Numbers, read_blocks
 from cas.store.rows.row_sets import RowValues
 from cas.store.sorting import distinct
 from cas.store.store import Store
 
 # A larger dataset is streamed.
-_MOST_DATASET_BYTES = 32 << 20
+_MOST_DATASET_BYTES = 24 << 20
 _MOST_HELD_BYTES = 96 << 20
 _MOST_BEGINNINGS = 16
-_LENGTH_BITS = 32
+_BYTES_BESIDE_A_ROW = 50
 
 
 class _Hashed(NamedTuple):
@@ -31,7 +31,7 @@ class RowDigests:
 
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._text, self._spans = bytearray(), RowValues(np.int64)
+        self._forget_rows()
         self._by_first_row: OrderedDict[bytes, _Hashed] = OrderedDict()
 
     def of(self, numbers: Numbers, expected_size: int) -> tuple[str, int]:
@@ -52,20 +52,21 @@ class RowDigests:
         return start.state.hexdigest(), start.size + len(rest)
 
     def _lines(self, numbers: Numbers) -> bytes:
-        if len(self._text) > _MOST_HELD_BYTES:
-            self._text, self._spans = bytearray(), RowValues(np.int64)
-        if not (spans := self._spans.get(numbers)).all():
-            self._unpack(distinct(numbers[spans == 0]))
-            spans = self._spans.get(numbers)
-        starts = spans >> _LENGTH_BITS
-        return take_spans(self._text, starts, starts + (spans & (1 << _LENGTH_BITS) - 1))
+        if self._held_bytes > _MOST_HELD_BYTES:
+            self._forget_rows()
+        if not (places := self._places.get(numbers)).all():
+            lacking = distinct(numbers[places == 0])
+            self._places.set(lacking, np.arange(len(self._rows), len(self._rows) + len(lacking)))
+            try:
+                for lines in read_blocks(self._store, lacking):
+                    self._rows += split_lines(lines)
+                    self._held_bytes += len(lines)
+            except DamagedError:
+                self._forget_rows()
+                raise
+            self._held_bytes += _BYTES_BESIDE_A_ROW * len(lacking)
+            places = self._places.get(numbers)
+        return b"".join(map(self._rows.__getitem__, places.tolist()))
 
-    def _unpack(self, numbers: Numbers) -> None:
-        done = 0
-        for lines in read_blocks(self._store, numbers):
-            lengths = np.diff(ends := line_ends(lines), prepend=0)
-            self._spans.set(
-                numbers[done : done + len(ends)], (ends - lengths + len(self._text)) << _LENGTH_BITS | lengths
-            )
-            self._text += lines
-            done += len(ends)
+    def _forget_rows(self) -> None:
+        self._rows, self._places, self._held_bytes = [b""], RowValues(np.int32), 0
