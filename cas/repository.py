@@ -13,7 +13,7 @@ from cas.support.reporting import Reporter
 if TYPE_CHECKING:
     from datetime import timedelta
 
-    from cas.access.staging import AddOptions, Source
+    from cas.access.intake import AddOptions, Source
     from cas.derivations.derive import Work
     from cas.derivations.step import DeriveOptions
     from cas.evaluation.callers import Ask
@@ -159,7 +159,7 @@ class Repository:
 
     def tensor(self, model: Name, name: str | None = None) -> Tensor:
         """One tensor of a model or checkpoint, read without touching the others."""
-        from cas.access.names import resolve_data
+        from cas.access.resolving import resolve_data
         from cas.files.models import read_tensor
 
         return read_tensor(self._opened(), resolve_data(self._opened(), _name(model)), name)
@@ -200,7 +200,7 @@ class Repository:
         **warn_at: Unpack[LimitOptions],
     ) -> SplitReport:
         """Lock a dataset's examples into a split set, for ever. `as_pile` declares a published split."""
-        from cas.access.names import resolve_rows
+        from cas.access.resolving import resolve_rows
         from cas.splits.report import LimitOptions, Limits
         from cas.splits.split import Request, split
 
@@ -287,7 +287,7 @@ class Repository:
 
     def predictions(self, model: Name | None = None) -> list[Prediction]:
         """Oldest first."""
-        from cas.access.names import resolve
+        from cas.access.resolving import resolve
         from cas.derivations import predictions
 
         target = None if model is None else resolve(self._opened(), _name(model))
@@ -304,7 +304,7 @@ class Repository:
         self, source: Source | Sequence[Source], *, run: str, output: str, **options: Unpack[AddRunOptions]
     ) -> Added:
         """Store rows of model outputs as traces of the run of that name."""
-        from cas.access.staging import open_source
+        from cas.access.intake import open_source
         from cas.evaluation.importing import AddRunOptions, import_run
 
         _check_keywords(options, AddRunOptions)
@@ -345,7 +345,7 @@ class Repository:
         self, run: Name, source: Source, *, criterion: Definition | None = None, annotator: str | None = None
     ) -> Labelled:
         """Import annotations, from a file or from dicts with `trace_id` and `outcome`."""
-        from cas.access.staging import open_source, row_sources
+        from cas.access.intake import open_source, row_sources
         from cas.evaluation.labels import import_labels
 
         (rows,) = row_sources([open_source(source)], {}, must_be_rows=True)
@@ -494,10 +494,10 @@ class Repository:
 
     def rev_parse(self, name: Name, *, short: int | None = None, salt: str | None = None) -> str:
         """The id that a name stands for; with `short`, its shortest unique prefix of at least that length."""
-        from cas.access import names
+        from cas.access import resolving
 
-        id = names.resolve(self._opened(), _name(name), salt).id
-        return id if short is None else names.short_id(self._opened(), id, short)
+        id = resolving.resolve(self._opened(), _name(name), salt).id
+        return id if short is None else resolving.short_id(self._opened(), id, short)
 
     def cat_file(self, name: Name, *, salt: str | None = None, purpose: str | None = None) -> ObjectData:
         """An object's kind and size. Its `read()` gives a blob's bytes, or the JSON that any other id hashes."""
@@ -536,7 +536,7 @@ class Repository:
         return count_objects(self._opened())
 
     def _add(self, groups: Sequence[Sequence[Any]], options: AddOptions) -> list[Added]:
-        from cas.access.staging import AddOptions, open_source
+        from cas.access.intake import AddOptions, open_source
         from cas.operations.add import add
 
         _check_keywords(options, AddOptions)

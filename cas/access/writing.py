@@ -10,7 +10,7 @@ from cas.files.models import as_safetensors
 from cas.files.trees import export_files, inside
 from cas.formats.output import Destination, writing
 from cas.graph import names, objects
-from cas.graph.forms import Bytes, Folder, Form, Rows, Weights
+from cas.graph.forms import Bytes, Folder, Form, JsonLines, Weights
 from cas.graph.target import Target
 from cas.splits.gate import Gate, Released
 from cas.store.store import Store
@@ -29,7 +29,7 @@ def write_object(
         case Folder():
             _write_folder(store, gate, name, form, _folder(to, name))
             return
-        case Rows():
+        case JsonLines():
             pieces = row_blocks(release_rows(store, gate, name, form))()
         case Bytes(id):
             pieces = read_blob(store, id)
@@ -45,7 +45,7 @@ def write_object(
             file.write(piece)
 
 
-def release_rows(store: Store, gate: Gate, name: str, form: Rows) -> list[Released]:
+def release_rows(store: Store, gate: Gate, name: str, form: JsonLines) -> list[Released]:
     if not form.are_traces:
         return gate.parts(name, [(id, None) for id in form.datasets])
     import numpy as np

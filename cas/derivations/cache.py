@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from cas.graph import events, objects
 from cas.graph.events import Stamp, WasBuilt
 from cas.graph.kinds import build
-from cas.graph.kinds.build import BuildRecord, Input
+from cas.graph.kinds.build import BuildRecord, Consumed
 from cas.graph.kinds.derivation import DerivationRecord
 from cas.graph.origins import wholes_of
 from cas.store.catalogue.transaction import Transaction
@@ -21,7 +21,7 @@ class Lookup(NamedTuple):
     why_not: str = ""
 
 
-def consumed(txn: Transaction, inputs: Mapping[str, Input]) -> dict[str, list[str]]:
+def consumed(txn: Transaction, inputs: Mapping[str, Consumed]) -> dict[str, list[str]]:
     """The bytes that each role gets. Where those came from makes no difference to a step."""
     return {
         role: [input.id, *(wholes_of(input.origins) if objects.type_of(txn, input.id).grows else ())]
@@ -29,12 +29,12 @@ def consumed(txn: Transaction, inputs: Mapping[str, Input]) -> dict[str, list[st
     }
 
 
-def differing_roles(txn: Transaction, old: Mapping[str, Input], new: Mapping[str, Input]) -> list[str]:
+def differing_roles(txn: Transaction, old: Mapping[str, Consumed], new: Mapping[str, Consumed]) -> list[str]:
     before = consumed(txn, old)
     return [role for role, ids in consumed(txn, new).items() if before.get(role) != ids]
 
 
-def look_up(txn: Transaction, step: str, inputs: Mapping[str, Input], preferred: str | None) -> Lookup:
+def look_up(txn: Transaction, step: str, inputs: Mapping[str, Consumed], preferred: str | None) -> Lookup:
     """Of a derivation's builds on these inputs: the preferred one, or else the newest, but never one before that."""
     builds = build.newest_first(txn, step)
     if preferred in builds and _is_reusable(txn, preferred, inputs):
@@ -53,13 +53,13 @@ def look_up(txn: Transaction, step: str, inputs: Mapping[str, Input], preferred:
     return Lookup(None, why_not)
 
 
-def newest_alike(txn: Transaction, logical_id: str, inputs: Mapping[str, Input], preferred: str | None) -> str | None:
+def newest_alike(txn: Transaction, logical_id: str, inputs: Mapping[str, Consumed], preferred: str | None) -> str | None:
     """A reusable build that differs only in engine versions."""
     builds = sorted(build.newest_first(txn, logical_id), key=lambda id: id != preferred)
     return next((id for id in builds if _is_reusable(txn, id, inputs)), None)
 
 
-def _is_reusable(txn: Transaction, id: str, inputs: Mapping[str, Input]) -> bool:
+def _is_reusable(txn: Transaction, id: str, inputs: Mapping[str, Consumed]) -> bool:
     record = build.load_build(txn, id)
     return not (build.state(txn, id).volatile or differing_roles(txn, record.inputs, inputs)) and record.is_held(txn)
 

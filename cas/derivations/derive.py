@@ -10,7 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, cast
 
-from cas.access.staging import AddOptions, add_held
+from cas.access.intake import AddOptions, add_held
 from cas.access.writing import write_object
 from cas.derivations import cache, changes, engines, restore, sources
 from cas.derivations.environment import pick, refuse_secrets, refuse_secrets_in

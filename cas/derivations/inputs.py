@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from pathlib import Path, PurePath
 from typing import Any, NamedTuple
 
-from cas.access.names import keepable, resolve_data
-from cas.access.staging import add_held
+from cas.access.resolving import keepable, resolve_data
+from cas.access.intake import add_held
 from cas.derivations.environment import refuse_secrets_in
 from cas.derivations.step import INPUTS_FOLDER, StrPath, check_role
 from cas.errors import NotFoundError, UsageError
@@ -14,7 +14,7 @@ from cas.graph import events, objects
 from cas.graph.events import WasAdded
 from cas.graph.forms import SUFFIXES, Bytes
 from cas.graph.kinds import build, record_type
-from cas.graph.kinds.build import How, Input
+from cas.graph.kinds.build import How, Consumed
 from cas.graph.names import Result, as_name
 from cas.graph.origins import builds_of
 from cas.graph.target import Target
@@ -28,7 +28,7 @@ class StepInput(NamedTuple):
     name: str
     """As the user gave it."""
     target: Target
-    consumed: Input
+    consumed: Consumed
     parent: str
     logical_id: str
     volatile: bool
@@ -86,13 +86,13 @@ def _step_input(txn: Transaction, name: str, target: Target, path: Path | None) 
     origins, suffix = target.origins or (), _suffix(txn, target, path)
     if target.build:
         made, parent = build.state(txn, target.build), build.load_build(txn, target.build).derivation
-        consumed = Input(target.id, "output", origins)
+        consumed = Consumed(target.id, "output", origins)
         return StepInput(name, target, consumed, parent, made.logical_id, made.volatile, suffix, path)
     how: How = "object" if record_type(target.kind).keeps_makers else "part"
     # Volatility passes through a split.
     makers = builds_of(origins) if how == "part" and all(origin.build for origin in origins) else []
     volatile = bool(makers) and all(build.state(txn, id).volatile for id in makers)
-    return StepInput(name, target, Input(target.id, how, origins), target.id, target.id, volatile, suffix, path)
+    return StepInput(name, target, Consumed(target.id, how, origins), target.id, target.id, volatile, suffix, path)
 
 
 def _suffix(txn: Transaction, target: Target, path: Path | None) -> str:

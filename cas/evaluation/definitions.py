@@ -9,7 +9,7 @@ from dataclasses import field
 from pathlib import Path
 from typing import Any
 
-from cas.access.names import resolve
+from cas.access.resolving import resolve
 from cas.errors import BadInputError
 from cas.graph import objects, refs
 from cas.graph.kinds.base import Fields, Record

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby
 from typing import Any
 
-from cas.access.names import resolve
+from cas.access.resolving import resolve
 from cas.access.writing import readable_files
 from cas.datasets.mapping.fields import Mapping
 from cas.datasets.read.dataset import load_dataset

@@ -9,7 +9,7 @@ from cas.derivations import sources
 from cas.derivations.cache import consumed
 from cas.graph import links, objects, refs
 from cas.graph.kinds import build
-from cas.graph.kinds.build import BuildRecord, Input
+from cas.graph.kinds.build import BuildRecord, Consumed
 from cas.graph.links import Link, Relation
 from cas.graph.origins import builds_of, wholes_of
 from cas.graph.walk import walk
@@ -79,13 +79,13 @@ class Shelf:
             self._unsteady[record.derivation] = {other for group in differing for other, _ in group}
         return id in self._unsteady[record.derivation]
 
-    def _can_get(self, txn: Transaction, input: Input) -> bool:
+    def _can_get(self, txn: Transaction, input: Consumed) -> bool:
         if input.how == "output":
             makers = builds_of(input.origins)
             return any(self.obstacles[id] is None or build.load_build(txn, id).is_held(txn) for id in makers)
         return all(objects.has_contents(txn, holder) for holder in objects.holders_of_bytes(txn, input.id))
 
-    def _is_released(self, txn: Transaction, input: Input) -> bool:
+    def _is_released(self, txn: Transaction, input: Consumed) -> bool:
         taken = builds_of(input.origins) if input.how == "output" else [input.id]
         if not self._live.isdisjoint(taken):
             return False

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 
-class Rows(NamedTuple):
+class JsonLines(NamedTuple):
     """JSON Lines: the rows of some datasets or piles, which leave through the gate."""
 
     datasets: tuple[str, ...]
@@ -30,8 +30,8 @@ class Folder(NamedTuple):
     has_only_blobs: bool = False
 
 
-Form = Rows | Bytes | Weights | Folder | None
+Form = JsonLines | Bytes | Weights | Folder | None
 """None for an object that is nothing but its record."""
 
-SUFFIXES = {Rows: ".jsonl", Weights: ".safetensors", Folder: "", type(None): ".json"}
+SUFFIXES = {JsonLines: ".jsonl", Weights: ".safetensors", Folder: "", type(None): ".json"}
 """Bytes keep the suffix of the file that they came from."""

@@ -11,7 +11,7 @@ from cas.graph.sightings import first_origins
 from cas.store.catalogue.transaction import Transaction
 
 
-class Source(NamedTuple):
+class Above(NamedTuple):
     """An edge upstream."""
 
     name: str
@@ -20,21 +20,21 @@ class Source(NamedTuple):
     """Whether only a part of the target was taken."""
 
 
-def upstream(txn: Transaction, use: Use, unstored: Record | None = None) -> list[Source]:
+def upstream(txn: Transaction, use: Use, unstored: Record | None = None) -> list[Above]:
     """It depends only on `use` and on records, so it never changes."""
     if build := objects.find_as(txn, use.id, BuildRecord):
         return [
-            Source(role, source)
+            Above(role, source)
             for role, input in build.inputs.items()
             for source in (map(Use, builds_of(input.origins)) if input.how == "output" else [input.use])
         ]
     sort = type(unstored) if unstored else objects.type_of(txn, use.id)
-    found = [Source("built by", Use(o.build)) for o in use.origins if o.build and not o.through]
+    found = [Above("built by", Use(o.build)) for o in use.origins if o.build and not o.through]
     for whole in wholes_of(use.origins):
         origins = tuple(origin._replace(through=None) for origin in use.origins if origin.through == whole)
-        found.append(Source(sort.through_role, Use(whole, origins), is_whole=not sort.grows))
+        found.append(Above(sort.through_role, Use(whole, origins), is_whole=not sort.grows))
     about = links.of(txn, use.id, Relation.MADE_FROM)
-    return list(dict.fromkeys(found + [Source(name, Use(id, first_origins(txn, id))) for _, name, id in about]))
+    return list(dict.fromkeys(found + [Above(name, Use(id, first_origins(txn, id))) for _, name, id in about]))
 
 
 def downstream(txn: Transaction, id: str, as_output: bool) -> list[Link]:

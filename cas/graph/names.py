@@ -1,4 +1,4 @@
-"""The names of versions, of a step's outputs and of the paths in a folder. `cas.access.names` has the rest."""
+"""The names of versions, of a step's outputs and of the paths in a folder. `cas.access.resolving` has the rest."""
 
 import os
 import re

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from cas.graph import events, links, objects
 from cas.graph.events import Stamp, WasAdded, WasBuilt
-from cas.graph.kinds.build import BuildRecord, Input
+from cas.graph.kinds.build import BuildRecord, Consumed
 from cas.graph.kinds.derivation import DerivationRecord
 from cas.graph.links import Link, Relation
 from cas.graph.origins import ADDED, Origin, Origins, inside
@@ -154,20 +154,20 @@ class Builds:
             whole for whole, split in cut if pile in split.piles.values() and split.stamp["time"] <= ran.time
         ] or wholes
 
-    def _input(self, ran: _Ran, role: str) -> Input:
+    def _input(self, ran: _Ran, role: str) -> Consumed:
         content, needed = ran.event["inputs"][role], [other for other in self._needs(ran, role) if other.build]
         ran.order = max([ran.order, *(other.order + 1 for other in needed)])
         if (name := self._output_name(ran, role)) is not None and needed:
-            return Input(content, "output", tuple(dict.fromkeys(Origin(None, other.build, name) for other in needed)))
+            return Consumed(content, "output", tuple(dict.fromkeys(Origin(None, other.build, name) for other in needed)))
         if self._kinds[content] == "pile":
             wholes = self._wholes(ran, content)
-            return Input(
+            return Consumed(
                 content, "part", tuple(o for whole in wholes for o in inside(self._origins(whole, ran), whole))
             )
         if self._kinds[content] == "run":
-            return Input(content, "object", objects.load(self._txn, content).origins(self._txn, content) or ())
+            return Consumed(content, "object", objects.load(self._txn, content).origins(self._txn, content) or ())
         later = {other.build for other in self._gave[content]} - {other.build for other in needed}
-        return Input(content, "object", tuple(o for o in self._origins(content, ran) if o.build not in later - {None}))
+        return Consumed(content, "object", tuple(o for o in self._origins(content, ran) if o.build not in later - {None}))
 
     def _origins(self, content: str, ran: _Ran) -> Origins:
         found = [seen.origin for seen in sightings(self._txn, content) if seen.order < ran.order]

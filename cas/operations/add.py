@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from cas.access.staging import Added, AddOptions, Item, Staged, plan, staging
+from cas.access.intake import Added, AddOptions, Item, Staged, plan, staging
 from cas.errors import ConflictError, command
 from cas.files.staging import FileWriter
 from cas.formats.blocks import RowSource

@@ -6,8 +6,8 @@ from typing import Any, TypedDict
 
 import numpy as np
 
-from cas.access.names import as_data, resolve
-from cas.datasets.read.changes import RowChanges, compare
+from cas.access.resolving import as_data, resolve
+from cas.datasets.read.row_changes import RowChanges, compare
 from cas.datasets.read.dataset import load_dataset
 from cas.datasets.read.normalised import parse_stored
 from cas.datasets.read.places import Places
@@ -15,7 +15,7 @@ from cas.derivations.changes import changed_parts
 from cas.errors import UsageError
 from cas.files.models import model_tensors
 from cas.graph import objects
-from cas.graph.forms import Bytes, Folder, Form, Rows
+from cas.graph.forms import Bytes, Folder, Form, JsonLines
 from cas.graph.kinds.base import Parts
 from cas.graph.target import Target
 from cas.identity.bulk import split_lines
@@ -41,7 +41,7 @@ class Difference:
     old: str
     new: str
     counts: dict[str, int]
-    """Rows, files or tensors, by what happened to them."""
+    """JsonLines, files or tensors, by what happened to them."""
     reordered: bool = False
     changes: Iterator[Change] = field(default_factory=lambda: iter(()))
     """Each change. Rows are only here if they were asked for, since showing test rows is logged."""
@@ -58,11 +58,11 @@ def diff(store: Store, old: str, new: str, *, rows: bool, salt: str | None, purp
         before, after = as_data(store, old, before), as_data(store, new, after)
     (old_form, old_parts), (new_form, new_parts) = _parts(store, before), _parts(store, after)
     if by_parts := _compare_parts(before, after, old_parts, new_parts):
-        if isinstance(old_form, Rows) and not rows:  # as many as its rows
+        if isinstance(old_form, JsonLines) and not rows:  # as many as its rows
             by_parts.changes = iter(())
         return by_parts
     match old_form, new_form:
-        case Rows((old_rows,)), Rows((new_rows,)):
+        case JsonLines((old_rows,)), JsonLines((new_rows,)):
             changes = compare(store, load_dataset(store, old_rows), load_dataset(store, new_rows))
         case _:
             raise UsageError(f"cannot compare the {before.kind} {old} with the {after.kind} {new}")

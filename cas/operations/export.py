@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from cas.access.names import resolve, resolve_rows
+from cas.access.resolving import resolve, resolve_rows
 from cas.access.writing import release_rows, row_blocks, write_object
 from cas.datasets.mapping.fields import Mapping
 from cas.errors import UsageError, command
@@ -54,7 +54,7 @@ def export(
             raise UsageError(
                 f"{name} is a {target.kind}, which has no file to give back", command("cat-file", "-p", name)
             )
-        if not isinstance(form, forms.Rows):
+        if not isinstance(form, forms.JsonLines):
             if records or format:
                 raise UsageError(f"{name} is a {target.kind}, which has no rows", command("export", name))
             write_object(store, gate, name, target, to, form=form)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from cas.access.names import resolve
+from cas.access.resolving import resolve
 from cas.errors import UsageError, command
 from cas.graph import names, objects
 from cas.graph.forms import Folder

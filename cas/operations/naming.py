@@ -2,7 +2,7 @@
 
 from itertools import islice
 
-from cas.access.names import keepable, resolve
+from cas.access.resolving import keepable, resolve
 from cas.errors import NotFoundError, UsageError
 from cas.graph import names, refs
 from cas.graph.refs import Version

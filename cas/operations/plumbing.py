@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from cas.access.names import EXAMPLE, TRACE, keepable, resolve, write_record
+from cas.access.resolving import EXAMPLE, TRACE, keepable, resolve, write_record
 from cas.datasets.read.lookup import ExampleFinder
 from cas.errors import AmbiguousNameError, BadInputError, ConflictError, DamagedError, NotFoundError
 from cas.graph import events, objects

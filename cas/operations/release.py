@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 
-from cas.access.names import resolve
+from cas.access.resolving import resolve
 from cas.errors import ConflictError, NotFoundError, UsageError, command
 from cas.graph import names, objects, refs
 from cas.graph.kinds import record_type

@@ -8,17 +8,17 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from cas.access.names import resolve, resolve_rows
+from cas.access.resolving import resolve, resolve_rows
 from cas.datasets.read.dataset import load_dataset
 from cas.datasets.read.places import Places
 from cas.datasets.read.scan import scan
 from cas.errors import NotFoundError, UsageError
 from cas.files.blobs import read_blob
 from cas.graph import lineage, links, objects
-from cas.graph.forms import Bytes, Folder, Rows, Weights
+from cas.graph.forms import Bytes, Folder, JsonLines, Weights
 from cas.graph.kinds.build import BuildRecord
 from cas.graph.kinds.tree import tree_files
-from cas.graph.lineage import Source
+from cas.graph.lineage import Above
 from cas.graph.links import Relation
 from cas.graph.origins import ADDED, Use, inside
 from cas.graph.target import Target
@@ -123,7 +123,7 @@ class _Auditor:
             )
         return audit
 
-    def _upstream(self, txn: Transaction, use: Use) -> list[Source]:
+    def _upstream(self, txn: Transaction, use: Use) -> list[Above]:
         """A part shows nothing else of its whole, but what that whole was built from may show in it."""
         found = []
         for source in lineage.upstream(txn, use, self._start_record if use == self._start else None):
@@ -146,7 +146,7 @@ class _Auditor:
             self._inspect_build(via, record)
             return
         match form := record.form(use):
-            case Rows(datasets):
+            case JsonLines(datasets):
                 for dataset in () if record.grows else datasets:  # the walk comes to the files of a run
                     self._search_rows(via, dataset)
             case Bytes(id) if was_added:
@@ -162,7 +162,7 @@ class _Auditor:
                     self._inspect(via, Use(id, inside(use.origins, use.id, inner)), inner)
             case None:
                 self._gap(via, f"a {kind} has no rows to compare")
-        if shows_rows or not (record.has_bytes or isinstance(form, (Rows, Weights))):
+        if shows_rows or not (record.has_bytes or isinstance(form, (JsonLines, Weights))):
             self._search_text(via, "its record", [bulk.encode(record.hashed())])
 
     def _inspect_build(self, via: Use, build: BuildRecord) -> None:
@@ -171,7 +171,7 @@ class _Auditor:
             code = tree_files(txn, step.code) if step.code else {}
             touched = [input.id for input in build.inputs.values() if input.how == "output"]
             touched += build.outputs.values() if via == self._start else ()
-            datasets = [id for id in touched if isinstance(objects.load(txn, id).form(Use(id)), Rows)]
+            datasets = [id for id in touched if isinstance(objects.load(txn, id).form(Use(id)), JsonLines)]
         for source in step.source_pins:
             self._gap(via, f"it read the source {source}, which lives elsewhere")
         for path in step.untracked:

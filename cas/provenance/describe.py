@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from itertools import islice
 from typing import Any, NamedTuple, NotRequired, TypedDict, cast
 
-from cas.access.names import resolve
+from cas.access.resolving import resolve
 from cas.graph import events, lineage, links, objects, roots
 from cas.graph.events import WasAdded
 from cas.graph.kinds import record_type

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cas.datasets.read.changes import partners_of
+from cas.datasets.read.row_changes import partners_of
 from tests.support import questions, write_rows
 
 

@@ -2,7 +2,7 @@ from pathlib import Path
 
 from cas.derivations import cache
 from cas.graph import refs
-from cas.graph.kinds.build import BuildRecord, Input
+from cas.graph.kinds.build import BuildRecord, Consumed
 from cas.graph.kinds.derivation import DerivationRecord
 from cas.graph.origins import Origin, Use
 from tests.support import example_id, questions, write_rows
@@ -59,7 +59,7 @@ def make_ladder(store, rungs):
             here = {}
             for side in "ab":
                 step = DerivationRecord("step", {"set": {side: rung}}, sorted(step for step, _ in below.values()))
-                inputs = {role: Input(blob, "output", (Origin(None, id, "out"),)) for role, (_, id) in below.items()}
+                inputs = {role: Consumed(blob, "output", (Origin(None, id, "out"),)) for role, (_, id) in below.items()}
                 record, facts = BuildRecord(step.id, inputs, {"out": blob}), {"ref": "", "runtime": {}, "folder": ""}
                 here[side] = step.id, cache.record_build(txn, step, record, step.id, False, seconds=0, **facts)
             below = here

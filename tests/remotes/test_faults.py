@@ -17,7 +17,7 @@ from cas.graph.kinds.tree import TreeRecord
 from cas.graph.origins import Use
 from cas.identity.canonical import canonical_json
 from cas.remotes import commands
-from cas.remotes.transports.folder import Folder
+from cas.remotes.transports.folder import FolderTransport
 from cas.store.catalogue.tables import Table
 from tests.everything import count, exported, fill, view
 from tests.faults import before_transaction, disk_filled, killed
@@ -59,7 +59,7 @@ def before_request(patch, number, action):
         return request
 
     for name in ("get", "put", "create", "list", "delete"):
-        patch.setattr(Folder, name, guarded(getattr(Folder, name)))
+        patch.setattr(FolderTransport, name, guarded(getattr(FolderTransport, name)))
     return fired
 
 
@@ -112,14 +112,14 @@ def test_a_rival_for_the_same_ref_or_pile_is_not_overwritten(ready, folder, othe
         store.push()
 
     ready.push("origin", "blob")
-    original = Folder.create
+    original = FolderTransport.create
 
     def create(self, key, data):
-        monkeypatch.setattr(Folder, "create", original)
+        monkeypatch.setattr(FolderTransport, "create", original)
         rival()
         return original(self, key, data)
 
-    monkeypatch.setattr(Folder, "create", create)
+    monkeypatch.setattr(FolderTransport, "create", create)
     with pytest.raises(ConflictError, match="another pile"):
         ready.push()
     assert set(essentials(cas.clone(folder, "clone"))) == {"blob", "theirs"}

@@ -17,7 +17,7 @@ from typing import Annotated, Any
 
 import typer
 
-from cas.access.staging import Added, AddOptions, Source
+from cas.access.intake import Added, AddOptions, Source
 from cas.cli import terminal
 from cas.cli.common import (
     GroupField,

@@ -21,7 +21,7 @@ How = Literal["output", "object", "part"]
 """It was named as a step's output; as an object; or as an object that keeps none of its makers, as a pile does."""
 
 
-class Input(NamedTuple):
+class Consumed(NamedTuple):
     id: Id
     how: How
     origins: Origins
@@ -36,13 +36,13 @@ class BuildRecord(Record):
     made_by = "derive"
 
     derivation: Id
-    inputs: dict[Name, Input]
+    inputs: dict[Name, Consumed]
     outputs: dict[Name, Id]
 
     @classmethod
     def from_stored(cls, hashed: Any) -> Self:
         _, derivation, inputs, outputs = hashed
-        inputs = {role: Input(id, how, origins_from_json(origins)) for role, (id, how, origins) in inputs.items()}
+        inputs = {role: Consumed(id, how, origins_from_json(origins)) for role, (id, how, origins) in inputs.items()}
         return cls(derivation, inputs, outputs)
 
     @property

@@ -5,7 +5,7 @@ from dataclasses import field
 from typing import Annotated, Any
 
 from cas.graph import objects
-from cas.graph.forms import Form, Rows
+from cas.graph.forms import Form, JsonLines
 from cas.graph.kinds.base import Fields, Record
 from cas.graph.kinds.rules import Flag, Id, Json, Rule, Text, validated
 from cas.graph.origins import Use
@@ -39,7 +39,7 @@ class DatasetRecord(Record):
     mapping: Annotated[dict[str, Any], Rule(before=_valid_mapping)]
 
     def form(self, use: Use) -> Form:
-        return Rows((use.id,))
+        return JsonLines((use.id,))
 
     def bytes_digest(self) -> str:
         return self.rows_digest

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from cas.graph.forms import Form, Rows
+from cas.graph.forms import Form, JsonLines
 from cas.graph.kinds.base import Record
 from cas.graph.kinds.rules import Id
 from cas.graph.links import Link, Relation
@@ -25,4 +25,4 @@ class PileRecord(Record):
         return [Link(Relation.BODY, "", self.dataset)]  # a split set is never collected, so it needs none
 
     def form(self, use: Use) -> Form:
-        return Rows((use.id,))
+        return JsonLines((use.id,))

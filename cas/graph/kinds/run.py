@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from cas.graph import events, objects
 from cas.graph.events import WasImported
-from cas.graph.forms import Form, Rows
+from cas.graph.forms import Form, JsonLines
 from cas.graph.kinds.base import Parts, Record
 from cas.graph.kinds.rules import Json, Name, Rule, Text, validated
 from cas.graph.origins import Origin, Origins, Use, wholes_of
@@ -32,7 +32,7 @@ class RunRecord(Record):
     time: Annotated[str, Rule(before=_utc)] = field(kw_only=True)
 
     def form(self, use: Use) -> Form:
-        return Rows(tuple(wholes_of(use.origins)), are_traces=True)
+        return JsonLines(tuple(wholes_of(use.origins)), are_traces=True)
 
     def origins(self, txn: Transaction, id: str) -> Origins:
         return tuple(Origin(through=file) for file in held_files(txn, imported_files(txn, id)))

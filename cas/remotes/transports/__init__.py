@@ -9,6 +9,6 @@ def connect(url: str, patient: bool = True) -> Transport:
         from cas.remotes.transports.s3 import open_bucket
 
         return open_bucket(url, patient)
-    from cas.remotes.transports.folder import Folder
+    from cas.remotes.transports.folder import FolderTransport
 
-    return Folder(url)
+    return FolderTransport(url)

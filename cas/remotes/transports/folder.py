@@ -14,7 +14,7 @@ from cas.store.folder import FOLDER_NAME, looks_like_store
 _OURS = ("data", "state", "probe")
 
 
-class Folder:
+class FolderTransport:
     def __init__(self, path: str) -> None:
         self._root = root = Path(path)
         if not root.is_dir():

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from cas.errors import AmbiguousNameError, NotFoundError, command
 from cas.graph import links, names, objects, refs
-from cas.graph.forms import Rows
+from cas.graph.forms import JsonLines
 from cas.graph.kinds import record_type
 from cas.graph.kinds.base import Record
 from cas.graph.links import Link, Relation
@@ -80,7 +80,7 @@ def _sole_dataset(txn: Transaction, target: Target) -> Target:
     from cas.graph.kinds.run import held_files
 
     form = target.form(txn)
-    held = held_files(txn, list(form.datasets)) if isinstance(form, Rows) else []
+    held = held_files(txn, list(form.datasets)) if isinstance(form, JsonLines) else []
     return (
         names.stored_target(txn, held[0])._replace(origins=ADDED) if len(held) == 1 and held != [target.id] else target
     )
