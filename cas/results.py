@@ -1,7 +1,7 @@
 """The types of what the API gives. `cas` has each of them too, as in `cas.Added`."""
 
-from cas.access.reading import Rows
 from cas.access.intake import Added
+from cas.access.reading import Rows
 from cas.derivations.predictions import Prediction
 from cas.derivations.sources import Pin
 from cas.derivations.step import Derived, Workspace

@@ -87,7 +87,7 @@ def _write_folder(store: Store, gate: Gate, name: str, form: Folder, folder: Pat
     for path, entry in entries.items():
         gate.require_purpose(f"{name}:{path}", entry.id)
     for path, entry in entries.items():
-        place = inside(folder, f"{path}/_").parent if path in folders else inside(folder, path)
+        place = inside(folder, path, is_folder=path in folders)
         write_object(store, gate, f"{name}:{path}", entry, place, follow=False)
 
 

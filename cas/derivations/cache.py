@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from cas.graph import events, objects
-from cas.graph.events import Stamp, WasBuilt
+from cas.graph.events import Stamp, WasBuilt, WasUnsteady
 from cas.graph.kinds import build
 from cas.graph.kinds.build import BuildRecord, Consumed
 from cas.graph.kinds.derivation import DerivationRecord
@@ -53,7 +53,9 @@ def look_up(txn: Transaction, step: str, inputs: Mapping[str, Consumed], preferr
     return Lookup(None, why_not)
 
 
-def newest_alike(txn: Transaction, logical_id: str, inputs: Mapping[str, Consumed], preferred: str | None) -> str | None:
+def newest_alike(
+    txn: Transaction, logical_id: str, inputs: Mapping[str, Consumed], preferred: str | None
+) -> str | None:
     """A reusable build that differs only in engine versions."""
     builds = sorted(build.newest_first(txn, logical_id), key=lambda id: id != preferred)
     return next((id for id in builds if _is_reusable(txn, id, inputs)), None)
@@ -72,4 +74,16 @@ def record_build(
     id, size = record.id, sum(objects.contents(txn, output).size for output in record.outputs.values())
     objects.set_contents(txn, {id: Made(size, logical_id, volatile)})
     events.add(txn, id, WasBuilt(**facts, by=Stamp.now(after=build.newest(txn, record.derivation)[1])))
-    return objects.put(txn, record)
+    objects.put(txn, record)
+    if not volatile and not events.of(txn, record.derivation, WasUnsteady) and has_differed(txn, record.derivation):
+        events.add(txn, record.derivation, WasUnsteady(Stamp.now()))
+    return id
+
+
+def has_differed(txn: Transaction, step: str) -> bool:
+    """Whether a derivation has ever given other outputs for the same inputs, here or in a store that it came from."""
+    outputs: dict[str, dict[str, str]] = {}
+    for record in (build.load_build(txn, id) for id in build.newest_first(txn, step)):
+        if outputs.setdefault(str(consumed(txn, record.inputs)), record.outputs) != record.outputs:
+            return True
+    return bool(events.of(txn, step, WasUnsteady))

@@ -23,7 +23,8 @@ from cas.graph import objects, refs
 from cas.graph.kinds.build import BuildRecord, load_build
 from cas.graph.kinds.derivation import DerivationRecord
 from cas.graph.kinds.tree import TreeRecord
-from cas.graph.origins import Use
+from cas.graph.origins import Origins, Use, builds_of
+from cas.graph.sightings import makers_of_files
 from cas.graph.target import Target
 from cas.splits.gate import Gate
 from cas.store.catalogue.transaction import Transaction
@@ -180,7 +181,7 @@ class _Derivation:
         store, step = self._store, self._step
         if self._copy_to is not None and not self._options.get("overwrite"):
             restore.check_clear(store, self._copy_to, self._outputs)
-        self._store_code()
+        code_origins = self._store_code()
         self._reasons = self._reasons or self._changes()
         with tempfile.TemporaryDirectory(prefix="cas-", ignore_cleanup_errors=True) as scratch:
             space = self._lay_out(Path(scratch, "step").resolve())  # so that `..` finds nothing either
@@ -188,7 +189,7 @@ class _Derivation:
             started = time.monotonic()
             step.run(space)
             seconds = round(time.monotonic() - started, 3)
-            record = BuildRecord(self.id, self._consumed, self._store_outputs(space))
+            record = BuildRecord(self.id, self._consumed, self._store_outputs(space), code_origins)
         runtime = {**step.runtime, "cas": __version__, "git_commit": _git_commit()}
         facts = {"seconds": seconds, "ref": refs.short_name(self._ref), "runtime": runtime, "folder": os.getcwd()}
         with store.write() as txn:
@@ -196,15 +197,18 @@ class _Derivation:
         self._restore(record.outputs)
         return self._result(record, hit=False)
 
-    def _store_code(self) -> None:
+    def _store_code(self) -> Origins:
+        """Gives the builds that made some of it, such as a model that the command names."""
         if self._code is None:
-            return
+            return ()
         refuse_secrets(self._secrets, self._step.code, "the code")
         with Writer(self._store) as writer:
             if FileWriter(writer, ChunkWriter(writer), find_tensors=False).tree(self._step.code).id != self._code:
                 raise CasError("the step's code changed while it was being read", "run the command again")
             with writer.publish() as txn:
-                self._lease.hold(txn, [self._code])
+                origins = makers_of_files(txn, self._code, "")
+                self._lease.hold(txn, [self._code, *builds_of(origins)])
+        return origins
 
     def _changes(self) -> list[str]:
         with self._store.read() as txn:

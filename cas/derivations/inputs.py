@@ -5,18 +5,19 @@ from collections.abc import Mapping
 from pathlib import Path, PurePath
 from typing import Any, NamedTuple
 
-from cas.access.resolving import keepable, resolve_data
 from cas.access.intake import add_held
+from cas.access.resolving import keepable, resolve_data
 from cas.derivations.environment import refuse_secrets_in
 from cas.derivations.step import INPUTS_FOLDER, StrPath, check_role
 from cas.errors import NotFoundError, UsageError
-from cas.graph import events, objects
+from cas.graph import events, links, objects
 from cas.graph.events import WasAdded
 from cas.graph.forms import SUFFIXES, Bytes
 from cas.graph.kinds import build, record_type
-from cas.graph.kinds.build import How, Consumed
+from cas.graph.kinds.build import Consumed, How
+from cas.graph.links import Relation
 from cas.graph.names import Result, as_name
-from cas.graph.origins import builds_of
+from cas.graph.origins import builds_of, wholes_of
 from cas.graph.target import Target
 from cas.splits.gate import Gate
 from cas.store.catalogue.transaction import Transaction
@@ -88,9 +89,11 @@ def _step_input(txn: Transaction, name: str, target: Target, path: Path | None) 
         made, parent = build.state(txn, target.build), build.load_build(txn, target.build).derivation
         consumed = Consumed(target.id, "output", origins)
         return StepInput(name, target, consumed, parent, made.logical_id, made.volatile, suffix, path)
-    how: How = "object" if record_type(target.kind).keeps_makers else "part"
+    is_pile = not record_type(target.kind).keeps_makers
+    is_cut = is_pile or any(links.of(txn, whole, Relation.PILE) for whole in wholes_of(origins))
+    how: How = "part" if is_cut else "object"
     # Volatility passes through a split.
-    makers = builds_of(origins) if how == "part" and all(origin.build for origin in origins) else []
+    makers = builds_of(origins) if is_pile and all(origin.build for origin in origins) else []
     volatile = bool(makers) and all(build.state(txn, id).volatile for id in makers)
     return StepInput(name, target, Consumed(target.id, how, origins), target.id, target.id, volatile, suffix, path)
 

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from cas.access.resolving import keepable, resolve
 from cas.access.intake import add_held
+from cas.access.resolving import keepable, resolve
 from cas.derivations.step import StrPath, check_role
 from cas.errors import UsageError
 from cas.graph import links

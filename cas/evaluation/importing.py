@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any, TypedDict
 
-from cas.access.resolving import resolve_rows
 from cas.access.intake import Added, AddOptions, plan, staging
+from cas.access.resolving import resolve_rows
 from cas.datasets.mapping.fields import Mapping as DatasetMapping
 from cas.datasets.mapping.recognise import is_whole_row
 from cas.datasets.read.dataset import load_dataset, mapping_of

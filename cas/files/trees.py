@@ -30,7 +30,7 @@ def tree_id(files: Mapping[str, FileSource]) -> str:
     return TreeRecord.of(files=hash_files(files)).id
 
 
-def inside(folder: Path, relative: str) -> Path:
+def inside(folder: Path, relative: str, *, is_folder: bool = False) -> Path:
     """Where a file goes, provided that neither its path nor a link on the way leads out of the folder."""
     path = folder
     *folders, name = relative.split("/")
@@ -40,7 +40,7 @@ def inside(folder: Path, relative: str) -> Path:
         path /= part
         if path.is_symlink() or (path.exists() and not path.is_dir()):
             raise ConflictError(f"{path} is in the way: it is a link or a file", "move it, or export elsewhere")
-    if (path / name).is_dir() and not (path / name).is_symlink():
+    if not is_folder and (path / name).is_dir() and not (path / name).is_symlink():
         raise ConflictError(f"{path / name} is in the way: it is a folder", "move it, or export elsewhere")
     return path / name
 

@@ -1,12 +1,11 @@
 """Which objects keep their bytes although they are not live."""
 
-from collections import defaultdict
 from collections.abc import Iterable
 from datetime import datetime
 from graphlib import TopologicalSorter
 
 from cas.derivations import sources
-from cas.derivations.cache import consumed
+from cas.derivations.cache import has_differed
 from cas.graph import links, objects, refs
 from cas.graph.kinds import build
 from cas.graph.kinds.build import BuildRecord, Consumed
@@ -33,7 +32,7 @@ class Shelf:
         """For each build, why it cannot be made again."""
         self.dropped: set[str] = set()
         """The outputs that can."""
-        self._unsteady: dict[str, set[str]] = {}
+        self._unsteady: dict[str, bool] = {}
         above = {visit.node: [edge.target for edge in visit.edges] for visit in walk(store, starts, _builds_above)}
         for id in TopologicalSorter(above).static_order():
             with store.read() as txn:
@@ -60,24 +59,15 @@ class Shelf:
         for source, version in record.step(txn).source_pins.items():
             if (pin := sources.current(txn, source)) is None or pin.version != version:
                 return f"the pin of {source} has moved"
-        if self._has_differed(txn, id, record):
+        if record.derivation not in self._unsteady:
+            self._unsteady[record.derivation] = has_differed(txn, record.derivation)
+        if self._unsteady[record.derivation]:
             return "its builds differed"
         if record.is_held(txn) and any(self._is_released(txn, input) for input in record.inputs.values()):
             return "an input was removed"
         if not all(self._can_get(txn, input) for input in record.inputs.values()):
             return "an input is gone"
         return None
-
-    def _has_differed(self, txn: Transaction, id: str, record: BuildRecord) -> bool:
-        """Whether the step has ever given other outputs for the same inputs."""
-        if record.derivation not in self._unsteady:
-            alike = defaultdict(list)
-            for other in build.newest_first(txn, record.derivation):
-                made = build.load_build(txn, other)
-                alike[str(consumed(txn, made.inputs))].append((other, made.outputs_digest))
-            differing = (group for group in alike.values() if len({digest for _, digest in group}) > 1)
-            self._unsteady[record.derivation] = {other for group in differing for other, _ in group}
-        return id in self._unsteady[record.derivation]
 
     def _can_get(self, txn: Transaction, input: Consumed) -> bool:
         if input.how == "output":

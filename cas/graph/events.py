@@ -63,6 +63,12 @@ class WasBuilt(NamedTuple):
     by: Stamp
 
 
+class WasUnsteady(NamedTuple):
+    """Of a derivation: it gave other outputs for the same inputs. This outlasts the builds that showed it."""
+
+    by: Stamp
+
+
 class WasImported(NamedTuple):
     """A file into a run."""
 
@@ -76,13 +82,14 @@ class WasCollected(NamedTuple):
     by: Stamp
 
 
-Event = WasAdded | WasWritten | WasBuilt | WasImported | WasCollected
-E = TypeVar("E", WasAdded, WasWritten, WasBuilt, WasImported, WasCollected)
+Event = WasAdded | WasWritten | WasBuilt | WasUnsteady | WasImported | WasCollected
+E = TypeVar("E", WasAdded, WasWritten, WasBuilt, WasUnsteady, WasImported, WasCollected)
 
 _TYPES: dict[str, Any] = {
     "add": WasAdded,
     "write": WasWritten,
     "build": WasBuilt,
+    "unsteady": WasUnsteady,
     "import": WasImported,
     "collect": WasCollected,
 }

@@ -27,9 +27,10 @@ def upstream(txn: Transaction, use: Use, unstored: Record | None = None) -> list
             Above(role, source)
             for role, input in build.inputs.items()
             for source in (map(Use, builds_of(input.origins)) if input.how == "output" else [input.use])
-        ]
+        ] + [Above(f"code {origin.place}", Use(origin.build)) for origin in build.code_origins if origin.build]
     sort = type(unstored) if unstored else objects.type_of(txn, use.id)
-    found = [Above("built by", Use(o.build)) for o in use.origins if o.build and not o.through]
+    makers = (origin for origin in use.origins if not origin.through)
+    found = [Above(f"{o.place} built by" if o.is_partial else "built by", Use(o.build)) for o in makers if o.build]
     for whole in wholes_of(use.origins):
         origins = tuple(origin._replace(through=None) for origin in use.origins if origin.through == whole)
         found.append(Above(sort.through_role, Use(whole, origins), is_whole=not sort.grows))

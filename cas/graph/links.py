@@ -47,7 +47,7 @@ SHALLOW = frozenset(KEEPING) - {Relation.INPUT, Relation.USED, Relation.PREDICTI
 """Those that even a shallow push follows."""
 PARTS = (Relation.PART, Relation.BODY, Relation.TENSOR, Relation.OUTPUT, Relation.TRACES)
 """Where the bytes lie of an object that has none of its own."""
-CONTAINING = (Relation.FILE, Relation.WEIGHTS, Relation.TENSOR, Relation.PILE, Relation.PART)
+CONTAINING = (Relation.FILE, Relation.WEIGHTS, Relation.TENSOR, Relation.PILE, Relation.BODY, Relation.PART)
 """The target lies inside the holder, and so comes from wherever that does."""
 
 _RELATIONS = {relation[0]: relation for relation in Relation}

@@ -3,13 +3,14 @@
 import os
 import re
 import unicodedata
+from collections.abc import Iterable
 from typing import Protocol, Self, cast
 
 from cas.errors import NotFoundError, command
 from cas.graph import links, objects, refs
 from cas.graph.forms import Folder
 from cas.graph.links import Relation
-from cas.graph.origins import Origin, inside
+from cas.graph.origins import Origin, Origins, inside
 from cas.graph.refs import Version
 from cas.graph.target import Target
 from cas.store.catalogue.transaction import Transaction
@@ -123,7 +124,17 @@ def _subfolder(txn: Transaction, whole: Target, path: str, form: Folder) -> Targ
     record = TreeRecord({name[len(prefix) :]: e for name, e in form.entries.items() if name.startswith(prefix)})
     if not record.files:
         return None
-    return _entry(txn, whole, path, record.id)._replace(kind=record.object_kind, unstored=record)
+    entry, files = _entry(txn, whole, path, record.id), (blob for blob, _ in record.files.values())
+    partial = {o.build: o._replace(is_partial=True) for own in _made(txn, whole, files).values() for o in own}
+    return entry._replace(kind=record.object_kind, unstored=record, origins=(*(entry.origins or ()), *partial.values()))
+
+
+def _made(txn: Transaction, whole: Target, blobs: Iterable[str]) -> dict[str, Origins]:
+    if not any(origin.is_partial for origin in whole.origins or ()):
+        return {}
+    from cas.graph.sightings import made_files
+
+    return made_files(txn, blobs, whole.origins or ())
 
 
 def _entry(txn: Transaction, whole: Target, path: str, id: str) -> Target:
@@ -133,7 +144,15 @@ def _entry(txn: Transaction, whole: Target, path: str, id: str) -> Target:
     output, origins = whole.output and f"{whole.output}/{path}", whole.use(txn).origins
     tree, above = whole.subfolder_of or (whole.id, "")
     within = tree, f"{above}/{path}".lstrip("/")
-    return Target(id, kind, None, inside(origins, tree, path), whole.build, output, within=within)
+    return Target(
+        id,
+        kind,
+        None,
+        _made(txn, whole, [id]).get(id) or inside(origins, tree, path),
+        whole.build,
+        output,
+        within=within,
+    )
 
 
 def current_versions(txn: Transaction, prefix: str) -> list[Version]:

@@ -11,6 +11,8 @@ class Origin(NamedTuple):
     """The build that made them. None if they were added."""
     place: str = ""
     """Their path among that build's outputs, or else the name of the file that they were added from."""
+    is_partial: bool = False
+    """For a folder: whether that build made only some of its files, of which `place` is one."""
 
 
 Origins = tuple[Origin, ...]
@@ -37,9 +39,13 @@ def wholes_of(origins: Origins) -> list[str]:
 
 
 def inside(origins: Origins, whole: str, path: str = "") -> Origins:
-    """The origins of a part, from those of its whole."""
+    """The origins of a part, from those of all of its whole."""
 
     def place(origin: Origin) -> str:
         return "/".join(filter(None, [origin.place, path])) if origin.build else path.rpartition("/")[2]
 
-    return tuple(dict.fromkeys(Origin(whole, origin.build, place(origin)) for origin in origins or ADDED))
+    return tuple(
+        dict.fromkeys(
+            Origin(whole, origin.build, place(origin)) for origin in origins or ADDED if not origin.is_partial
+        )
+    )

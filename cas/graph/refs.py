@@ -47,6 +47,10 @@ class Version(NamedTuple):
     """Where the object came from. Empty if it was just added."""
     earlier_numbers: tuple[tuple[int, str], ...] = ()
     """Each that it had until an `rm` made it current again, with the time of that."""
+    forced_at: str | None = None
+    """When a forced push or pull put it ahead of later versions."""
+    migrated: bool | None = None
+    """True if it was made in format 1, so that its build and origins were worked out afterwards."""
 
     @property
     def name(self) -> str:
@@ -116,7 +120,7 @@ def _key(ref: str) -> bytes:
 
 def _version(fields: list[Any]) -> Version:
     version = Version(*fields)
-    if version.origins or version.earlier_numbers:
+    if version.origins != ():  # JSON has made lists of them
         earlier = tuple((number, time) for number, time in version.earlier_numbers)
         return version._replace(origins=origins_from_json(version.origins), earlier_numbers=earlier)
     return version
@@ -194,7 +198,11 @@ def current_at(txn: Transaction, ref: str, moment: datetime) -> Version | None:
     def number_then(version: Version) -> int:
         return next((number for number, until in version.earlier_numbers if not is_past(until)), version.number)
 
-    standing = [version for version in history(txn, ref) if is_past(version.time) and not is_past(version.removed)]
+    standing = [
+        version
+        for version in history(txn, ref)
+        if is_past(version.forced_at or version.time) and not is_past(version.removed)
+    ]
     return max(standing, key=number_then, default=None)
 
 
@@ -258,7 +266,7 @@ def advance(
     new = Version(ref, next_number(txn, ref), use.id, kind, size, rows, **stamp(), message=message, source=source)  # type: ignore[arg-type]
     new = _pinning(txn, new, use)
     old = current(txn, ref)
-    if old and old.content == new.content and (same_bytes_stand or _history(old) == _history(new)):
+    if old and (old.content == new.content if same_bytes_stand else is_same(old, new)):
         if old.archived:
             save(txn, old := old._replace(archived=None))
         return old, False
@@ -267,8 +275,10 @@ def advance(
     return new, True
 
 
-def _history(version: Version) -> object:
-    return version.build, [origin for origin in version.origins if origin.build or origin.through]
+def is_same(one: Version, other: Version) -> bool:
+    """In what they export, and in their history."""
+    histories = [[origin for origin in each.origins if origin.build or origin.through] for each in (one, other)]
+    return (one.content, one.build, histories[0]) == (other.content, other.build, histories[1])
 
 
 def _pinning(txn: Transaction, version: Version, use: Use) -> Version:
@@ -290,9 +300,7 @@ def refuse_move(txn: Transaction, ref: str, to: Version | None = None) -> None:
             raise ConflictError(f"{name} is a tag, which never moves", "choose another name")
     elif ref.startswith(TAGS) and current(txn, ROOTS + name):
         raise ConflictError(f"there is already a ref {name}", "give the tag another name")
-    elif (old := newest(txn, ref)) and not (
-        old.removed and to and (old.content, _history(old)) == (to.content, _history(to))
-    ):
+    elif (old := newest(txn, ref)) and not (old.removed and to and is_same(old, to)):
         _refuse_split_ref(ref)
         raise ConflictError(f"the tag {name} names {old.id[:12]}, and never moves", "choose another name")
 
@@ -341,6 +349,13 @@ def make_newest(txn: Transaction, version: Version, time: str) -> None:
     if version.number < (number := next_number(txn, version.ref)) - 1:
         save(txn, version._replace(number=number, earlier_numbers=(*version.earlier_numbers, (version.number, time))))
         forget(txn, version)
+
+
+def replace(txn: Transaction, version: Version) -> None:
+    """The one that has its number."""
+    if old := version_at(txn, version.ref, version.number):
+        forget(txn, old)
+    save(txn, version)
 
 
 def forget(txn: Transaction, version: Version) -> None:

@@ -8,13 +8,19 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import PurePath
 from typing import NamedTuple
 
+from blake3 import blake3
+
 from cas.graph import events, links, objects
 from cas.graph.events import WasAdded, WasBuilt
 from cas.graph.links import CONTAINING, Relation
-from cas.graph.origins import ADDED, Origin, Origins
+from cas.graph.origins import ADDED, Origin, Origins, builds_of
 from cas.identity.formulas import blob_id_of
 from cas.store.catalogue.tables import Table
 from cas.store.catalogue.transaction import Transaction
+
+# A shorter file is too likely to equal another by chance, unless it has its name too.
+_TELLING_BYTES = 64
+_EMPTY_FILE = blob_id_of(blake3().hexdigest())
 
 
 class Sighting(NamedTuple):
@@ -36,8 +42,11 @@ def first_origins(txn: Transaction, id: str) -> Origins:
     """Where they came from first. They owe nothing to whatever gave them again."""
     if (own := _own_origins(txn, id)) is not None:
         return own
-    found = sightings(txn, id)
-    return (found[0].origin,) if found else ()
+    if not (found := sightings(txn, id)):
+        return ()
+    first = found[0]
+    is_assembled = not first.origin.build and txn.keys(Table.OUTPUT_FILES, limit=1)
+    return (first.origin, *(makers_of_files(txn, id, first.path, before=first.order) if is_assembled else ()))
 
 
 def origins_now(
@@ -63,12 +72,51 @@ def origins_of_added(txn: Transaction, id: str, paths: Sequence[str], digests: I
     """As `origins_now`, for a file that is at hand: if no build made it, it stands for itself, under its own name."""
     own = (Origin(place=PurePath(paths[0]).name),) if paths else ADDED
     found = origins_now(txn, id, paths, digests) if txn.keys(Table.BUILDS, limit=1) else ()
-    return tuple(dict.fromkeys(origin if origin.build else own[0] for origin in found)) or own
+    origins = tuple(dict.fromkeys(origin if origin.build else own[0] for origin in found)) or own
+    if builds_of(origins) or not txn.keys(Table.OUTPUT_FILES, limit=1):
+        return origins
+    return origins + makers_of_files(txn, id, paths[0] if paths else "")
+
+
+def makers_of_files(txn: Transaction, tree: str, folder: str, before: float = math.inf) -> Origins:
+    """For a tree that was read from `folder`: the builds that first gave one of its files, or put it where it lay."""
+    from cas.graph.kinds.build import maybe_made
+    from cas.graph.kinds.tree import TreeRecord
+
+    if (record := objects.find_as(txn, tree, TreeRecord)) is None:
+        return ()
+    paths, found = {blob: path for path, (blob, _) in record.files.items()}, dict[str, Origin]()
+    for blob in maybe_made(txn, (blob for blob in paths if blob != _EMPTY_FILE)):
+        seen, path = [each for each in sightings(txn, blob) if each.order < before], _joined(folder, paths[blob])
+        size = contents.size if (contents := objects.find_contents(txn, blob)) else _TELLING_BYTES
+        for each in seen:
+            is_telling = size >= _TELLING_BYTES or PurePath(each.path).name == PurePath(path).name
+            if each.origin.build and (_ends_with(path, each.path) or (each is seen[0] and is_telling)):
+                found.setdefault(each.origin.build, Origin(None, each.origin.build, each.path, is_partial=True))
+    return tuple(found.values())
+
+
+def made_files(txn: Transaction, blobs: Iterable[str], origins: Origins) -> dict[str, Origins]:
+    """Those of a folder's files that the builds among its partial origins gave, each with its own origins."""
+    if not (builds := {origin.build for origin in origins if origin.is_partial}):
+        return {}
+    from cas.graph.kinds.build import maybe_made
+
+    seen = ((blob, sightings(txn, blob)) for blob in maybe_made(txn, blobs) if blob != _EMPTY_FILE)
+    made = {
+        blob: tuple(s.origin._replace(through=None) for s in each if s.origin.build in builds) for blob, each in seen
+    }
+    return {blob: own for blob, own in made.items() if own}
 
 
 def sightings(txn: Transaction, id: str) -> list[Sighting]:
     """Oldest first."""
     return _sightings(txn, _holders(txn, id, ()))
+
+
+def holders_of(txn: Transaction, id: str) -> set[str]:
+    """The objects that are these bytes, or have them inside."""
+    return {holder.id for holder in _holders(txn, id, ())}
 
 
 def _own_origins(txn: Transaction, id: str) -> Origins | None:
@@ -82,9 +130,17 @@ def _sightings(txn: Transaction, holders: list[_Holder]) -> list[Sighting]:
             path = _joined(added.path or "", inner)
             found.append(Sighting(added.by.order, Origin(through, None, PurePath(path).name), path))
         for _, output, build in links.to(txn, id, Relation.OUTPUT):
-            order, path = min((e.by.order for e in events.of(txn, build, WasBuilt)), default=0), _joined(output, inner)
-            found.append(Sighting(order, Origin(through, build, path), path))
+            found.append(
+                Sighting(_first_built(txn, build), Origin(through, build, path := _joined(output, inner)), path)
+            )
+        for step in links.targets(links.to(txn, id, Relation.CODE)):  # its user had the file before that step ran
+            orders = (_first_built(txn, build) for build in links.targets(links.to(txn, step, Relation.STEP)))
+            found += [Sighting(order - 1, Origin(None, None, PurePath(inner).name), inner) for order in orders]
     return sorted(found, key=lambda each: (each.order, each.origin.build or "", each.path))
+
+
+def _first_built(txn: Transaction, build: str) -> int:
+    return min((event.by.order for event in events.of(txn, build, WasBuilt)), default=0)
 
 
 def _holders(txn: Transaction, id: str, digests: Iterable[str]) -> list[_Holder]:
@@ -95,7 +151,7 @@ def _holders(txn: Transaction, id: str, digests: Iterable[str]) -> list[_Holder]
             if whole not in seen:
                 seen.add(whole)
                 inner = name if relation in (Relation.FILE, Relation.WEIGHTS) else ""
-                through = holder.through or (whole if holder.id == id else None)
+                through = holder.through or (None if relation is Relation.BODY else whole)
                 found.append(_Holder(whole, through, _joined(inner, holder.path)))
     return found
 

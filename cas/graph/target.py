@@ -5,7 +5,7 @@ from typing import NamedTuple
 from cas.graph import objects
 from cas.graph.forms import Form
 from cas.graph.kinds.base import Record
-from cas.graph.origins import Origins, Use, builds_of, wholes_of
+from cas.graph.origins import ADDED, Origins, Use, builds_of, wholes_of
 from cas.graph.refs import Version
 from cas.store.catalogue.transaction import Transaction
 
@@ -65,9 +65,12 @@ class Target(NamedTuple):
         """As `use`, for a step or a ref that is about to depend on it."""
         if self.is_step or self.origins is not None:
             return self.use(txn)
-        from cas.graph.sightings import origins_now
+        from cas.graph.sightings import makers_of_files, origins_now
 
-        return Use(self.id, origins_now(txn, self.id))
+        origins = origins_now(txn, self.id)
+        if builds_of(origins) or not (partial := makers_of_files(txn, self.id, "")):
+            return Use(self.id, origins)
+        return Use(self.id, (origins or ADDED) + partial)
 
     def form(self, txn: Transaction) -> Form:
         record = self.record(txn)

@@ -15,8 +15,8 @@ from cas.graph.events import Stamp, WasAdded, WasBuilt
 from cas.graph.kinds.build import BuildRecord, Consumed
 from cas.graph.kinds.derivation import DerivationRecord
 from cas.graph.links import Link, Relation
-from cas.graph.origins import ADDED, Origin, Origins, inside
-from cas.graph.sightings import sightings
+from cas.graph.origins import ADDED, Origin, Origins, builds_of, inside
+from cas.graph.sightings import holders_of, makers_of_files, sightings
 from cas.splits import sets
 from cas.store.catalogue.tables import Table, key_number
 from cas.store.catalogue.transaction import Transaction
@@ -65,7 +65,10 @@ class Builds:
             if state := txn.salvage(Table.CONTENTS, bytes.fromhex(id)):
                 self._steps[id], self._states[id] = objects.load_as(txn, id, DerivationRecord), json.loads(state)
                 txn.delete(Table.CONTENTS, bytes.fromhex(id))
-                self._ran[id] = self._take_events(id, exact_times[id])
+                self._ran[id] = self._take_events(id, sorted(exact_times[id]))
+        self._copied_from: dict[str, list[_Ran]] = defaultdict(list)
+        self._copies: dict[_Ran, list[bytes]] = defaultdict(list)
+        self._find_copies()
 
     def write(self) -> None:
         for ran in self._candidates_first():
@@ -84,11 +87,12 @@ class Builds:
             event = json.loads(self._txn.salvage(Table.EVENTS, key) or b"{}")
             if event.get("type") == "build":
                 self._txn.delete(Table.EVENTS, key)
-                second = seconds_in_ns(datetime.fromisoformat(event["time"]))
-                exact = next((time for time in exact_times if 0 <= time - second < 1.05e9), None)
-                exact_times = [time for time in exact_times if time != exact]
                 if self._kinds.keys() >= {*event["inputs"].values(), *event["outputs"].values()}:
-                    found.append(_Ran(id, event, exact or second + len(found) + 1))
+                    found.append(_Ran(id, event, seconds_in_ns(datetime.fromisoformat(event["time"])) + len(found) + 1))
+        # They are those of its builds if it was built here, and those of their arrival if it was pushed or pulled.
+        if len(exact_times) == len(found):
+            for ran, exact in zip(found, exact_times, strict=True):
+                ran.order = exact if 0 <= exact - ran.order < 1.05e9 else ran.order
         if not any(self._is_current(ran) for ran in found):  # its event is damaged
             unknown = {"user": "unknown", "host": "unknown", "time": "1970-01-01T00:00:00+00:00"}
             found.append(_Ran(id, {**self._states[id], **unknown}, 1))
@@ -96,6 +100,22 @@ class Builds:
             for output in set(ran.event["outputs"].values()):
                 self._gave[output].append(ran)
         return sorted(found, key=lambda ran: ran.order)
+
+    def _find_copies(self) -> None:
+        """Times had whole seconds. An add from the path of an output, in the second of its build, came after it."""
+        seconds = {ran.time for each in self._ran.values() for ran in each}
+        for key, value in self._txn.salvage_items(Table.EVENTS, None, None) if seconds else ():
+            if (fields := json.loads(value or b"{}")).get("type") != "add" or fields["time"] not in seconds:
+                continue
+            holders, paths = (
+                holders_of(self._txn, id := key[:32].hex()),
+                [f"/{file['path']}/" for file in fields["files"]],
+            )
+            for ran in (ran for holder in holders for ran in self._gave.get(holder, ()) if ran.time == fields["time"]):
+                is_there = any(f"/{name}/" in path for name in ran.event["outputs"] for path in paths)
+                if is_there and holders.isdisjoint(ran.event["inputs"].values()):
+                    self._copied_from[id].append(ran)
+                    self._copies[ran].append(key)
 
     def _is_current(self, ran: _Ran) -> bool:
         return all(ran.event[key] == self._states[ran.step][key] for key in ("inputs", "outputs"))
@@ -122,7 +142,7 @@ class Builds:
             wholes = (whole for whole in self._wholes(ran, content) if not events.of(self._txn, whole, WasAdded))
             return [other for whole in wholes for other in self._gave[whole] if other.time <= ran.time]
         known = {link.target for link in self._old_links.get(ran.step, ()) if link.tie == b"+"}  # "maker of ROLE"
-        return [
+        return self._copied_from[content] + [
             o
             for o in self._gave[content]
             if o.step in known and (o.order < ran.order if o.step == ran.step else o.time <= ran.time)
@@ -156,9 +176,11 @@ class Builds:
 
     def _input(self, ran: _Ran, role: str) -> Consumed:
         content, needed = ran.event["inputs"][role], [other for other in self._needs(ran, role) if other.build]
-        ran.order = max([ran.order, *(other.order + 1 for other in needed)])
+        ran.order = max([ran.order, *(other.order + 2 for other in needed)])
         if (name := self._output_name(ran, role)) is not None and needed:
-            return Consumed(content, "output", tuple(dict.fromkeys(Origin(None, other.build, name) for other in needed)))
+            return Consumed(
+                content, "output", tuple(dict.fromkeys(Origin(None, other.build, name) for other in needed))
+            )
         if self._kinds[content] == "pile":
             wholes = self._wholes(ran, content)
             return Consumed(
@@ -167,15 +189,21 @@ class Builds:
         if self._kinds[content] == "run":
             return Consumed(content, "object", objects.load(self._txn, content).origins(self._txn, content) or ())
         later = {other.build for other in self._gave[content]} - {other.build for other in needed}
-        return Consumed(content, "object", tuple(o for o in self._origins(content, ran) if o.build not in later - {None}))
+        return Consumed(
+            content, "object", tuple(o for o in self._origins(content, ran) if o.build not in later - {None})
+        )
 
     def _origins(self, content: str, ran: _Ran) -> Origins:
         found = [seen.origin for seen in sightings(self._txn, content) if seen.order < ran.order]
-        return tuple(dict.fromkeys([*found[:1], *(origin for origin in found if origin.build)])) or ADDED
+        origins = tuple(dict.fromkeys([*found[:1], *(origin for origin in found if origin.build)])) or ADDED
+        return origins if builds_of(origins) else origins + makers_of_files(self._txn, content, "", ran.order)
 
     def _write(self, ran: _Ran) -> None:
         txn, event, state = self._txn, ran.event, self._states[ran.step]
-        record = BuildRecord(ran.step, {role: self._input(ran, role) for role in event["inputs"]}, event["outputs"])
+        inputs, code = {role: self._input(ran, role) for role in event["inputs"]}, self._steps[ran.step].code
+        record = BuildRecord(
+            ran.step, inputs, event["outputs"], makers_of_files(txn, code, "", ran.order) if code else ()
+        )
         ran.build = record.id
         sizes = (objects.salvage_contents(txn, output) for output in record.outputs.values())
         size = state["size"] if self._is_current(ran) else sum(contents.size for contents in sizes if contents)
@@ -184,16 +212,8 @@ class Builds:
         facts = event.get("seconds", 0), event.get("ref", ""), event.get("runtime", {}), event.get("folder", "")
         events.add(txn, ran.build, WasBuilt(*facts, by))
         objects.put(txn, record)
-        for name, output in record.outputs.items():
-            if output not in event["inputs"].values():
-                self._put_copies_after(ran, name, output)
-
-    def _put_copies_after(self, ran: _Ran, name: str, output: str) -> None:
-        """Times had whole seconds. An add of the output's own file, in the second of its build, came after that."""
-        for key, fields in self._txn.load_all(Table.EVENTS, bytes.fromhex(output)):
-            paths = (f"/{file['path']}" for file in fields.get("files", ()))
-            if fields["time"] == ran.time and "order" not in fields and any(p.endswith(f"/{name}") for p in paths):
-                self._txn.save(Table.EVENTS, key, {**fields, "order": ran.order + 1})
+        for key in self._copies[ran]:
+            txn.save(Table.EVENTS, key, {**txn.load(Table.EVENTS, key), "order": ran.order + 1})
 
     def _settle(self, id: str, all_ran: list[_Ran]) -> None:
         """The build that it had stays its newest, and keeps the outputs of the others, as the derivation did."""

@@ -18,7 +18,7 @@ from cas.graph.links import Link, Relation
 from cas.graph.objects import LONG_RECORD_BYTES, Stored
 from cas.graph.origins import Origin, builds_of, wholes_of
 from cas.graph.refs import Version
-from cas.graph.sightings import origins_now
+from cas.graph.sightings import makers_of_files, origins_now
 from cas.migrations.format_1_builds import Builds, OldLink, seconds_in_ns
 from cas.splits.sets import Split
 from cas.store.catalogue.tables import Table, key_number
@@ -45,7 +45,7 @@ def migrate(txn: Transaction) -> None:
     builds.write()
     for _, value in _entries(txn, Table.VERSIONS):
         with contextlib.suppress(DamagedError):
-            refs.save(txn, _pinned(txn, Version(*json.loads(value)), builds))
+            refs.save(txn, _pinned(txn, Version(*json.loads(value))._replace(migrated=True), builds))
     _move_predictions(txn, builds, old_links)
 
 
@@ -104,6 +104,8 @@ def _pinned(txn: Transaction, version: Version, builds: Builds) -> Version:
     origins = origins_now(txn, version.id, [version.source] if version.source else [], before=before)
     if version.source:
         origins = tuple(dict.fromkeys(origin if origin.build else version.all_origins[0] for origin in origins))
+    if not builds_of(origins) and (partial := makers_of_files(txn, version.id, version.source or "", before)):
+        origins = (origins or version.all_origins) + partial
     return (
         version._replace(origins=origins) if builds_of(origins) or wholes_of(origins) or not version.source else version
     )

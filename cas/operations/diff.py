@@ -7,10 +7,10 @@ from typing import Any, TypedDict
 import numpy as np
 
 from cas.access.resolving import as_data, resolve
-from cas.datasets.read.row_changes import RowChanges, compare
 from cas.datasets.read.dataset import load_dataset
 from cas.datasets.read.normalised import parse_stored
 from cas.datasets.read.places import Places
+from cas.datasets.read.row_changes import RowChanges, compare
 from cas.derivations.changes import changed_parts
 from cas.errors import UsageError
 from cas.files.models import model_tensors

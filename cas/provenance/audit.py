@@ -1,7 +1,7 @@
 """`audit`: has anything upstream of an object seen some data? When in doubt, the answer is not "no"."""
 
 import codecs
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import PurePath
 from typing import Literal, NamedTuple
@@ -20,7 +20,8 @@ from cas.graph.kinds.build import BuildRecord
 from cas.graph.kinds.tree import tree_files
 from cas.graph.lineage import Above
 from cas.graph.links import Relation
-from cas.graph.origins import ADDED, Use, inside
+from cas.graph.origins import ADDED, Origins, Use, inside
+from cas.graph.sightings import made_files
 from cas.graph.target import Target
 from cas.graph.walk import path_to, walk
 from cas.identity import bulk
@@ -132,7 +133,7 @@ class _Auditor:
                 continue
             piles = links.targets(links.of(txn, source.target.id, Relation.PILE))
             # All that lies upstream of two piles of one dataset has seen both, by design.
-            if use.id not in piles or self._against not in piles:
+            if not any(self._against in (id, *links.targets(links.of(txn, id, Relation.BODY))) for id in piles):
                 found += lineage.upstream(txn, source.target)
         return found
 
@@ -155,7 +156,7 @@ class _Auditor:
             case Weights() if was_added:
                 self._gap(via, "no recorded step made these weights")
             case Folder(entries, has_only_blobs=True):
-                for inner, (blob, _) in entries.items() if was_added else ():
+                for inner, blob in self._not_made(entries, use.origins).items() if was_added else ():
                     self._search_added_file(via, blob, f"{path}/{inner}".lstrip("/"))
             case Folder(entries):
                 for inner, (id, _) in entries.items():
@@ -176,11 +177,17 @@ class _Auditor:
             self._gap(via, f"it read the source {source}, which lives elsewhere")
         for path in step.untracked:
             self._gap(via, f"it could read the untracked path {path}")
-        for path, (blob, _) in code.items():
+        for path, blob in self._not_made(code, build.code_origins).items():
             self._search_file(via, blob, path, True)
         self._search_text(via, "its config", [bulk.encode(step.config)])
         for dataset in datasets:
             self._search_rows(via, dataset)
+
+    def _not_made(self, files: Mapping[str, tuple[str, bool]], origins: Origins) -> dict[str, str]:
+        """What went into the others is searched in their stead."""
+        with self._store.read() as txn:
+            made = made_files(txn, (blob for blob, _ in files.values()), origins)
+        return {path: blob for path, (blob, _) in files.items() if blob not in made}
 
     def _search_added_file(self, via: Use, blob: str, path: str) -> None:
         self._search_file(via, blob, path, PurePath(path).suffix.lower() in _PLAIN_SUFFIXES)

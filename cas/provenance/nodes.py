@@ -22,7 +22,7 @@ def names_of(txn: Transaction, id: str, origins: Origins = ()) -> list[str]:
     for relation, part, holder in links.to(txn, id, Relation.OUTPUT, Relation.PILE, Relation.WEIGHTS):
         if not origins or holder in (builds if relation is Relation.OUTPUT else wholes):
             names += [f"{name}:{part}" if part else name for name in names_of(txn, holder, origins)]
-    for origin in () if names else origins:
+    for origin in () if names else (origin for origin in origins if not origin.is_partial and not origin.through):
         names += [f"{name}:{origin.place}" for name in (names_of(txn, origin.build) if origin.build else ())]
     return sorted(names, key=lambda name: "@{" in name)
 

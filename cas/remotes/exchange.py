@@ -86,6 +86,14 @@ class DivergedError(ConflictError):
         self.result, self.args = result, (result,)  # so that it can be pickled
 
 
+def _change(move: Move) -> RefChange:
+    """Two versions of one step are told apart by their builds."""
+    old, new = move.old, move.head or move.old
+    if old and new and old.id == new.id and old.build != new.build:
+        return RefChange(old.name, move.status, old.build, new.build)
+    return RefChange(refs.short_name(move.ref), move.status, old and old.id, new and new.id)
+
+
 def refuse_diverged(result: Exchanged) -> Exchanged:
     if any(change.status in ("diverged", "refused") for change in result.refs):
         raise DivergedError(result)
@@ -156,7 +164,7 @@ class Exchange:
         return {id: contents for id, contents in self.wanted.items() if isinstance(contents, sort)}
 
     def is_stale(self, txn: Transaction) -> bool:
-        return any(histories.is_stale(txn, move) for move in self.moves if move.arriving)
+        return any(histories.is_stale(txn, move) for move in self.moves if move.arriving or move.mended)
 
     def write_sets(self, txn: Transaction) -> None:
         self._check_salts(txn)
@@ -199,11 +207,7 @@ class Exchange:
         ]
 
     def result(self) -> Exchanged:
-        changes = [
-            RefChange(refs.short_name(m.ref), m.status, m.old and m.old.id, (head := m.head or m.old) and head.id)
-            for m in self.moves
-        ]
-        return Exchanged(*self._remote, changes, len(self.wanted), dry_run=self._request.dry_run)
+        return Exchanged(*self._remote, list(map(_change, self.moves)), len(self.wanted), dry_run=self._request.dry_run)
 
     def _check_salts(self, txn: Transaction) -> None:
         for split_set in self.sets.values():

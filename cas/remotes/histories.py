@@ -8,6 +8,7 @@ from cas.errors import DamagedError, NotFoundError, UsageError
 from cas.graph import refs
 from cas.graph.kinds import record_type
 from cas.graph.refs import Version
+from cas.migrations.twins import find_twins
 from cas.store.catalogue.transaction import Transaction
 from cas.store.stamp import stamp
 from cas.store.store import Store
@@ -31,6 +32,8 @@ class Move(NamedTuple):
     """Those whose records it is to have."""
     tip: Version | None = None
     """The sender's newest."""
+    mended: Sequence[Version] = ()
+    """Versions of the receiver, with a fuller history than its migration could give them."""
 
     @property
     def old(self) -> Version | None:
@@ -65,11 +68,7 @@ def _partners(sent: list[Version], held: list[Version]) -> dict[int, Version]:
         for version in sorted(sent, key=_is_removed):
             if version.number not in partners and free[key(version)]:
                 partners[version.number] = free[key(version)].pop()
-    # Of a step that a remote of format 1 had purged, the build is unknown.
-    purged = {(v.id, v.user, v.host, v.time): v for v in held if v.removed and not v.build}
-    return {
-        v.number: other for v in sent if v.build and (other := purged.get((v.id, v.user, v.host, v.time)))
-    } | partners
+    return partners
 
 
 def plan_move(sent: list[Version], held: list[Version], force: bool, named: bool) -> Move:
@@ -101,8 +100,10 @@ def plan_move(sent: list[Version], held: list[Version], force: bool, named: bool
     else:
         return Move(ref, "diverged", held)
     arriving = [version for version in offered if is_new[version.number]]
+    if status == "forced":
+        arriving = [version._replace(forced_at=stamp()["time"]) for version in arriving]
     if status == "forced" and not is_new[tip.number]:  # a version of its own, so that other stores follow
-        arriving.append(tip._replace(**stamp()))  # type: ignore[arg-type]
+        arriving.append(tip._replace(**stamp(), forced_at=None))  # type: ignore[arg-type]
     if old and has_grown and not ours and status == "updated" and not set(old.origins) <= set(tip.origins):
         both = tuple(dict.fromkeys(old.origins + tip.origins))  # each side gave the run a file
         arriving.append(tip._replace(origins=both, size=None, **stamp()))  # type: ignore[arg-type]
@@ -114,15 +115,28 @@ def plan_move(sent: list[Version], held: list[Version], force: bool, named: bool
     return Move(ref, status, held, arriving, old if stays else arriving[-1], wanted, known, tip)
 
 
-def _plan(theirs: Transaction, ours: Transaction, ref: str, force: bool, named: bool) -> Move:
+def _plan(source: Store, receiver: Store, ref: str, force: bool, named: bool) -> Move:
     """No force moves a tag, or lets one share its name with a root."""
-    sent, held, name = _history(theirs, ref), _history(ours, ref), refs.short_name(ref)
     is_tag = ref.startswith(refs.TAGS)
-    if refs.current(ours, (refs.ROOTS if is_tag else refs.TAGS) + name):
+    with source.read() as theirs, receiver.read() as ours:
+        sent, held = _history(theirs, ref), _history(ours, ref)
+        if refs.current(ours, (refs.ROOTS if is_tag else refs.TAGS) + refs.short_name(ref)):
+            return Move(ref, "refused", held)
+    if is_tag and held and not refs.is_same(held[-1], sent[-1]):
         return Move(ref, "refused", held)
-    if is_tag and held and held[-1].content != sent[-1].content:
-        return Move(ref, "refused", held)
-    return plan_move(sent, held, force, named)
+    twins = find_twins(source, receiver, sent, held)
+    # Each side is taken to have the versions that it has gone beyond, ahead of all its own.
+    as_sent, as_held = (
+        [version._replace(number=-index) for index, version in enumerate(passed, 1)] + own
+        for passed, own in ((twins.overtaken, sent), (twins.outdated, held))
+    )
+    move, better = plan_move(as_sent, as_held, force, named), [theirs for theirs, _ in twins.better_known]
+    return move._replace(
+        before=held,
+        wanted=[version for version in move.wanted if version.number >= 0] + better,
+        known=[version for version in move.known if version.number >= 0] + better,
+        mended=[ours._replace(build=theirs.build, origins=theirs.origins) for theirs, ours in twins.better_known],
+    )
 
 
 def plan_moves(
@@ -135,7 +149,7 @@ def plan_moves(
             if version is None:
                 raise NotFoundError(f"there is no ref {name!r} {side}", hint(name))
         wanted = dict.fromkeys(version.ref for version in chosen if version and not version.ref.startswith(refs.SPLITS))
-        moves = [_plan(theirs, ours, ref, force, bool(names)) for ref in wanted]
+        moves = [_plan(source, receiver, ref, force, bool(names)) for ref in wanted]
         for version in () if names else refs.all_named_by_users(ours):
             if (gone := refs.newest(theirs, version.ref)) and gone.removed and gone.content == version.content:
                 moves.append(Move(version.ref, "kept", _history(ours, version.ref), head=version))
@@ -153,9 +167,11 @@ def is_stale(txn: Transaction, move: Move) -> bool:
 
 def apply(txn: Transaction, move: Move) -> None:
     """A version keeps its number if it can, so that `REF@{N}` means the same on both sides."""
+    for version in move.mended:
+        refs.replace(txn, version)
     for version in move.arriving:
         number = max(version.number, refs.next_number(txn, move.ref))
         earlier = version.earlier_numbers if number == version.number else ()
         refs.save(txn, version._replace(number=number, earlier_numbers=earlier))
     if move.arriving and move.head is move.old and move.head:
-        refs.make_newest(txn, move.head, move.head.time)
+        refs.make_newest(txn, refs.version_at(txn, move.ref, move.head.number) or move.head, move.head.time)

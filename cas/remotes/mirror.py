@@ -183,6 +183,8 @@ class Mirror(Store):
             state = State(number, file.name, epoch, os.urandom(8).hex(), states.FORMAT_VERSION)
             if not states.create(self.transport, state):
                 raise OvertakenError
+            if self.state.format < state.format:
+                self.reporter.notice(f"{self.remote.name} now has format {state.format}, which an older cas refuses")
             self._advance(txn, state)
             self.has_gaps = False
         return result

@@ -10,8 +10,8 @@ import numpy as np
 from blake3 import blake3
 
 from cas.datasets.ingest.dataset_writer import stage_dataset
-from cas.datasets.read.row_changes import compare
 from cas.datasets.read.dataset import Dataset, load_dataset
+from cas.datasets.read.row_changes import compare
 from cas.datasets.read.scan import scan
 from cas.errors import BadInputError, ConflictError, NotFoundError, UsageError, command
 from cas.graph import objects, refs

@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from hypothesis import settings
+from hypothesis import Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
 
@@ -147,7 +147,9 @@ class Team(RuleBasedStateMachine):
 
 
 TestTeam = Team.TestCase
-TestTeam.settings = settings(max_examples=15, stateful_step_count=18)
+TestTeam.settings = settings(
+    max_examples=15, stateful_step_count=18, phases=[Phase.generate]
+)  # shrinking takes minutes
 
 
 def test_a_step_that_returns_its_input_hides_nothing_and_enters_no_history(bench):
@@ -187,6 +189,52 @@ def test_adding_an_output_does_not_hide_what_went_into_it(bench, options):
     assert verdict(bench, "again") == "SEEN"
 
 
+def reworded_folder(space):
+    write_rows(space.outputs["out"] / "rows.jsonl", [{"question": row["question"][::-1]} for row in BENCH])
+    (space.outputs["out"] / "weights.bin").write_bytes(b"\x80\x00")
+    (space.outputs["out"] / "log.txt").write_text("done")
+    (space.outputs["out"] / "empty.txt").touch()
+
+
+def test_a_folder_or_code_that_holds_outputs_has_their_history(bench):
+    made = bench.derive(reworded_folder, kind="gen", inputs={"x": "bench"}, outputs=["out"], copy_to=".")
+    os.remove("out/log.txt")
+    Path("release/sub").mkdir(parents=True)
+    Path("release/sub/renamed.jsonl").write_bytes(Path("out/rows.jsonl").read_bytes())
+    Path("release/empty.txt").touch()
+    pruned, _ = bench.add_each(["out", "release"])
+    step(bench, noisy, "by-path", inputs={"x": Path("release")})
+    bench.derive(["cp", "out/weights.bin", "p"], kind="by-word", outputs=["p"])
+    for name in ("out", pruned.id, "release", "release:sub", "release:sub/renamed.jsonl", "by-path", "by-word"):
+        audit = bench.audit(name, against="bench")
+        assert (audit.verdict, audit.unknown, made.build in builds_above(bench, name)) == ("SEEN", [], True), name
+    assert (verdict(bench, "release:empty.txt"), bench.fsck().ok) == ("NOT FOUND", True)
+
+
+def test_a_script_owes_nothing_to_a_step_that_copied_it(bench):
+    Path("train.sh").write_text("mkdir out; cp train.sh $1 out # a copy of the script goes beside the model\n")
+    bench.add(CLEAN, name="clean")
+    for data in ("bench", "clean"):
+        made = bench.derive(
+            ["sh", "train.sh", "{x}"], kind=f"on-{data}", inputs={"x": data}, outputs=["out"], copy_to=None
+        )
+    assert (builds_above(bench, made), verdict(bench, made)) == ({made.build}, "NOT FOUND")
+
+
+def test_an_exported_pile_has_the_history_of_the_pile(bench, tmp_path):
+    def reword(space):
+        write_rows(space.outputs["out.jsonl"], [{**row, "question": row["question"][::-1]} for row in CLEAN])
+
+    bench.split(step(bench, reword, "para", inputs={"x": "bench", "y": bench.add(CLEAN, name="raw")}))
+    bench.export("para:train", "train.jsonl")
+    step(bench, counted, "model", inputs={"x": Path("train.jsonl")})
+    bench.add("train.jsonl")
+    assert (verdict(bench, "model"), verdict(bench, "train")) == ("SEEN", "SEEN")
+    assert bench.audit("model", against="para:test").verdict == "NOT FOUND"
+    bench.add_remote("origin", tmp_path / "remote")
+    assert bench.push("origin", "model").rows == len(bench.dataset("train")) + 1
+
+
 def test_a_pile_comes_from_the_version_that_it_was_cut_from(bench):
     first = bench.add(CLEAN, name="d")
     bench.split("d")
@@ -213,6 +261,19 @@ def test_a_rebuild_is_a_version_of_its_own_ref_alone(store):
     assert store.diff("m", "other").differs and not store.diff("m", "prod").differs
     with pytest.raises(ConflictError):
         store.update_ref("prod", "other", old=second.build)
+
+
+@pytest.mark.parametrize("remote", [None, "origin"])
+def test_a_step_is_known_to_differ_when_its_other_builds_are_gone(store, tmp_path, remote):
+    step(store, noisy, "m")
+    step(store, noisy, "m", force=True)
+    store.rm("m@{1}")
+    store.gc(delete=True, grace="0d", purge=True)
+    store.add_remote("origin", tmp_path / "remote")
+    store.push()
+    store.archive("m", remote=remote)
+    report = store.gc(delete=True, remote=remote)
+    assert report.rebuildable == [] and "builds differed" in report.kept[0].reason
 
 
 def test_a_prediction_belongs_to_its_build(bench):

@@ -72,12 +72,14 @@ def test_a_builds_id_follows_its_formula(store):
     pile = store.split("d").piles["dev"]
     first = store.derive(["touch", "o"], kind="a", inputs={"x": "d:dev"}, outputs=["o"])
     second = store.derive(["touch", "p"], kind="b", inputs={"x": "a", "y": "d"}, outputs=["p"])
-    assert first.build == plain_id(["build-v1", first.id, {"x": [pile, "part", [[data, None, ""]]]}, first.outputs])
+    assert first.build == plain_id(
+        ["build-v1", first.id, {"x": [pile, "part", [[data, None, "", False]]]}, first.outputs, []]
+    )
     inputs = {
-        "x": [first.outputs["o"], "output", [[None, first.build, "o"]]],
-        "y": [data, "object", [[None, None, ""]]],
+        "x": [first.outputs["o"], "output", [[None, first.build, "o", False]]],
+        "y": [data, "object", [[None, None, "", False]]],
     }
-    assert second.build == plain_id(["build-v1", second.id, inputs, second.outputs])
+    assert second.build == plain_id(["build-v1", second.id, inputs, second.outputs, []])
 
 
 def test_a_script_that_keeps_its_modules_alive_ends_quietly():

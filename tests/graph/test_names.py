@@ -84,6 +84,32 @@ def test_times(store, cli, monkeypatch):
     assert [cli(f"log d -n {n} --json").json for n in (0, 2)] == [[], cli("log d --json").json[:2]]
 
 
+def test_a_forced_pull_does_not_change_what_was_current_before(store, tmp_path, monkeypatch):
+    def on(day):
+        monkeypatch.setattr("cas.store.stamp.now", lambda: datetime(2026, 3, day, 12, tzinfo=UTC))
+
+    ids = []
+    for day, side in ((2, cas.init("bob")), (6, store)):
+        on(day)
+        side.add_remote("origin", tmp_path / "remote")
+        ids.append(side.add(questions(day), name="d").id)
+    cas.open("bob").push()
+    on(10)
+    store.pull(force=True)
+    assert [store.rev_parse(f"d@{{2026-03-{day}}}") for day in ("12", "08")] == ids
+
+
+def test_a_tag_of_the_same_bytes_with_another_history_is_refused(store, tmp_path):
+    for count, side in enumerate((other := cas.init("other"), store), 1):
+        side.add_remote("origin", tmp_path / "remote")
+        inputs = {"x": side.add(questions(count), name=f"d{count}")}
+        made = side.derive(["touch", "o"], kind=f"k{count}", inputs=inputs, outputs=["o"], copy_to=None)
+        side.tag("v1", f"{made.ref}:o")
+    other.push()
+    with pytest.raises(ConflictError, match="never moves"):
+        store.pull()
+
+
 def test_a_tag_never_moves(store, cli, tmp_path):
     first, second = (store.add(questions(count), name="d") for count in (1, 2))
     assert cli("tag v1 d@{1}").out == cli("tag v1", first.id).out == first.id

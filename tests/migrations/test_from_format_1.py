@@ -24,6 +24,7 @@ from tests.support import snapshot
 
 VERDICTS = dict.fromkeys(("early", "piled", "mix"), "NOT FOUND") | {"volatile": "UNKNOWN"}
 VERDICTS |= dict.fromkeys(("check", "late", "forced", "child", "on-pile", "copy", "output"), "SEEN")
+VERDICTS |= {"from-folder": "SEEN", "from-clean-folder": "NOT FOUND"}
 
 
 @pytest.fixture
@@ -62,13 +63,25 @@ def test_every_version_exports_what_it_did_and_has_the_history_of_its_time(expor
 
 def test_the_store_and_its_remote_still_agree(exports):
     store, before = cas.open(), snapshot("remote")
-    assert {change.status for change in store.pull().refs} == {"unchanged", "removed"}
+    assert {change.status for change in store.pull().refs} == {"unchanged", "removed", "behind"}
     assert snapshot("remote") == before
     store.add(rows(7000, 1), name="more")
-    assert {change.status for change in store.push().refs} == {"unchanged", "kept", "new"}
+    assert {change.status for change in store.push().refs} == {"unchanged", "kept", "new", "updated"}
     assert remote_format("remote") == 2
     store.gc(delete=True, grace="0d", purge=True, remote="origin")
     assert_whole(cas.clone("remote", "clone"), exports)
+
+
+def test_what_one_side_knows_better_reaches_the_others(exports):
+    store, clone = cas.open(), cas.clone("remote", "clone")
+    before = store.predictions()
+    assert clone.audit("from-private", against="bench").verdict == "UNKNOWN"
+    for exchange in (store.pull, clone.push, store.push, clone.push, clone.pull, clone.push, store.pull):
+        exchange()
+    assert clone.audit("from-private", against="bench").verdict == "SEEN"
+    assert digest(clone, "nightly") == digest(store, "nightly") != digest(clone, "nightly@{1}")
+    assert store.predictions() == before and len(clone.predictions()) == len(before)
+    assert (store.push().sent, clone.push().sent, store.fsck().ok, clone.fsck().ok) == (0, 0, True, True)
 
 
 @pytest.mark.parametrize("interrupt", [killed, disk_filled])

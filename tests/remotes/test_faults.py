@@ -1,5 +1,6 @@
 """Races, kills, and remotes that are damaged or lie."""
 
+import dataclasses
 import itertools
 import os
 import random
@@ -12,7 +13,6 @@ import pytest
 import cas
 from cas.errors import ConflictError, DamagedError
 from cas.graph import objects, refs
-from cas.graph.kinds.build import BuildRecord
 from cas.graph.kinds.tree import TreeRecord
 from cas.graph.origins import Use
 from cas.identity.canonical import canonical_json
@@ -255,9 +255,9 @@ def _swap_chunks(txn, store):
 
 def _escaping_output(txn, store):
     built = objects.load(txn, honest := store.log("k")[0].build)
-    id = objects.put(txn, BuildRecord(built.derivation, built.inputs, {"../x": built.outputs["count.txt"]}))
-    objects.set_contents(txn, {id: objects.contents(txn, honest)})
-    refs.advance(txn, refs.root_ref("k"), Use(id))
+    built = dataclasses.replace(built, outputs={"../x": built.outputs["count.txt"]})
+    objects.set_contents(txn, {built.id: objects.contents(txn, honest)})
+    refs.advance(txn, refs.root_ref("k"), Use(objects.put(txn, built)))
 
 
 def _escaping_tree(txn, store):

@@ -27,7 +27,9 @@ def run(
     json: Json = False,
 ) -> None:
     """Show the rows, files or tensors that were added, removed or changed."""
-    old, new = (f"{old}@{{1}}", old) if new is None else (old, new)
+    if new is None:
+        ref, colon, part = old.partition(":")
+        old, new = f"{ref}@{{1}}{colon}{part}", old
     difference = repository().diff(old, new, rows=rows, salt=salt, purpose=purpose)
     if json:
         summary = {"old": difference.old, "new": difference.new, **difference.counts}

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import Any, Literal, NamedTuple, Self
 
-from cas.graph import events, objects
+from cas.graph import events, links, objects
 from cas.graph.events import WasBuilt
 from cas.graph.forms import Folder, Form
 from cas.graph.kinds.base import Parts, Record
@@ -12,13 +12,14 @@ from cas.graph.kinds.rules import Id, Name
 from cas.graph.links import Link, Relation
 from cas.graph.origins import Origins, Use, builds_of, origins_from_json, wholes_of
 from cas.identity.canonical import content_id
+from cas.identity.formulas import blob_id_of
 from cas.store.catalogue.tables import Table, key_number, number_key
 from cas.store.catalogue.transaction import Transaction
 from cas.store.contents import Made
 from cas.store.store import Store
 
 How = Literal["output", "object", "part"]
-"""It was named as a step's output; as an object; or as an object that keeps none of its makers, as a pile does."""
+"""It was named as a step's output; as an object; or as rows cut from a dataset, which keep none of its makers."""
 
 
 class Consumed(NamedTuple):
@@ -38,12 +39,14 @@ class BuildRecord(Record):
     derivation: Id
     inputs: dict[Name, Consumed]
     outputs: dict[Name, Id]
+    code_origins: Origins = ()
+    """The builds that made files of its code."""
 
     @classmethod
     def from_stored(cls, hashed: Any) -> Self:
-        _, derivation, inputs, outputs = hashed
+        _, derivation, inputs, outputs, code_origins = hashed
         inputs = {role: Consumed(id, how, origins_from_json(origins)) for role, (id, how, origins) in inputs.items()}
-        return cls(derivation, inputs, outputs)
+        return cls(derivation, inputs, outputs, origins_from_json(code_origins))
 
     @property
     def outputs_digest(self) -> str:
@@ -52,6 +55,7 @@ class BuildRecord(Record):
     def links(self) -> Iterable[Link]:
         yield Link(Relation.STEP, "", self.derivation)
         yield from (Link(Relation.OUTPUT, name, output) for name, output in self.outputs.items())
+        yield from (Link(Relation.USED, "", maker) for maker in builds_of(self.code_origins))
         for role, (id, how, origins) in self.inputs.items():
             yield Link(Relation.TOOK if how == "output" else Relation.INPUT, role, id)
             yield from (Link(Relation.TOOK if how == "part" else Relation.USED, role, b) for b in builds_of(origins))
@@ -76,17 +80,36 @@ class BuildRecord(Record):
 
     def index(self, txn: Transaction, id: str) -> None:
         """Call it again after each of its events. It is found under its derivation, and under the logical id."""
-        for key in self._index_keys(txn, id):
-            txn.put(Table.BUILDS, key)
+        txn.put_missing(Table.BUILDS, dict.fromkeys(self._index_keys(txn, id), b""))
+        files = (file for output in self.outputs.values() for file in _files_in(txn, output))
+        txn.put_missing(Table.OUTPUT_FILES, dict.fromkeys(map(_file_key, files), b""))
 
     def unindex(self, txn: Transaction, id: str) -> None:
         for key in self._index_keys(txn, id):
             txn.delete(Table.BUILDS, key)
 
     def _index_keys(self, txn: Transaction, id: str) -> Iterator[bytes]:
+        steps = self.derivation, state(txn, id).logical_id
         for event in events.of(txn, id, WasBuilt):
-            for step in (self.derivation, state(txn, id).logical_id):
+            for step in steps:
                 yield bytes.fromhex(step) + number_key(event.by.order) + bytes.fromhex(id)
+
+
+def _files_in(txn: Transaction, output: str) -> list[str]:
+    if files := links.targets(links.of(txn, output, Relation.FILE)):
+        return files
+    return [blob_id_of(digest)] if (digest := objects.load(txn, output).bytes_digest()) else []
+
+
+def _file_key(blob: str) -> bytes:
+    return bytes.fromhex(blob[:16])
+
+
+def maybe_made(txn: Transaction, blobs: Iterable[str]) -> list[str]:
+    """A quick sieve for the files of a large folder: no build has given any of the others."""
+    keyed = {blob: _file_key(blob) for blob in blobs}
+    absent = set(txn.absent(Table.OUTPUT_FILES, keyed.values()))
+    return [blob for blob, key in keyed.items() if key not in absent]
 
 
 def load_build(txn: Transaction, id: str) -> BuildRecord:

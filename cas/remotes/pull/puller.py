@@ -95,7 +95,7 @@ class _Pull:
                 raise DamagedError(
                     f"{self._mirror.remote.name} has a bad record {id[:12]}: {error.message}", None
                 ) from None
-        for version in (version for move in self._exchange.moves for version in move.arriving):
+        for version in (version for move in self._exchange.moves for version in (*move.arriving, *move.mended)):
             if not _agrees(closure, version):
                 raise DamagedError(f"{self._mirror.remote.name} is wrong about what {version.name} is", None)
 

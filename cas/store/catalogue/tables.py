@@ -31,6 +31,7 @@ class Table(bytes, Enum):
     ASSIGNMENTS = b"A"  # split set, generation -> a layer of sorted files
     SPLITS = b"s"  # dataset id, split set -> its piles
     BUILDS = b"g"  # derivation or logical id, time, build id
+    OUTPUT_FILES = b"w"  # the start of the blob id of each file that a build has given
     SOURCES = b"S"  # name, number -> a pin
     ENGINES = b"E"  # kind of derivation -> its configured engines
     PREDICTIONS = b"P"  # build or model id, time, random -> one prediction
