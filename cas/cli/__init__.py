@@ -2,3 +2,7 @@
 
 The docstring of a command's file is the text of its manual page: see `manual`.
 """
+
+import gc
+
+gc.set_threshold(100_000)  # ahead of the imports, which leave no garbage and take a tenth longer if it is looked for

@@ -1,16 +1,20 @@
 """The `cas` command: finds the subcommand, and turns errors into messages and exit codes."""
 
+import atexit
 import errno
 import gc
+import inspect
 import os
 import signal
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Annotated, Any, NoReturn
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from typing import Annotated, Any, NoReturn, get_args
 
 import typer
 from typer.core import TyperGroup
+from typer.models import ArgumentInfo
 
 from cas.cli import common, terminal
 from cas.cli.registry import NAMES, module_of
@@ -115,17 +119,30 @@ def _options(
         os.chdir(folder)
 
 
+def _plain_call(arguments: list[str]) -> Callable[[], object] | None:
+    """To parse anything, typer imports pydantic, which doubles the time of a look-up. Names alone need no parsing."""
+    if not arguments or arguments[0] not in NAMES or any(word.startswith("-") for word in arguments):
+        return None
+    if (command := getattr(module_of(arguments[0]), "run", None)) is None:
+        return None
+    given: dict[str, object] = {}
+    words = arguments[1:]
+    for name, parameter in inspect.signature(command).parameters.items():
+        sort, *hints = get_args(parameter.annotation)
+        if words and any(isinstance(hint, ArgumentInfo) for hint in hints):
+            if sort not in (str, str | None, list[str], list[str] | None):
+                return None
+            given[name], words = (words[0], words[1:]) if sort in (str, str | None) else (words, [])
+        elif parameter.default is parameter.empty:
+            return None
+    return None if words else partial(command, **given)
+
+
 def _dispatch(arguments: list[str]) -> object:
-    """To parse anything, typer imports pydantic, which doubles the time of a look-up. These need no parsing."""
-    match [] if any(word.startswith("-") for word in arguments) else arguments:
-        case ["ls"] | ["ls" | "log" | "describe", _]:
-            words: list[Any] = arguments[1:]
-        case ["rev-parse", _, *_]:
-            words = [arguments[1:]]
-        case _:
-            return typer.main.get_command(app).main(arguments, "cas", standalone_mode=False)
+    if (call := _plain_call(arguments)) is None:
+        return typer.main.get_command(app).main(arguments, "cas", standalone_mode=False)
     with _ending_quietly():
-        return module_of(arguments[0]).run(*words)
+        return call()
 
 
 def run(arguments: list[str]) -> int:
@@ -157,12 +174,22 @@ def run(arguments: list[str]) -> int:
         return terminal.fail(CasError("out of memory"))
 
 
+def _leave(ending: list[int]) -> None:
+    """Spares the 10 ms in which Python takes every module apart."""
+    for status in ending:
+        with suppress(OSError, ValueError, AttributeError):  # then Python's own ending reports it
+            sys.stdout.flush()
+            sys.stderr.flush()
+            os._exit(status)
+
+
 def main() -> NoReturn:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))  # so that drafts are removed
     common.users_environment.update(os.environ)
     os.environ["OPENBLAS_NUM_THREADS"] = "1"  # numpy would start a spinning thread per core
     gc.freeze()  # what was imported stays, and need not be scanned again
-    gc.set_threshold(100_000)
-    status = run(sys.argv[1:])
-    gc.freeze()
-    sys.exit(status)
+
+    ending: list[int] = []
+    atexit.register(_leave, ending)  # first, so that it runs last
+    ending.append(run(sys.argv[1:]))
+    sys.exit(ending[0])

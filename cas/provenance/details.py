@@ -9,10 +9,7 @@ from cas.graph import events, links, objects
 from cas.graph.events import WasBuilt
 from cas.graph.kinds import build
 from cas.graph.kinds.base import UnknownRecord
-from cas.graph.kinds.dataset import DatasetRecord, row_list
-from cas.graph.kinds.model import tensors_of
 from cas.graph.kinds.pile import PileRecord
-from cas.graph.kinds.tensor import TensorRecord
 from cas.graph.kinds.tree import TreeRecord
 from cas.graph.links import Relation
 from cas.graph.origins import wholes_of
@@ -53,6 +50,8 @@ def _split(split: Split, name: str) -> Facts:
 
 
 def _dataset(txn: Transaction, id: str) -> Facts:
+    from cas.graph.kinds.dataset import DatasetRecord, row_list
+
     record, contents = objects.load_as(txn, id, DatasetRecord), row_list(txn, id)
     salts = {split.split_set: sets.load_set(txn, split.split_set).salt for split in sets.splits_of(txn, id)}
     return {
@@ -103,6 +102,8 @@ def _tree(txn: Transaction, target: Target, brief: bool) -> Facts:
 
 def _weights(txn: Transaction, target: Target, _: bool) -> Facts:
     from cas.files.models import model_in
+    from cas.graph.kinds.model import tensors_of
+    from cas.graph.kinds.tensor import TensorRecord
 
     if (model := model_in(txn, target)) is None:
         return {}

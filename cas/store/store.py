@@ -1,7 +1,6 @@
 """An open store: the handle that everything else in cas works through."""
 
 import os
-import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
@@ -86,6 +85,8 @@ class Store:
 
     def scratch_file(self) -> IO[bytes]:
         """A nameless file, if possible on the store's disk: the system's folder is often small or in RAM."""
+        import tempfile
+
         return tempfile.TemporaryFile(dir=self.scratch_folder())
 
     def scratch_folder(self) -> Path | None:

@@ -1,3 +1,5 @@
+import functools
+import inspect
 import os
 import pty
 import subprocess
@@ -6,7 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from cas.cli.registry import COMMANDS
+from cas.cli import main
+from cas.cli.registry import COMMANDS, NAMES, module_of
 from tests.support import CAS, example_id, questions, spawn, write_rows
 
 
@@ -127,3 +130,22 @@ def test_ls_takes_a_prefix_and_diff_one_name(cli):
     assert [ref["name"] for ref in cli("ls a/ --json").json] == ["a/x"]
     assert cli("diff a/x --json").json["added"] == 2
     assert "one of: text code" in cli("add", write_rows("odd.jsonl", [{"text": "a", "code": "b"}])).err
+
+
+@pytest.mark.parametrize("name", [name for name in NAMES if hasattr(module_of(name), "run")])
+def test_names_alone_are_taken_as_typer_takes_them(name, monkeypatch):
+    real, calls = module_of(name).run, []
+
+    @functools.wraps(real)
+    def note(**given):
+        (bound := inspect.signature(real).bind(**given)).apply_defaults()
+        calls.append(bound.arguments)
+
+    def outcomes():
+        calls.clear()
+        return [main.run([name, *"abcd"[:count]]) for count in range(5)], list(calls)
+
+    monkeypatch.setattr(module_of(name), "run", note)
+    plain = outcomes()
+    monkeypatch.setattr(main, "_plain_call", lambda _: None)
+    assert plain == outcomes()

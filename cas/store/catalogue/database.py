@@ -5,7 +5,6 @@ import errno
 import os
 import shutil
 import sys
-import tempfile
 import threading
 import weakref
 from collections.abc import Callable, Iterator
@@ -228,6 +227,8 @@ def create_catalogue(path: Path, settings: dict[bytes, object]) -> None:
 
 def leases_begun(path: Path) -> int:
     """Of a catalogue that nobody is writing. It is read from a copy, since this process may have it open."""
+    import tempfile
+
     with tempfile.NamedTemporaryFile(prefix="cas-") as copy:
         shutil.copyfile(path, copy.name)
         with open_lmdb(Path(copy.name), readonly=True) as env:
