@@ -4,6 +4,8 @@ import json
 from collections.abc import Iterable, Sequence
 from datetime import datetime
 
+import numpy as np
+
 from cas.errors import DamagedError
 from cas.gc.retention import Shelf, is_after
 from cas.graph import events, links, objects, refs, roots
@@ -12,10 +14,14 @@ from cas.graph.kinds import record_type
 from cas.graph.walk import Edge, Edges, walk
 from cas.store.catalogue.tables import Table
 from cas.store.catalogue.transaction import Transaction
+from cas.store.chunks.extents import find_chunks
 from cas.store.contents import Contents, RowList, chunks_of
 from cas.store.rows.row_reader import chunk_numbers
 from cas.store.rows.row_sets import RowSet
 from cas.store.store import Store
+from cas.support.batching import batched
+
+_ROW_LISTS_AT_ONCE = 16
 
 
 class Marks:
@@ -66,15 +72,22 @@ class Marks:
                 return []  # a collected folder keeps none of its files
             return follow(txn, id)
 
-        reached = []
+        reached: list[str] = []
+        row_lists: set[str] = set()
         for visit in walk(self._store, starts, edges, seen):
             reached.append(visit.node)
             if contents := held.pop(visit.node):
                 self.chunks.update(chunks_of(contents))
-                for chunk in set(contents.chunks) - self._row_lists if isinstance(contents, RowList) else ():
-                    self.rows.add(chunk_numbers(self._store, chunk))
-                    self._row_lists.add(chunk)
+                row_lists.update(contents.chunks if isinstance(contents, RowList) else ())
+        self._mark_rows(row_lists - self._row_lists)
         self._keep_records(reached)
+
+    def _mark_rows(self, row_lists: set[str]) -> None:
+        for chunks in batched(row_lists, _ROW_LISTS_AT_ONCE):
+            with self._store.read() as txn:
+                extents = find_chunks(txn, chunks)
+            self.rows.add(np.concatenate([chunk_numbers(self._store, chunk, extents.get(chunk)) for chunk in chunks]))
+        self._row_lists |= row_lists
 
     def _keep_records(self, ids: Iterable[str]) -> None:
         if self._purge:

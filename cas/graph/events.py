@@ -125,7 +125,9 @@ def merge(txn: Transaction, id: str, offered: Iterable[Event]) -> list[Event]:
     def identity(event: Event) -> str:  # two stores may have given an event of format 1 different orders
         return json.dumps({**to_json(event), "order": None})
 
-    known, new = Counter(map(identity, all_of(txn, id))), []
+    if (held := all_of(txn, id)) == (offered := list(offered)):
+        return []
+    known, new = Counter(map(identity, held)), []
     for event in offered:
         known[text := identity(event)] -= 1
         if known[text] < 0:

@@ -1,6 +1,7 @@
 """Which of a dataset's rows are test rows: those whose input lies in the test pile of a set."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from functools import cached_property
 from itertools import islice
 
 import numpy as np
@@ -12,6 +13,7 @@ from cas.splits import assigner, sets
 from cas.splits.assignments import DIGEST_BYTES, INPUT_SHIFT, Assignments
 from cas.splits.sets import Split
 from cas.store import sorting
+from cas.store.contents import RowList
 from cas.store.rows.row_reader import Numbers, load_numbers
 from cas.store.sorting import Mask
 from cas.store.store import Store
@@ -22,15 +24,10 @@ _SPLITS_CONSULTED = 2
 _ROWS_READ_PER_LOOK = 50
 
 
-def test_rows(
-    store: Store, dataset: Dataset, numbers: Numbers, locked: Assignments, splits: Callable[[], list[Split]]
-) -> Mask:
-    """The piles of earlier splits settle the rows that they share by number. Only the others are read.
-
-    `splits` gives those of the set, newest first.
-    """
+def test_rows(store: Store, dataset: Dataset, numbers: Numbers, locked: Assignments, earlier: "EarlierSplits") -> Mask:
+    """The piles of earlier splits settle the rows that they share by number. Only the others are read."""
     is_test, unsettled = np.zeros(len(numbers), bool), np.ones(len(numbers), bool)
-    for piles in islice(_related_piles(store, dataset, locked, splits, len(numbers)), _SPLITS_CONSULTED):
+    for piles in islice(earlier.sharing_rows_with(dataset, len(numbers)), _SPLITS_CONSULTED):
         for pile, rows in piles.items():
             here = np.isin(numbers, load_numbers(store, rows.contents))
             unsettled &= ~here
@@ -51,16 +48,30 @@ def test_rows(
     return is_test
 
 
-def _related_piles(
-    store: Store, dataset: Dataset, locked: Assignments, splits: Callable[[], list[Split]], rows: int
-) -> Iterator[dict[str, Dataset]]:
-    with store.read() as txn:
-        own = sets.find_split(txn, dataset.id, locked.split_set)
-    for split in [own] if own else splits()[: _SPLITS_CONSULTED + rows // _ROWS_READ_PER_LOOK]:
+class EarlierSplits:
+    """Those of one set, for any number of datasets."""
+
+    def __init__(self, store: Store, split_set: str) -> None:
+        self._store, self._split_set = store, split_set
+        self._rows: dict[str, list[RowList]] = {}
+
+    def sharing_rows_with(self, dataset: Dataset, rows: int) -> Iterator[dict[str, Dataset]]:
+        with self._store.read() as txn:
+            own = sets.find_split(txn, dataset.id, self._split_set)
+        for split in [own] if own else self._newest_first[: _SPLITS_CONSULTED + rows // _ROWS_READ_PER_LOOK]:
+            if split.dataset not in self._rows:
+                self._rows[split.dataset] = [pile.contents for pile in self._load(split).values()]
+            if any(pile.may_share(dataset.contents) for pile in self._rows[split.dataset]):
+                yield self._load(split)  # afresh, since gc may have taken it
+
+    @cached_property
+    def _newest_first(self) -> list[Split]:
+        with self._store.read() as txn:
+            return sets.splits_in(txn, self._split_set)
+
+    def _load(self, split: Split) -> dict[str, Dataset]:
         try:
-            with store.read():
-                piles = {str(pile): load_dataset(store, id) for pile, id in split.piles.items()}
+            with self._store.read():
+                return {str(pile): load_dataset(self._store, id) for pile, id in split.piles.items()}
         except NotFoundError:  # collected since
-            continue
-        if any(pile.contents.may_share(dataset.contents) for pile in piles.values()):
-            yield piles
+            return {}

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from blake3 import blake3
@@ -20,6 +19,7 @@ from cas.splits.assignments import Assignments
 from cas.store.store import Store
 
 if TYPE_CHECKING:
+    from cas.splits.exposure import EarlierSplits
     from cas.store.rows.lines import Indexes
     from cas.store.rows.row_reader import Numbers
 
@@ -68,7 +68,7 @@ class Gate:
         self._store, self._action = store, action
         self._purpose = purpose.strip() or None if purpose else None
         self._logged: set[str] = set()
-        self._splits: dict[str, list[sets.Split]] = {}
+        self._splits: dict[str, EarlierSplits] = {}
         self._unlogged: dict[str, Assignments] | None = None
 
     def dataset(self, name: str, id: str) -> Released:
@@ -78,8 +78,8 @@ class Gate:
         """Some rows, by position, or all rows of each of several datasets or piles, as one read."""
         from cas.store.rows.row_reader import load_numbers
 
-        for id, _ in wanted:
-            self.require_purpose(name, id)
+        if any(self._store.read_each(lambda _, each: self.is_test_pile(each[0]), wanted)):
+            self.insist_for_test_pile(name)
         locked, counts, released, revealed = self._unlogged_sets(), dict[str, int](), [], ""
         for id, positions in wanted:
             dataset = load_dataset(self._store, id)
@@ -139,16 +139,10 @@ class Gate:
             return len(numbers) if pile.pile == "test" else 0
         if whole and split is not None:
             return split.counts["test"]
-        from cas.splits.exposure import test_rows
+        from cas.splits.exposure import EarlierSplits, test_rows
 
-        splits = partial(self._splits_in, locked.split_set)
-        return int(test_rows(self._store, dataset, numbers, locked, splits).sum()) if len(numbers) else 0
-
-    def _splits_in(self, split_set: str) -> list[sets.Split]:
-        if split_set not in self._splits:
-            with self._store.read() as txn:
-                self._splits[split_set] = sets.splits_in(txn, split_set)
-        return self._splits[split_set]
+        earlier = self._splits.setdefault(locked.split_set, EarlierSplits(self._store, locked.split_set))
+        return int(test_rows(self._store, dataset, numbers, locked, earlier).sum()) if len(numbers) else 0
 
     def _log(self, name: str, id: str, counts: dict[str, int]) -> None:
         if not counts:

@@ -58,15 +58,17 @@ def sort_order(entries: Entries) -> NDArray[np.intp]:
 
 def firsts(values: NDArray[Any]) -> Mask:
     """Which elements of a sorted array differ from the one before."""
-    mask = np.ones(len(values), bool)
-    mask[1:] = values[1:] != values[:-1]
+    mask = np.empty(len(values), bool)
+    mask[:1], mask[1:] = True, values[1:] != values[:-1]
     return mask
 
 
 def distinct(values: NDArray[Any]) -> NDArray[Any]:
     """`np.unique`, which hashes and is several times slower on values that are almost in order."""
-    values = np.sort(values[firsts(values)])
-    return values[firsts(values)]
+    if len(values := values[firsts(values)]) > 1:
+        values.sort()
+        values = values[firsts(values)]
+    return values
 
 
 class Sorted:

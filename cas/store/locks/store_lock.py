@@ -8,7 +8,7 @@ import struct
 import threading
 import zlib
 from collections.abc import Callable
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -65,6 +65,15 @@ class Pointer(NamedTuple):
     def to_bytes(self) -> bytes:
         text = " ".join(map(str, self)).encode()
         return (b"%s %08x" % (text, zlib.crc32(text))).ljust(_POINTER_BYTES - 1) + b"\n"
+
+
+@lru_cache(8)  # it is read for every transaction
+def _pointer_in(block: bytes) -> Pointer | None:
+    with contextlib.suppress(ValueError):
+        name, transaction, checksum, _ = block.decode().split()
+        if (pointer := Pointer(name, int(transaction), int(checksum))).to_bytes() == block:
+            return pointer
+    return None
 
 
 class StoreLock:
@@ -140,11 +149,9 @@ class StoreLock:
 
     def read_pointer(self, *, uncached: bool = False) -> Pointer:
         block = read_uncached(self.fd, _POINTER_BYTES) if uncached else os.pread(self.fd, _POINTER_BYTES, 0)
-        with contextlib.suppress(ValueError):
-            name, transaction, checksum, _ = block.decode().split()
-            if (pointer := Pointer(name, int(transaction), int(checksum))).to_bytes() == block:
-                return pointer
-        raise DamagedError(f"{self.path} is damaged", REPAIR)
+        if (pointer := _pointer_in(block)) is None:
+            raise DamagedError(f"{self.path} is damaged", REPAIR)
+        return pointer
 
     def write_pointer(self, pointer: Pointer) -> None:
         os.pwrite(self.fd, pointer.to_bytes(), 0)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from cas.errors import DamagedError
 from cas.identity.bulk import line_ends
-from cas.store.chunks.extents import ROW_NUMBERS, decode, read_chunk, read_encoded
+from cas.store.chunks.extents import ROW_NUMBERS, Extent, decode, read_chunk, read_encoded
 from cas.store.chunks.planes import decode_numbers
 from cas.store.contents import RowList
 from cas.store.rows import packs
@@ -31,8 +31,8 @@ _MOST_REREADING = 2.5
 _STEP = 1 << 18
 
 
-def chunk_numbers(store: Store, chunk: str) -> Numbers:
-    codec, stored = read_encoded(store, chunk)
+def chunk_numbers(store: Store, chunk: str, last_seen: Extent | None = None) -> Numbers:
+    codec, stored = read_encoded(store, chunk, last_seen)
     return decode_numbers(stored) if codec == ROW_NUMBERS else np.frombuffer(decode(codec, stored), "<i8")
 
 
@@ -75,8 +75,9 @@ class RowReader:
             for name in ("row_ends", "plain_ends")
         )
         self._stop = row_ends + np.array([pack.first for pack in self._packs], np.int64)[self._pack]
+        is_first = firsts(self._pack)
         self._rows, self._bytes = (
-            np.where(firsts(self._pack), ends, np.diff(ends, prepend=0)) for ends in (row_ends, plain_ends)
+            np.where(is_first, ends, ends - np.concatenate((ends[:1], ends[:-1]))) for ends in (row_ends, plain_ends)
         )
         self._start = self._stop - self._rows
 

@@ -41,14 +41,16 @@ class RowValues:
 
     def _places(self, numbers: Numbers, create: bool) -> Indexes:
         all_pages = numbers >> _PAGE_BITS
-        changes = np.flatnonzero(sorting.firsts(all_pages))
+        (changes,) = sorting.firsts(all_pages).nonzero()
         pages = all_pages[changes]
-        at = np.searchsorted(self._pages, pages)
+        at = self._pages.searchsorted(pages)
         if create and (is_absent := self._pages[at] != pages).any():
             self._add_pages(sorting.distinct(pages[is_absent]))
-            at = np.searchsorted(self._pages, pages)
+            at = self._pages.searchsorted(pages)
         starts = self._starts[at] * (self._pages[at] == pages)
-        return np.asarray(np.repeat(starts, np.diff(changes, append=len(numbers))) + (numbers & _PAGE_ROWS - 1))
+        if len(starts) > 1:
+            starts = np.repeat(starts, np.diff(changes, append=len(numbers)))
+        return np.asarray(starts + (numbers & _PAGE_ROWS - 1))
 
     def _add_pages(self, pages: Numbers) -> None:
         known, at = len(self._pages), np.searchsorted(self._pages, pages)
@@ -70,7 +72,12 @@ class RowSet(RowValues):
         self.add(np.flatnonzero(rows) + pack.first)
 
     def of_pack(self, pack: Pack) -> Mask:
-        return self.get(np.arange(pack.first, pack.first + pack.rows))
+        page, offset = divmod(pack.first, _PAGE_ROWS)
+        if offset + pack.rows > _PAGE_ROWS:
+            return self.get(np.arange(pack.first, pack.first + pack.rows))
+        at = self._pages.searchsorted(page)  # a store may have a hundred thousand packs as small as this
+        start = offset + (self._starts[at] if self._pages[at] == page else 0)
+        return self._values[start : start + pack.rows].copy()
 
     def __len__(self) -> int:
         return int(np.count_nonzero(self._values))
