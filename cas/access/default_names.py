@@ -8,12 +8,17 @@ from cas.formats import detect
 from cas.store.store import Store
 
 
+def _in_real_folder(path: Path) -> str:
+    return os.path.join(os.path.realpath(path.parent), path.name)
+
+
 def source_path(store: Store, path: Path) -> str:
     """Relative to the folder that holds the store if it lies below that, so that a project can move."""
-    for candidate in (path.parent.resolve() / path.name, Path(os.path.abspath(path)), path.resolve()):
-        if ".." not in candidate.parts and candidate.is_relative_to(store.path.parent):
-            return str(candidate.relative_to(store.path.parent))
-    return str(path.resolve() if path.name in ("", "..") else path.parent.resolve() / path.name)
+    top = os.path.join(store.path.parent, "")
+    for spell in (_in_real_folder, os.path.abspath, os.path.realpath):
+        if (found := os.path.join(spell(path), "")).startswith(top) and not found.endswith("/../"):
+            return found[len(top) : -1] or "."
+    return str(path.resolve() if path.name in ("", "..") else _in_real_folder(path))
 
 
 def default_name(source: str, folder: Path | None) -> str:

@@ -22,7 +22,8 @@ from cas.store.catalogue.database import structure_faults
 from cas.store.catalogue.tables import Table
 from cas.store.contents import Contents
 from cas.store.locks import recovery
-from cas.store.rows.row_digests import RowDigests
+from cas.store.rows.row_digests import READ_AHEAD, RowDigests
+from cas.store.rows.row_reader import load_numbers
 from cas.store.store import Store
 from cas.support.reporting import Reporter
 
@@ -111,7 +112,11 @@ class _Checker:
                 self.report.objects += len(some)
                 self._store.reporter.progress("checking objects", self.report.objects, len(ids))
         digests = RowDigests(self._store) if self._deep else None
-        for done, (id, record, contents) in enumerate(sorted(with_bytes, key=lambda each: each[2].size)):
+        with_bytes.sort(key=lambda each: each[2].size)
+        for done, (id, record, contents) in enumerate(with_bytes):
+            if digests and not done % READ_AHEAD:
+                coming = (each[2] for each in with_bytes[done : done + READ_AHEAD])
+                digests.read_ahead(coming, partial(load_numbers, self._store))
             with self._checking(id):
                 checks.check_bytes(self._store, id, record, contents, digests)
             self._store.reporter.progress("checking bytes", done, len(with_bytes))

@@ -54,6 +54,8 @@ def _is_removed(version: Version) -> bool:
 
 def _partners(sent: list[Version], held: list[Version]) -> dict[int, Version]:
     """For the sender's versions, by number, the receiver's that are the same: made at once, or else equal."""
+    if sent == held:
+        return {version.number: version for version in held}
     partners: dict[int, Version] = {}
     keys: list[Callable[[Version], Hashable]] = [
         lambda v: (v.content, v.build, v.user, v.host, v.time),

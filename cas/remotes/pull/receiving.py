@@ -24,7 +24,7 @@ from cas.store.chunks.chunk_writer import ChunkWriter
 from cas.store.chunks.extents import Extent, chunk_id, decode, find_chunk, locate, read_chunks, read_extents
 from cas.store.contents import Chunked, Contents, Listing, RowList
 from cas.store.rows import packs
-from cas.store.rows.row_digests import RowDigests
+from cas.store.rows.row_digests import READ_AHEAD, RowDigests
 from cas.store.rows.row_reader import Numbers, batches_of, load_numbers, read_blocks
 from cas.store.rows.row_sets import RowSet
 from cas.store.rows.row_writer import RowListWriter
@@ -107,8 +107,11 @@ class Receiver:
         """Gives the contents of those that are not published yet."""
         arrived, traced, chunks = dict[str, RowList](), dict[str, RowList](), ChunkWriter(self._writer)
         digests, against = RowDigests(self._store), dict[str, str | None]()
-        for id, theirs in reversed(self._datasets):
-            numbers, listed = self._map.get(load_numbers(self._mirror, theirs)), RowListWriter(chunks.put)
+        shortest_first = self._datasets[::-1]
+        for done, (id, theirs) in enumerate(shortest_first):
+            if not done % READ_AHEAD:
+                digests.read_ahead((each for _, each in shortest_first[done : done + READ_AHEAD]), self._our_numbers)
+            numbers, listed = self._our_numbers(theirs), RowListWriter(chunks.put)
             listed.extend(numbers)
             if digests.of(numbers, theirs.size) != (self._records[id].rows_digest, theirs.size):
                 raise self._forged("rows", id)
@@ -126,6 +129,9 @@ class Receiver:
             chunks = ChunkWriter(self._writer)
             arrived |= {id: self._with_traces(id, traced.pop(id), chunks) for id in ready}
         return arrived
+
+    def _our_numbers(self, theirs: RowList) -> Numbers:
+        return self._map.get(load_numbers(self._mirror, theirs))
 
     def _with_traces(self, id: str, contents: RowList, chunks: ChunkWriter) -> RowList:
         dataset = Dataset(id, self._records[id].rows_digest, self._mapping(id), contents)

@@ -1,6 +1,8 @@
 """Hashing the rows of many datasets. The versions of one share most of their rows, which are unpacked only once."""
 
 from collections import OrderedDict
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,6 +10,7 @@ from blake3 import blake3
 
 from cas.errors import DamagedError
 from cas.identity.bulk import split_lines
+from cas.store.contents import Contents, RowList
 from cas.store.rows.row_reader import Numbers, read_blocks
 from cas.store.rows.row_sets import RowValues
 from cas.store.sorting import distinct
@@ -17,6 +20,8 @@ from cas.store.store import Store
 _MOST_DATASET_BYTES = 24 << 20
 _MOST_HELD_BYTES = 96 << 20
 _MOST_BEGINNINGS = 16
+_TINY_BYTES = 16 << 10
+READ_AHEAD = 200
 _BYTES_BESIDE_A_ROW = 50
 
 
@@ -33,6 +38,12 @@ class RowDigests:
         self._store = store
         self._forget_rows()
         self._by_first_row: OrderedDict[bytes, _Hashed] = OrderedDict()
+
+    def read_ahead(self, coming: Iterable[Contents], numbers_of: Callable[[RowList], Numbers]) -> None:
+        """One row costs as much to read as hundreds, so tiny datasets share a read. `of` reports any damage."""
+        with suppress(DamagedError):
+            if tiny := [numbers_of(each) for each in coming if isinstance(each, RowList) and each.size <= _TINY_BYTES]:
+                self._lines(np.concatenate(tiny))
 
     def of(self, numbers: Numbers, expected_size: int) -> tuple[str, int]:
         """The BLAKE3 and the size of some rows as JSON Lines."""
