@@ -52,6 +52,8 @@ def test_a_cas_that_lacks_a_kind_carries_and_keeps_it(store, card, tmp_path):
     for line in ("gc --delete --grace 0d --purge", "fsck", "describe card"):
         spawn("-C", "copy", *line.split())
     assert b"comes after" not in spawn("describe", "card", "--json").data
+    spawn("cat-file", "-p", "card")
+    assert [entry.action for entry in store.access_log()] == ["push", "cat-file"]
     assert spawn("audit", "card", "--against", "bench", status=1).out.split()[0] in ("SEEN:", "UNKNOWN")
     assert exported(cas.open("copy"), "card:card.md") == b"text"
 

@@ -118,7 +118,7 @@ class Record(Fields):
 
 
 class UnknownRecord(Record):
-    """Of a kind that this program lacks. It travels and is kept, with all that it links to, and is never read."""
+    """Of a kind that this program lacks. It travels and is kept, with all that it links to."""
 
     value: Any
 
@@ -128,3 +128,10 @@ class UnknownRecord(Record):
     @classmethod
     def fields_of(cls, hashed: Any) -> dict[str, Any]:
         return {"value": hashed}
+
+    def inputs_shown(self, txn: Transaction) -> list[Any]:
+        """Any part of it may be an input."""
+        parts = [self.value]
+        for part in parts:
+            parts += part.values() if isinstance(part, dict) else part if isinstance(part, list) else ()
+        return [part for part in parts if isinstance(part, (str, dict, list))]
