@@ -16,23 +16,34 @@ from cas.graph.links import Relation
 from cas.graph.names import stored_target
 from cas.identity.formulas import blob_id_of
 from cas.splits.gate import Gate
+from cas.store.catalogue.transaction import Transaction
 from cas.store.store import Store
+
+
+def _holders(txn: Transaction, digest: str) -> list[str]:
+    return [*with_digest(txn, digest), blob_id_of(digest)]
 
 
 def _is_known(store: Store, digest: str) -> bool:
     with store.read() as txn:
-        return bool(with_digest(txn, digest)) or objects.exists(txn, blob_id_of(digest))
+        return any(objects.exists(txn, id) for id in _holders(txn, digest))
+
+
+def _is_held(store: Store, digest: str) -> bool:
+    """A record outlives the bytes that gc takes."""
+    with store.read() as txn:
+        return any(objects.has_contents(txn, id) for id in _holders(txn, digest))
 
 
 def _refuse(path: Path) -> ConflictError:
     return ConflictError(
-        f"{os.path.relpath(path)} is in the way, and the store does not know it",
+        f"{os.path.relpath(path)} is in the way, and the store has no copy of it",
         "move it or `cas add` it; or let it go with --overwrite",
     )
 
 
 def check_clear(store: Store, folder: Path, outputs: Collection[str]) -> None:
-    """A quick refusal, ahead of a long build."""
+    """A quick refusal, ahead of a long build. A collected output passes, since the build may give it again."""
     for path in (folder / name for name in outputs):
         if path.is_file() and not _is_known(store, Input(path).digest()):
             raise _refuse(path)
@@ -43,7 +54,7 @@ def restore(store: Store, gate: Gate, folder: Path, outputs: Mapping[str, str], 
 
     def is_current(path: Path, wanted: str) -> bool:
         digest = Input(path).digest() if path.is_file() else None
-        if digest != wanted and os.path.lexists(path) and not overwrite and not (digest and _is_known(store, digest)):
+        if digest != wanted and os.path.lexists(path) and not overwrite and not (digest and _is_held(store, digest)):
             raise _refuse(path)
         return digest == wanted
 
@@ -66,7 +77,10 @@ def restore(store: Store, gate: Gate, folder: Path, outputs: Mapping[str, str], 
         differing = {path: member for path, member in members.items() if present.get(path) != member}
         trees.append((place, {path: m for path, m in differing.items() if not is_in_place(place / path, *m)}))
         others = ((path, blob) for path, (blob, _) in present.items() if path not in members)
-        leftovers += [place / path for path, blob in others if _was_output(store, name, blob)]
+        leftovers += [place / path for path, blob in others if _was_output(store, name, path, blob)]
+    for file in () if overwrite else leftovers:
+        if not _is_held(store, Input(file).digest()):
+            raise _refuse(file)
     for name, target in files:
         write_object(store, gate, name, target, folder / name, follow=False)
     for place, stale in trees:
@@ -75,8 +89,8 @@ def restore(store: Store, gate: Gate, folder: Path, outputs: Mapping[str, str], 
         file.unlink()
 
 
-def _was_output(store: Store, name: str, blob: str) -> bool:
-    """Whether an earlier build put this file into the folder called `name`."""
+def _was_output(store: Store, name: str, path: str, blob: str) -> bool:
+    """Whether an earlier build put this file at this path, in the folder called `name`."""
     with store.read() as txn:
-        trees = links.targets(links.to(txn, blob, Relation.FILE))
+        trees = (link.target for link in links.to(txn, blob, Relation.FILE) if link.name == path)
         return any(made.name == name for tree in trees for made in links.to(txn, tree, Relation.OUTPUT))

@@ -167,6 +167,30 @@ def test_an_unknown_file_is_never_overwritten(cli):
         assert output() == "built"
 
 
+@pytest.mark.parametrize(("out", "first", "second"), [("w", "w", "w"), ("d", "d/a", "d/a"), ("d", "d/a", "d/b")])
+def test_the_last_copy_of_a_collected_output_stays(cli, out, first, second):
+    def line(path, text, flags=""):
+        return f"derive --kind k --out {out} {flags} -- sh -c 'mkdir -p d; printf {text} >{path}'"
+
+    cli(line(first, "old"))
+    cli("archive k")
+    cli("gc --delete")
+    assert not cli(line(first, "old", "--json")).json["hit"]  # the same bytes are in nobody's way
+    cli("archive k")
+    cli("gc --delete")
+    assert first in cli(line(second, "new"), status=128).err
+    assert Path(first).read_text() == "old"
+    assert cli(line(second, "new", "--overwrite --json")).json["hit"]
+    assert Path(second).read_text() == "new" and Path(first).exists() == (first == second)
+
+
+def test_a_users_copy_of_an_output_file_is_not_a_leftover(cli):
+    cli("derive --out d -- sh -c 'mkdir d; printf old >d/w'")
+    write({"d/best": "old"})
+    cli("derive --out d -- sh -c 'mkdir d; printf new >d/w'")
+    assert [Path("d", name).read_text() for name in ("best", "w")] == ["old", "new"]
+
+
 def test_folder_and_dataset_outputs(cli):
     write({"s.sh": "mkdir d; printf $1 >d/$1; cp $2 r/rows.jsonl"})
     cli("add", write_rows("q.jsonl", questions(60)))
