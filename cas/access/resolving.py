@@ -117,7 +117,7 @@ def _part(store: Store, whole: Target, name: str, part: str, salt: str | None, l
 def _path(store: Store, whole: Target, path: str) -> Target | None:
     """The name of a step's only output may be left out."""
     with store.read() as txn:
-        if not (whole.unstored or objects.exists(txn, whole.id)):
+        if not whole.has_record(txn):
             return None
         found = names.part_of(txn, whole, path)
         return found or (names.part_of(txn, names.sole_output(txn, whole), path) if whole.is_step else None)

@@ -10,29 +10,23 @@ from cas.files.folders import is_executable, list_files
 from cas.files.trees import hash_files, write_files
 from cas.formats.input import Input
 from cas.graph import links, objects
-from cas.graph.kinds.dataset import with_digest
+from cas.graph.kinds.dataset import ids_of_bytes
 from cas.graph.kinds.tree import tree_files
 from cas.graph.links import Relation
 from cas.graph.names import stored_target
-from cas.identity.formulas import blob_id_of
 from cas.splits.gate import Gate
-from cas.store.catalogue.transaction import Transaction
 from cas.store.store import Store
-
-
-def _holders(txn: Transaction, digest: str) -> list[str]:
-    return [*with_digest(txn, digest), blob_id_of(digest)]
 
 
 def _is_known(store: Store, digest: str) -> bool:
     with store.read() as txn:
-        return any(objects.exists(txn, id) for id in _holders(txn, digest))
+        return any(objects.exists(txn, id) for id in ids_of_bytes(txn, digest))
 
 
 def _is_held(store: Store, digest: str) -> bool:
     """A record outlives the bytes that gc takes."""
     with store.read() as txn:
-        return any(objects.has_contents(txn, id) for id in _holders(txn, digest))
+        return any(objects.has_contents(txn, id) for id in ids_of_bytes(txn, digest))
 
 
 def _refuse(path: Path) -> ConflictError:
@@ -58,10 +52,12 @@ def restore(store: Store, gate: Gate, folder: Path, outputs: Mapping[str, str], 
             raise _refuse(path)
         return digest == wanted
 
-    def is_in_place(path: Path, blob: str, executable: bool) -> bool:
+    def digest_of(blob: str) -> str:
         with store.read() as txn:
-            digest = objects.load(txn, blob).bytes_digest() or ""
-        return is_current(path, digest) and is_executable(path) == executable
+            return objects.load(txn, blob).bytes_digest() or ""
+
+    def is_in_place(path: Path, blob: str, executable: bool) -> bool:
+        return is_current(path, digest_of(blob)) and is_executable(path) == executable
 
     files, trees, leftovers = [], [], []
     for name, id in outputs.items():
@@ -77,15 +73,15 @@ def restore(store: Store, gate: Gate, folder: Path, outputs: Mapping[str, str], 
         differing = {path: member for path, member in members.items() if present.get(path) != member}
         trees.append((place, {path: m for path, m in differing.items() if not is_in_place(place / path, *m)}))
         others = ((path, blob) for path, (blob, _) in present.items() if path not in members)
-        leftovers += [place / path for path, blob in others if _was_output(store, name, path, blob)]
-    for file in () if overwrite else leftovers:
-        if not _is_held(store, Input(file).digest()):
+        leftovers += [(place / path, blob) for path, blob in others if _was_output(store, name, path, blob)]
+    for file, blob in () if overwrite else leftovers:
+        if not _is_held(store, digest_of(blob)):
             raise _refuse(file)
     for name, target in files:
         write_object(store, gate, name, target, folder / name, follow=False)
     for place, stale in trees:
         write_files(store, stale, place)
-    for file in leftovers:
+    for file, _ in leftovers:
         file.unlink()
 
 

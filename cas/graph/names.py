@@ -59,7 +59,7 @@ def find_version(txn: Transaction, name: str) -> Version | None:
     if version := refs.lookup(txn, name):
         return version
     match = re.fullmatch(r"([^:]+)@\{([^{}]+)\}", name)
-    if match is None or (newest := refs.lookup(txn, match[1]) or refs.lookup(txn, match[1], removed_too=True)) is None:
+    if match is None or (newest := _last_version(txn, match[1])) is None:
         return None
     if re.fullmatch("[0-9]{1,18}", match[2]):
         version = refs.version_at(txn, newest.ref, newest.number - int(match[2]))
@@ -70,6 +70,11 @@ def find_version(txn: Transaction, name: str) -> Version | None:
     if version is None:
         raise NotFoundError(f"{newest.name} has no version @{{{match[2]}}}", command("log", newest.name))
     return version
+
+
+def _last_version(txn: Transaction, name: str) -> Version | None:
+    """A live ref goes before a removed one of the same name."""
+    return refs.lookup(txn, name) or refs.lookup(txn, name, removed_too=True)
 
 
 def _pinned_version(txn: Transaction, name: Pinned) -> Version | None:
@@ -164,7 +169,7 @@ def current_versions(txn: Transaction, prefix: str) -> list[Version]:
 
 def full_ref(txn: Transaction, name: str) -> str:
     """Of a ref that may have been removed."""
-    if (newest := refs.lookup(txn, name) or refs.lookup(txn, name, removed_too=True)) is None:
+    if (newest := _last_version(txn, name)) is None:
         raise NotFoundError(f"there is no ref {name!r}", name_hint(txn, name))
     return newest.ref
 

@@ -38,11 +38,16 @@ def wholes_of(origins: Origins) -> list[str]:
     return list(dict.fromkeys(origin.through for origin in origins if origin.through))
 
 
+def joined(outer: str, inner: str) -> str:
+    """Either path may be empty."""
+    return "/".join(filter(None, [outer, inner]))
+
+
 def inside(origins: Origins, whole: str, path: str = "") -> Origins:
     """The origins of a part, from those of all of its whole."""
 
     def place(origin: Origin) -> str:
-        return "/".join(filter(None, [origin.place, path])) if origin.build else path.rpartition("/")[2]
+        return joined(origin.place, path) if origin.build else path.rpartition("/")[2]
 
     return tuple(
         dict.fromkeys(

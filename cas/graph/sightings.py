@@ -13,7 +13,7 @@ from blake3 import blake3
 from cas.graph import events, links, objects
 from cas.graph.events import WasAdded, WasBuilt
 from cas.graph.links import CONTAINING, Relation
-from cas.graph.origins import ADDED, Origin, Origins, builds_of
+from cas.graph.origins import ADDED, Origin, Origins, builds_of, joined
 from cas.identity.formulas import blob_id_of
 from cas.store.catalogue.tables import Table
 from cas.store.catalogue.transaction import Transaction
@@ -45,8 +45,7 @@ def first_origins(txn: Transaction, id: str) -> Origins:
     if not (found := sightings(txn, id)):
         return ()
     first = found[0]
-    is_assembled = not first.origin.build and txn.keys(Table.OUTPUT_FILES, limit=1)
-    return (first.origin, *(makers_of_files(txn, id, first.path, before=first.order) if is_assembled else ()))
+    return (first.origin, *(() if first.origin.build else makers_of_files(txn, id, first.path, before=first.order)))
 
 
 def origins_now(
@@ -73,13 +72,13 @@ def origins_of_added(txn: Transaction, id: str, paths: Sequence[str], digests: I
     own = (Origin(place=PurePath(paths[0]).name),) if paths else ADDED
     found = origins_now(txn, id, paths, digests) if txn.keys(Table.BUILDS, limit=1) else ()
     origins = tuple(dict.fromkeys(origin if origin.build else own[0] for origin in found)) or own
-    if builds_of(origins) or not txn.keys(Table.OUTPUT_FILES, limit=1):
-        return origins
-    return origins + makers_of_files(txn, id, paths[0] if paths else "")
+    return origins if builds_of(origins) else origins + makers_of_files(txn, id, paths[0] if paths else "")
 
 
 def makers_of_files(txn: Transaction, tree: str, folder: str, before: float = math.inf) -> Origins:
     """For a tree that was read from `folder`: the builds that first gave one of its files, or put it where it lay."""
+    if not txn.keys(Table.OUTPUT_FILES, limit=1):  # spares reading a large record
+        return ()
     from cas.graph.kinds.build import maybe_made
     from cas.graph.kinds.tree import TreeRecord
 
@@ -87,7 +86,7 @@ def makers_of_files(txn: Transaction, tree: str, folder: str, before: float = ma
         return ()
     paths, found = {blob: path for path, (blob, _) in record.files.items()}, dict[str, Origin]()
     for blob in maybe_made(txn, (blob for blob in paths if blob != _EMPTY_FILE)):
-        seen, path = [each for each in sightings(txn, blob) if each.order < before], _joined(folder, paths[blob])
+        seen, path = [each for each in sightings(txn, blob) if each.order < before], joined(folder, paths[blob])
         size = contents.size if (contents := objects.find_contents(txn, blob)) else _TELLING_BYTES
         for each in seen:
             is_telling = size >= _TELLING_BYTES or PurePath(each.path).name == PurePath(path).name
@@ -127,11 +126,11 @@ def _sightings(txn: Transaction, holders: list[_Holder]) -> list[Sighting]:
     found = []
     for id, through, inner in holders:
         for added in events.of(txn, id, WasAdded):
-            path = _joined(added.path or "", inner)
+            path = joined(added.path or "", inner)
             found.append(Sighting(added.by.order, Origin(through, None, PurePath(path).name), path))
         for _, output, build in links.to(txn, id, Relation.OUTPUT):
             found.append(
-                Sighting(_first_built(txn, build), Origin(through, build, path := _joined(output, inner)), path)
+                Sighting(_first_built(txn, build), Origin(through, build, path := joined(output, inner)), path)
             )
         for step in links.targets(links.to(txn, id, Relation.CODE)):  # its user had the file before that step ran
             orders = (_first_built(txn, build) for build in links.targets(links.to(txn, step, Relation.STEP)))
@@ -152,19 +151,17 @@ def _holders(txn: Transaction, id: str, digests: Iterable[str]) -> list[_Holder]
                 seen.add(whole)
                 inner = name if relation in (Relation.FILE, Relation.WEIGHTS) else ""
                 through = holder.through or (None if relation is Relation.BODY else whole)
-                found.append(_Holder(whole, through, _joined(inner, holder.path)))
+                found.append(_Holder(whole, through, joined(inner, holder.path)))
     return found
 
 
 def _same_bytes(txn: Transaction, id: str, digests: Iterable[str]) -> list[str]:
     """One file may be stored as a blob, and as datasets under several mappings."""
-    from cas.graph.kinds.dataset import with_digest
+    from cas.graph.kinds.dataset import ids_of_bytes
 
     is_file = objects.type_of(txn, id).has_bytes and not links.named_from(txn, id, Relation.FILE, "", limit=1)
     own = objects.load(txn, id).bytes_digest() if is_file else None
-    same = (
-        other for digest in filter(None, [own, *digests]) for other in (blob_id_of(digest), *with_digest(txn, digest))
-    )
+    same = (other for digest in filter(None, [own, *digests]) for other in ids_of_bytes(txn, digest))
     return list(dict.fromkeys([id, *same]))
 
 
@@ -182,10 +179,6 @@ def _as_subfolder(txn: Transaction, id: str) -> Iterator[_Holder]:
 
 def _took(txn: Transaction, build: str, ids: set[str]) -> bool:
     return any(link.target in ids for link in links.of(txn, build, Relation.INPUT, Relation.TOOK))
-
-
-def _joined(outer: str, inner: str) -> str:
-    return "/".join(filter(None, [outer, inner]))
 
 
 def _ends_with(path: str, ending: str) -> bool:

@@ -48,6 +48,10 @@ class Target(NamedTuple):
         """What a lease holds, so that gc takes neither its bytes nor its history."""
         return [self.subject, *builds_of(self.origins or ()), *wholes_of(self.origins or ())]
 
+    def has_record(self, txn: Transaction) -> bool:
+        """Most examples and traces have none."""
+        return self.unstored is not None or objects.exists(txn, self.id)
+
     def record(self, txn: Transaction) -> Record:
         return self.unstored or objects.load(txn, self.subject)
 

@@ -14,7 +14,6 @@ from cas.datasets.read.row_changes import RowChanges, compare
 from cas.derivations.changes import changed_parts
 from cas.errors import UsageError
 from cas.files.models import model_tensors
-from cas.graph import objects
 from cas.graph.forms import Bytes, Folder, Form, JsonLines
 from cas.graph.kinds.base import Parts
 from cas.graph.target import Target
@@ -82,7 +81,7 @@ def diff(store: Store, old: str, new: str, *, rows: bool, salt: str | None, purp
 def _parts(store: Store, target: Target) -> tuple[Form, Parts]:
     """The named parts by which an object is compared: its kind's own, or else those of its form."""
     with store.read() as txn:
-        if not (target.unstored or objects.exists(txn, target.id)):
+        if not target.has_record(txn):
             return None, {}
         record, tensors = target.record(txn), model_tensors(txn, target)
         form = record.form(use := target.use(txn))

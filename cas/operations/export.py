@@ -13,7 +13,7 @@ from cas.access.writing import release_rows, row_blocks, write_object
 from cas.datasets.mapping.fields import Mapping
 from cas.errors import UsageError, command
 from cas.formats.output import Destination, writing, writing_lines
-from cas.graph import forms, names, objects
+from cas.graph import forms, names
 from cas.splits.gate import Gate
 from cas.store.locks.leases import Lease, holding
 from cas.store.store import Store
@@ -49,7 +49,7 @@ def export(
     with holding(store, target.needs):
         with store.read() as txn:
             target = names.sole_output(txn, target)
-            form = target.form(txn) if target.unstored or objects.exists(txn, target.id) else None
+            form = target.form(txn) if target.has_record(txn) else None
         if form is None:
             raise UsageError(
                 f"{name} is a {target.kind}, which has no file to give back", command("cat-file", "-p", name)

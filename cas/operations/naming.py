@@ -6,6 +6,8 @@ from cas.access.resolving import keepable, resolve
 from cas.errors import NotFoundError, UsageError
 from cas.graph import names, refs
 from cas.graph.refs import Version
+from cas.graph.target import Target
+from cas.store.catalogue.transaction import Transaction
 from cas.store.stamp import now
 from cas.store.store import Store
 
@@ -20,8 +22,7 @@ def update_ref(store: Store, name: str, new: str | None, old: str | None, messag
             refs.expect(txn, ref, expected)
         if target and keep:
             keep(txn)
-            size = target.version and target.version.size
-            refs.advance(txn, ref, target.taken(txn), size=size, message=message)
+            _point(txn, ref, target, message)
         elif existing is None:
             raise NotFoundError(f"there is no ref {name!r}", "cas ls")
         else:
@@ -43,8 +44,12 @@ def tag(store: Store, name: str, named: str, message: str | None, salt: str | No
     keep = keepable(store, target)
     with store.write() as txn:
         keep(txn)
-        size = target.version and target.version.size
-        return refs.advance(txn, ref, target.taken(txn), size=size, message=message)[0]
+        return _point(txn, ref, target, message)
+
+
+def _point(txn: Transaction, ref: str, target: Target, message: str | None) -> Version:
+    size = target.version and target.version.size
+    return refs.advance(txn, ref, target.taken(txn), size=size, message=message)[0]
 
 
 def log(store: Store, name: str, limit: int | None) -> list[Version]:

@@ -102,7 +102,7 @@ class _Auditor:
         self._trail: dict[Use, Use | None] = {}
         self._searched: set[object] = set()
         with store.read() as txn:
-            if not (subject.unstored or objects.exists(txn, subject.id)):
+            if not subject.has_record(txn):
                 raise UsageError("a single example or trace cannot be audited", "name a dataset, run, model or step")
             self._start, self._start_record, self._start_kind = subject.use(txn), subject.record(txn), subject.kind
 

@@ -9,6 +9,7 @@ from cas.graph.forms import Form, JsonLines
 from cas.graph.kinds.base import Fields, Record
 from cas.graph.kinds.rules import Flag, Id, Json, Rule, Text, validated
 from cas.graph.origins import Use
+from cas.identity.formulas import blob_id_of
 from cas.store.catalogue.tables import Table, number_key
 from cas.store.catalogue.transaction import Transaction
 from cas.store.contents import RowList
@@ -51,9 +52,9 @@ class DatasetRecord(Record):
         txn.delete(Table.ROWS_DIGESTS, bytes.fromhex(self.rows_digest + id))
 
 
-def with_digest(txn: Transaction, digest: str) -> list[str]:
-    """The datasets whose rows are these very bytes, under any mapping."""
-    return [key[32:].hex() for key in txn.keys(Table.ROWS_DIGESTS, bytes.fromhex(digest))]
+def ids_of_bytes(txn: Transaction, digest: str) -> list[str]:
+    """The id of these very bytes as a blob, stored or not, and those of the datasets whose rows they are."""
+    return [blob_id_of(digest), *(key[32:].hex() for key in txn.keys(Table.ROWS_DIGESTS, bytes.fromhex(digest)))]
 
 
 def drawing_on(txn: Transaction, batches: Collection[int]) -> list[str]:
