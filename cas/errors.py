@@ -54,6 +54,10 @@ class ReadOnlyError(StoreError):
     """This user may read the store but not write it."""
 
 
+class CommandFailedError(CasError):
+    """A step's command could not start, or exited with an error."""
+
+
 def command(*words: object) -> str:
     """A cas command line that is safe to paste into a shell."""
     return shlex.join(["cas", *map(str, words)])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO, Literal, TypeVar, Unpack, cast
@@ -14,7 +15,7 @@ if TYPE_CHECKING:
     from datetime import timedelta
 
     from cas.access.intake import AddOptions, Source
-    from cas.derivations.derive import Work
+    from cas.derivations.request import Work
     from cas.derivations.step import DeriveOptions
     from cas.evaluation.callers import Ask
     from cas.evaluation.definitions import Definition
@@ -173,11 +174,12 @@ class Repository:
         records: bool = False,
         salt: str | None = None,
         purpose: str | None = None,
+        overwrite: bool = False,
     ) -> None:
         """Write out what was added, to a path or a binary file. `records` gives normalised examples."""
         from cas.operations.export import export
 
-        export(self._opened(), _name(name), to, format, records, salt, purpose)
+        export(self._opened(), _name(name), to, format, records, salt, purpose, overwrite)
 
     def dataset(
         self, name: Name, *, records: bool = False, salt: str | None = None, purpose: str | None = None
@@ -555,6 +557,7 @@ class Repository:
         from cas.migrations.opening import open_store
         from cas.store import folder
 
+        sys.audit("cas.Repository", self.path)  # a step that reads the store must not be reused
         if self._store is None or self._store.is_stale():
             if create and folder.create(self.path):
                 self._reporter.notice(f"created a store in {self.path}")

@@ -21,6 +21,9 @@ def project(tmp_path, monkeypatch):
     monkeypatch.chdir(folder)
     monkeypatch.delenv("CAS_DIR", raising=False)
     monkeypatch.setenv("CAS_USER", "ada")
+    (tmp_path / "tmp").mkdir()  # a step that fails keeps its folder
+    monkeypatch.setenv("TMPDIR", str(tmp_path / "tmp"))
+    monkeypatch.setattr("tempfile.tempdir", None)
     return folder
 
 

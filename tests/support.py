@@ -61,6 +61,15 @@ def write_rows(path, rows):
     return str(path)
 
 
+def write(files):
+    """A text that begins with `#!` is made executable."""
+    for path, text in files.items():
+        Path(path).parent.mkdir(parents=True, exist_ok=True)
+        Path(path).write_text(text)
+        if text.startswith("#!"):
+            Path(path).chmod(0o755)
+
+
 def read_rows(source):
     data = source if isinstance(source, bytes) else Path(source).read_bytes()
     return [json.loads(line) for line in data.split(b"\n") if line]

@@ -22,6 +22,11 @@ def source_path(store: Store, path: Path) -> str:
 
 
 def default_name(source: str, folder: Path | None) -> str:
+    if source.startswith("hf://"):
+        from cas.formats.hub import Address
+
+        address = Address.parse(source)
+        source = f"{address.repository}/{address.path}".rstrip("/")
     parent, file = os.path.split(source)
     if folder is None:
         stem = detect.without_extensions(file.removesuffix(".index.json"))

@@ -38,7 +38,7 @@ from cas.store.writer import Writer
 from cas.version import __version__
 
 Source = str | os.PathLike[str] | BinaryIO | Iterable[Any]
-"""A path, a binary file, an iterable of dicts, a DataFrame, Arrow data or a Hugging Face dataset."""
+"""A path or `hf://` address, a binary file, an iterable of dicts, a DataFrame, Arrow data or a Hugging Face dataset."""
 
 
 class AddOptions(TypedDict, total=False):
@@ -143,6 +143,10 @@ class Item:
 def open_source(source: Source) -> Input | RowSource:
     if isinstance(source, io.TextIOBase):
         raise UsageError("cannot add a text stream", "open the file in binary mode, or pass its path")
+    if isinstance(source, str) and source.startswith("hf://"):
+        from cas.formats.hub import Address
+
+        return Address.parse(source).download()
     if isinstance(source, (str, os.PathLike, io.IOBase)) or hasattr(source, "readline"):
         return Input(cast(BinaryIO, source))
     from cas.formats.objects import object_source
@@ -150,13 +154,12 @@ def open_source(source: Source) -> Input | RowSource:
     return object_source(source)
 
 
-def add_held(store: Store, lease: Lease, path: Path, options: AddOptions, output: str | None = None) -> Target:
+def add_held(store: Store, lease: Lease, file: Input, options: AddOptions, output: str | None = None) -> Target:
     """Store a step's input, or its `output`, under no ref. Of row formats, only JSON Lines become a dataset."""
-    file = Input(path)
     file.label = output or file.label
-    is_rows = not file.folder and path.suffix.lower() in detect.JSONL_SUFFIXES
+    is_rows = not file.folder and Path(file.path or file.label).suffix.lower() in detect.JSONL_SUFFIXES
     options = options if is_rows or options.get("blob") else AddOptions()
-    item = Item(file, row_sources([file], options) if is_rows else [], [source_path(store, path)], "")
+    item = Item(file, row_sources([file], options) if is_rows else [], [_source_of(store, file)], "")
     try:
         with staging(store, [item], options) as (txn, [staged]):
             target = Target(staged.added.id, staged.added.kind)
@@ -168,8 +171,13 @@ def add_held(store: Store, lease: Lease, path: Path, options: AddOptions, output
         if options:  # it was a blob already, or the user named fields
             raise
         store.reporter.notice(f"stored as bytes alone: {error.message}")
-        return add_held(store, lease, path, AddOptions(blob=True), output)
+        return add_held(store, lease, file, AddOptions(blob=True), output)
     return target
+
+
+def _source_of(store: Store, file: Input | None) -> str | None:
+    path = file.path or file.folder if file else None
+    return file.address or source_path(store, path) if file and path else None
 
 
 @contextmanager
@@ -203,7 +211,7 @@ def staging(store: Store, items: list[Item], options: AddOptions) -> Iterator[tu
 
 def plan(store: Store, given: list[Input | RowSource], options: AddOptions, must_be_rows: bool = False) -> Item:
     files = [each if isinstance(each, Input) else None for each in given]
-    sources = [source_path(store, path) if file and (path := file.path or file.folder) else None for file in files]
+    sources = [_source_of(store, file) for file in files]
     name, first = options.get("name"), files[0]
     if name is None:
         if first is None or len(files) > 1:

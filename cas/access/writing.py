@@ -10,24 +10,36 @@ from cas.files.models import as_safetensors
 from cas.files.trees import export_files, inside
 from cas.formats.output import Destination, writing
 from cas.graph import names, objects
-from cas.graph.forms import Bytes, Folder, Form, JsonLines, Weights
+from cas.graph.forms import Bytes, Folder, JsonLines, Weights
 from cas.graph.target import Target
 from cas.splits.gate import Gate, Released
 from cas.store.store import Store
 
 
 def write_object(
-    store: Store, gate: Gate, name: str, target: Target, to: Destination, *, follow: bool = True, form: Form = None
+    store: Store,
+    gate: Gate,
+    name: str,
+    target: Target,
+    to: Destination,
+    *,
+    follow: bool = True,
+    executable: bool = False,
 ) -> None:
-    """What is nothing but a record is written as its JSON. `form` spares reading a large record again."""
+    """Whatever is there. What is nothing but a record is written as its JSON."""
     with store.read() as txn:
         if not target.unstored and objects.type_of(txn, target.subject).has_bytes:
             objects.contents(txn, target.subject)
-        form = form or target.form(txn)
+        form = target.form(txn)
     pieces: Iterable[bytes]
     match form:
         case Folder():
-            _write_folder(store, gate, name, form, _folder(to, name))
+            folder = as_folder(to, name)
+            for path, part in check_parts(store, gate, name, target, form).items():
+                place = inside(folder, path, is_folder=True)
+                write_object(store, gate, f"{name}:{path}", part, place, executable=form.entries[path][1])
+            if form.has_only_blobs:
+                export_files(store, dict(form.entries), folder)
             return
         case JsonLines():
             pieces = row_blocks(release_rows(store, gate, name, form))()
@@ -40,7 +52,7 @@ def write_object(
                 stored = objects.get(txn, target.id)
             gate.record(target.id, stored.record)
             pieces = [stored.canonical]
-    with writing(to, follow=follow) as file:
+    with writing(to, follow=follow, executable=executable) as file:
         for piece in pieces:
             file.write(piece)
 
@@ -75,23 +87,21 @@ def row_blocks(parts: list[Released]) -> Callable[[], Iterator[bytes]]:
     return lambda: (block for part in parts for block in part.blocks())
 
 
-def _write_folder(store: Store, gate: Gate, name: str, form: Folder, folder: Path) -> None:
-    if form.has_only_blobs:
-        export_files(store, dict(form.entries), folder)
-        return
+def check_parts(store: Store, gate: Gate, name: str, target: Target, form: Folder) -> dict[str, Target]:
+    """Makes sure that a folder can be written. Gives its parts, unless they are just blobs."""
     with store.read() as txn:
-        entries = {path: names.stored_target(txn, id) for path, (id, _) in form.entries.items()}
-        for id in (holder for entry in entries.values() for holder in objects.holders_of_bytes(txn, entry.id)):
+        parts = (
+            {} if form.has_only_blobs else {path: names.stored_target(txn, e[0]) for path, e in form.entries.items()}
+        )
+        wholes = [part.id for part in parts.values()] or ([] if target.unstored else [target.subject])
+        for id in (holder for whole in wholes for holder in objects.holders_of_bytes(txn, whole)):
             objects.contents(txn, id)
-        folders = {path for path, entry in entries.items() if isinstance(entry.form(txn), Folder)}
-    for path, entry in entries.items():
-        gate.require_purpose(f"{name}:{path}", entry.id)
-    for path, entry in entries.items():
-        place = inside(folder, path, is_folder=path in folders)
-        write_object(store, gate, f"{name}:{path}", entry, place, follow=False)
+    for path, part in parts.items():
+        gate.require_purpose(f"{name}:{path}", part.id)
+    return {path: part._replace(output=path) for path, part in parts.items()}
 
 
-def _folder(to: Destination, name: str) -> Path:
+def as_folder(to: Destination, name: str) -> Path:
     if not isinstance(to, (str, os.PathLike)):
         raise UsageError(f"{name} is several files, so it needs a folder", command("export", name, "-o", "out"))
     return Path(to)

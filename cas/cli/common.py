@@ -83,6 +83,7 @@ Salt = Annotated[
     str | None,
     typer.Option("--salt", metavar="S", help="The split set that `NAME:train` and the like come from."),
 ]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace files of which the store has no copy.")]
 Purpose = Annotated[
     str | None, typer.Option("--purpose", metavar="TEXT", help="Why test rows are read, for the access log.")
 ]

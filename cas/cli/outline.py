@@ -9,7 +9,8 @@ from cas.cli import terminal
 from cas.cli.terminal import Outline, counted, short
 from cas.datasets.mapping import fields
 from cas.datasets.read.places import Place
-from cas.provenance.nodes import caption, key_of
+from cas.graph.names import is_full_id
+from cas.provenance.nodes import WATCHERS, caption, key_of
 
 _MOST_ITEMS, _MOST_NODES, _MOST_DEPTH, _MOST_CHARACTERS = 12, 40, 8, 200
 
@@ -53,7 +54,26 @@ def _remark(remark: Facts, by: str) -> str:
 
 def _build(build: Facts) -> str:
     runtime = {key: value for key, value in build["runtime"].items() if value and isinstance(value, str)}
+    if lacking := build["runtime"].get("git_lacks"):
+        more = f" and {len(lacking) - 3:,} more" if lacking[3:] else ""
+        runtime["git_commit"] = f"{runtime.pop('git_commit')} with uncommitted {', '.join(lacking[:3])}{more}"
+    runtime = {f"{role} from": address for role, address in build["runtime"].get("downloads", {}).items()} | runtime
     return f"{short(build['build'])} {_by(build)}, in {build['seconds']} s ({_versions(runtime)})"
+
+
+def _read(note: Facts) -> str:
+    state = note["state"]
+    return f"{note['sort']} {note['name']}  {short(state) if is_full_id(state) else state}".rstrip()
+
+
+def _grouped_reads(notes: list[Facts]) -> Facts:
+    """What it found comes first. Its libraries take one line, and what was not there a list of its own."""
+    libraries = {note["name"]: note["state"] for note in notes if note["sort"] == "distribution"}
+    others = [note for note in notes if note["sort"] != "distribution"]
+    absent = [note["name"] for note in others if note["state"] == "absent" and note["sort"] == "place"]
+    found = [note for note in others if note["state"] not in ("absent", "the system's", "python")]
+    found.sort(key=lambda note: note["sort"] not in ("unseen", "address", "hub", "program"))
+    return {"libraries": libraries, "reads": found, "looked_for_in_vain": absent}
 
 
 # One line each, in this order.
@@ -63,6 +83,7 @@ _LINES: dict[str, Callable[[Any], str]] = {
     "build": str,
     "status": str,
     "volatile": lambda _: "yes: a source has no pin, so it always rebuilds",
+    "watched": lambda by: WATCHERS[by],
     "pile": str,
     "salt": str,
     "ratios": lambda ratios: ",".join(map(str, ratios)),
@@ -93,6 +114,7 @@ _LINES: dict[str, Callable[[Any], str]] = {
     "untracked": ", ".join,
     "source_pins": _versions,
     "engines": _versions,
+    "libraries": _versions,
     "closure_source_pins": _versions,
     "closure_engines": _versions,
     "predictions": "{:,}".format,
@@ -123,6 +145,8 @@ _LISTS: dict[str, Callable[[Any], str]] = {
     "tensors": lambda tensor: f"{tensor['name']}  {tensor['dtype']} {tensor['shape']}  {short(tensor['id'])}",
     "shared_with": lambda model: f"{caption(model)}: {counted(model['tensors'], 'tensor')}",
     "code": lambda file: f"{file['path']}  {short(file['id'])}",
+    "reads": _read,
+    "looked_for_in_vain": str,
     "outputs": lambda output: f"{output['output']}: {output['kind']} {short(output['id'])}",
     "builds": _build,
     "test_piles_upstream": lambda pile: (
@@ -132,6 +156,8 @@ _LISTS: dict[str, Callable[[Any], str]] = {
 
 
 def outline(facts: Facts, everything: bool) -> Outline:
+    facts = {**facts, **_grouped_reads(facts.get("reads") or [])}
+
     def shortened(key: str) -> list[Outline]:
         lines: list[Outline] = [(_LISTS[key](item), []) for item in facts[key][: None if everything else _MOST_ITEMS]]
         more = (facts["file_count"] if key == "files" else len(facts[key])) - len(lines)

@@ -1,6 +1,6 @@
 """Whether a build may be reused, and the record of a new one."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from cas.graph import events, objects
@@ -11,59 +11,55 @@ from cas.graph.kinds.derivation import DerivationRecord
 from cas.graph.origins import wholes_of
 from cas.store.catalogue.transaction import Transaction
 from cas.store.contents import Made
+from cas.store.store import Store
 
 NO_PIN = "a source of it, or upstream of it, has no pin"
+COLLECTED = "its outputs were collected"
 
 
 class Lookup(NamedTuple):
     hit: str | None
     """A build."""
-    why_not: str = ""
+    why_not: Sequence[str] = ()
+
+
+Check = Callable[[Store, BuildRecord], list[str]]
+"""Says what has changed of all else that a build read."""
 
 
 def consumed(txn: Transaction, inputs: Mapping[str, Consumed]) -> dict[str, list[str]]:
-    """The bytes that each role gets. Where those came from makes no difference to a step."""
+    """What each role gets. Where that came from makes no difference to a step."""
     return {
         role: [input.id, *(wholes_of(input.origins) if objects.type_of(txn, input.id).grows else ())]
+        + ["executable"] * build.is_executable(txn, input.origins)
         for role, input in sorted(inputs.items())
     }
 
 
-def differing_roles(txn: Transaction, old: Mapping[str, Consumed], new: Mapping[str, Consumed]) -> list[str]:
-    before = consumed(txn, old)
-    return [role for role, ids in consumed(txn, new).items() if before.get(role) != ids]
+def look_up(store: Store, step: str, wanted: Mapping[str, list[str]], preferred: str | None, check: Check) -> Lookup:
+    """Of a step's builds that fit: the preferred one, or else the newest, but never one before that.
 
-
-def look_up(txn: Transaction, step: str, inputs: Mapping[str, Consumed], preferred: str | None) -> Lookup:
-    """Of a derivation's builds on these inputs: the preferred one, or else the newest, but never one before that."""
-    builds = build.newest_first(txn, step)
-    if preferred in builds and _is_reusable(txn, preferred, inputs):
-        return Lookup(preferred)
-    why_not = "it was never built"
-    for id in builds:
-        record = build.load_build(txn, id)
-        if stale := differing_roles(txn, record.inputs, inputs):
-            why_not = (
-                f"input {', '.join(stale)} was built again, and came out different" if id == builds[0] else why_not
-            )
-        elif build.state(txn, id).volatile:
-            why_not = NO_PIN
-        else:
-            return Lookup(id) if record.is_held(txn) else Lookup(None, "its outputs were collected")
-    return Lookup(None, why_not)
-
-
-def newest_alike(
-    txn: Transaction, logical_id: str, inputs: Mapping[str, Consumed], preferred: str | None
-) -> str | None:
-    """A reusable build that differs only in engine versions."""
-    builds = sorted(build.newest_first(txn, logical_id), key=lambda id: id != preferred)
-    return next((id for id in builds if _is_reusable(txn, id, inputs)), None)
-
-
-def _is_reusable(txn: Transaction, id: str, inputs: Mapping[str, Consumed]) -> bool:
-    record = build.load_build(txn, id)
-    return not (build.state(txn, id).volatile or differing_roles(txn, record.inputs, inputs)) and record.is_held(txn)
+    `step` is a derivation's id, or a logical id. `wanted` is what `consumed` gave.
+    """
+    with store.read() as txn:
+        builds = build.newest_first(txn, step)
+    first_cause: list[str] = []
+    for id in [id for id in builds if id == preferred] + builds:
+        with store.read() as txn:
+            if not objects.exists(txn, id):  # purged meanwhile
+                continue
+            record, is_volatile = build.load_build(txn, id), build.state(txn, id).volatile
+            had, is_held = consumed(txn, record.inputs), record.is_held(txn)
+        if stale := [role for role, ids in wanted.items() if had.get(role) != ids]:
+            causes = [f"input {', '.join(stale)} was built again, and came out different"]
+        elif not (causes := [NO_PIN] if is_volatile else check(store, record)):
+            if is_held:
+                return Lookup(id)
+            if id != preferred or first_cause:
+                return Lookup(None, [COLLECTED])
+            causes = [COLLECTED]
+        first_cause = first_cause or causes
+    return Lookup(None, first_cause)
 
 
 def record_build(
@@ -81,9 +77,9 @@ def record_build(
 
 
 def has_differed(txn: Transaction, step: str) -> bool:
-    """Whether a derivation has ever given other outputs for the same inputs, here or in a store that it came from."""
+    """Whether a derivation has ever given other outputs for the same reads, here or in a store that it came from."""
     outputs: dict[str, dict[str, str]] = {}
     for record in (build.load_build(txn, id) for id in build.newest_first(txn, step)):
-        if outputs.setdefault(str(consumed(txn, record.inputs)), record.outputs) != record.outputs:
+        if outputs.setdefault(str([consumed(txn, record.inputs), record.notes]), record.outputs) != record.outputs:
             return True
     return bool(events.of(txn, step, WasUnsteady))

@@ -8,12 +8,12 @@ import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
+from cas.derivations.git import Checkout
 from cas.derivations.interpreter import Interpreter
 from cas.errors import NotFoundError
-from cas.files.folders import list_files
+from cas.files.folders import is_clutter, list_files
 
 OUTSIDE_FOLDER = "_outside"
-_CLUTTER = ("__pycache__", ".ipynb_checkpoints", ".mypy_cache", ".pytest_cache", ".ruff_cache", ".DS_Store")
 _IMPORTERS = ("import_module", "__import__")
 
 
@@ -47,6 +47,9 @@ class Code:
         self.folder, self._interpreter, self._excluded = folder, interpreter, set(excluded)
         self.files: dict[str, Path | bytes] = {}
         self.engines: dict[str, str] = {}
+        self.checkout = Checkout(folder)
+        self.left_out: set[Path] = set()
+        """The private modules that it imports."""
         self._read: set[tuple[Path, tuple[Path, ...]]] = set()
         self._tops: dict[tuple[str, tuple[Path, ...]], tuple[Path | None, list[Path]] | None] = {}
         self._released: dict[str, bool] = {}
@@ -59,8 +62,20 @@ class Code:
             [OUTSIDE_FOLDER, *("_" if part == ".." else part for part in parts)] if ".." in parts else parts
         )
 
-    def add_path(self, path: Path) -> None:
-        for file in map(Path, list_files(path, self._is_clutter).values()) if path.is_dir() else [path]:
+    def is_private(self, path: Path) -> bool:
+        """Code is pushed, so what is hidden or ignored by git is not taken unless the user asks for it."""
+        if self.place(path) in self.files:
+            return False
+        is_hidden = any(part[0] == "." and part != ".." for part in os.path.relpath(path, self.folder).split("/"))
+        return (is_hidden and path != self.folder) or self.checkout.ignores(path)
+
+    def add_path(self, path: Path, *, is_declared: bool = False) -> None:
+        takes_private = is_declared and not self.folder.is_relative_to(path)
+
+        def skip(inner: Path) -> bool:
+            return is_clutter(inner) or inner in self._excluded or (not takes_private and self.is_private(inner))
+
+        for file in map(Path, list_files(path, skip).values()) if path.is_dir() else [path]:
             self._add_file(file, (file.parent, self.folder), script=True)
         self._drain()
 
@@ -92,7 +107,7 @@ class Code:
     def is_local(self, name: str) -> bool:
         """Whether a module that was added is among the files, and not in an engine or the standard library."""
         found = self._tops.get((name.partition(".")[0], (self.folder,)))
-        return bool(found and found[0] and self.place(found[0]) in self.files)
+        return bool(found and (not found[0] or self.place(found[0]) in self.files or found[0] in self.left_out))
 
     def is_released(self, module: str, file: Path) -> bool:
         """Whether an engine's version stands for a module's code. If there is an engine, it is noted."""
@@ -101,9 +116,6 @@ class Code:
             if owner is not None:
                 self.engines[owner.name] = owner.version
         return self._released[module]
-
-    def _is_clutter(self, path: Path) -> bool:
-        return path.name in _CLUTTER or path in self._excluded or (path / "pyvenv.cfg").exists()
 
     def _add_file(self, file: Path, first: tuple[Path, ...], script: bool = False) -> None:
         self.files[self.place(file)] = file
@@ -146,16 +158,10 @@ class Code:
             namespace, folders = "" if files else namespace, [folder / name for folder in folders]
 
     def _add_module_file(self, file: Path, first: tuple[Path, ...]) -> None:
-        """In the fresh folder, a file that we missed fails loudly. A package that is imported from anywhere
-        else would still find its other modules and its data, so it is taken whole."""
-        self._add_file(file, first)
-        package = file.parent
-        is_elsewhere = package.parent not in first or str(package.parent) in self._interpreter.search_path
-        if file.name == "__init__.py" and is_elsewhere and (package, ()) not in self._read:
-            self._read.add((package, ()))
-            if not (package.parent / "__init__.py").exists():
-                for member in list_files(package, self._is_clutter).values():
-                    self._add_file(Path(member), first)
+        if self.is_private(file):
+            self.left_out.add(file)
+        else:
+            self._add_file(file, first)
 
 
 def _has_python_shebang(file: Path) -> bool:

@@ -1,32 +1,32 @@
-"""A command as a step: which of its words are code, and how it is run."""
+"""A command as a step: which of its words are code, and what they are in the fresh folder."""
 
 import contextlib
 import os
 import re
 import shlex
 import shutil
-import subprocess
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
-
-from blake3 import blake3
+from typing import TYPE_CHECKING
 
 from cas.derivations import environment
-from cas.derivations.code import OUTSIDE_FOLDER, Code
+from cas.derivations.code import Code
 from cas.derivations.interpreter import OtherInterpreter
 from cas.derivations.step import PLACEHOLDER, DeriveOptions, Step, Workspace
-from cas.errors import CasError, UsageError
-from cas.formats.input import Input
+from cas.derivations.watching.agent import log
+from cas.derivations.watching.places import PYTHON_NAME, Places
+from cas.derivations.watching.present import program_digest
+from cas.errors import CommandFailedError, UsageError
+from cas.formats.input import Input, read_if_small
 
-_PYTHON = r"(python|pypy)[\d.]*t?"
+if TYPE_CHECKING:
+    from cas.derivations.watching.activity import Activity
+
 _SHELLS = ("sh", "bash", "dash", "zsh")
 _SYSTEM_FOLDERS = ("/usr/bin", "/usr/sbin", "/usr/lib", "/bin", "/sbin")
-_DEVICES = ("/dev/null", "/dev/stdin", "/dev/stdout", "/dev/stderr", "/dev/zero")
-
-
-class CommandFailedError(CasError):
-    """The step's command could not start, or exited with an error."""
+_LONGEST_SCRIPT_BYTES = 1 << 20
 
 
 def _fill(word: str, values: Mapping[str, object]) -> str:
@@ -35,11 +35,26 @@ def _fill(word: str, values: Mapping[str, object]) -> str:
 
 
 def _is_python(word: str) -> bool:
-    return re.fullmatch(_PYTHON, os.path.basename(word)) is not None
+    return PYTHON_NAME.fullmatch(os.path.basename(word)) is not None
 
 
 def _absolute(folder: Path, path: str | os.PathLike[str]) -> Path:
-    return Path(os.path.normpath(folder / path))
+    """The folder itself may be reached through a link, as in `$PWD/train.py`."""
+    found = Path(os.path.normpath(folder / path))
+    if not found.is_relative_to(folder):
+        for up in (up for up in (found, *found.parents) if os.path.realpath(up) == str(folder)):
+            return folder / found.relative_to(up)
+    return found
+
+
+def _option_of(words: Sequence[str], index: int, letter: str) -> str:
+    """The program whose own option, such as `-c`, has the word at `index` as its value; or else nothing."""
+    if index < 2 or not re.fullmatch(f"-[A-Za-z]*{letter}", words[index - 1]):
+        return ""
+    for at in reversed(range(index - 1)):
+        if not words[at].startswith(("-", "+")) and not (at and re.fullmatch(r"[-+]\w*[oOWX]", words[at - 1])):
+            return os.path.basename(words[at])
+    return ""
 
 
 class _Command:
@@ -68,6 +83,8 @@ class _Command:
         self.interpreter = OtherInterpreter(self._find_python(), self.variables, self.folder)
         self.code = Code(self.folder, self.interpreter, [*self.outputs, *self.untracked])
         self.program_digest: str | None = None
+        self.watched: list[Path] = []
+        """What it names by an absolute path, and is not given a copy of."""
 
     def _which(self, word: str) -> str | None:
         found = shutil.which(word, path=self.variables.get("PATH"))
@@ -87,29 +104,35 @@ class _Command:
 
     def analyse(self) -> None:
         for path in self.declared:
-            self.code.add_path(Input(path).folder or path)
-        runs_python = False
-        for index, word in enumerate(list(self.words)):
-            before = self.words[index - 1] if index else ""
+            self.code.add_path(Input(path).folder or path, is_declared=True)
+        for index, word in enumerate(given := list(self.words)):
             if _is_python(word) and (found := self._which(word)):
-                self.programs[index], self.words[index], runs_python = found, "python", True
+                self.programs[index], self.words[index] = found, "python"
             elif index == 0:
                 self._take_program(word)
-            elif re.fullmatch("-[a-z]*c", before) and os.path.basename(self.words[0]) in _SHELLS:
+            elif _option_of(given, index, "c") in _SHELLS:
                 self._take_script(word)
-            elif runs_python and re.fullmatch("-[A-Za-z]*c", before):
-                self.code.add_source(word)
             else:
-                if re.fullmatch("-[A-Za-z]*m", before) and all(map(str.isidentifier, word.split("."))):
-                    self.code.add_module(f"{word}.__main__")
-                self.words[index] = self._take_argument(word)
-                if before == "python" and not word.endswith(".py") and os.path.isfile(word):
-                    self.code.add_script(_absolute(self.folder, word))
+                self.words[index] = self._take_word(given, index)
+
+    def _take_word(self, words: Sequence[str], index: int) -> str:
+        word, before = words[index], words[index - 1] if index else ""
+        if _is_python(_option_of(words, index, "c")):
+            self.code.add_source(word)
+            return word
+        if re.fullmatch("-[A-Za-z]*m", before) and all(map(str.isidentifier, word.split("."))):
+            self.code.add_module(f"{word}.__main__")
+        flag, equals, value = word.partition("=")
+        if equals and not os.path.lexists(word):
+            return flag + equals + self._take_path(value)
+        if _is_python(before) and not word.endswith(".py") and os.path.isfile(word):
+            self.code.add_script(_absolute(self.folder, word))
+        return self._take_path(word)
 
     def _take_program(self, word: str) -> None:
         if "/" in word and _absolute(self.folder, word).is_relative_to(self.folder) and os.path.isfile(word):
             path = _absolute(self.folder, word)
-            if not (path.parents[1] / "pyvenv.cfg").exists():
+            if not (path.parents[1] / "pyvenv.cfg").exists() and not self.code.is_private(path):
                 self.words[0] = "./" + self._take_path(word)
                 return
         if "{" in word:
@@ -120,35 +143,23 @@ class _Command:
         self.programs[0], self.words[0] = program, os.path.basename(program)
         # The system's programs are runtimes. Any other may be edited or rebuilt under the same name.
         if not any(Path(program).resolve().is_relative_to(folder) for folder in _SYSTEM_FOLDERS):
-            with open(program, "rb") as file:
-                script = file.read() if file.readline(256).startswith(b"#!") else None
-            self.program_digest = Input(program).digest() if script is None else blake3(script).hexdigest()
-            self.code.add_source(script or "")
+            self.program_digest, script = program_digest(program)
+            self.code.add_source(script)
 
     def _take_script(self, script: str) -> None:
-        """The words of `sh -c`. They cannot be rewritten, so an absolute path is refused like any other."""
+        """The words of `sh -c`. They cannot be rewritten."""
         lexer = shlex.shlex(script, posix=True, punctuation_chars=True)
         lexer.whitespace_split = True
-        before = ""
+        words: list[str] = []
         with contextlib.suppress(ValueError):  # the shell will complain of its own syntax
             for word in lexer:
-                if before == "-m":
-                    self.code.add_module(f"{word}.__main__")
-                elif before == "-c":
-                    self.code.add_source(word)
-                elif not _is_python(word) and not word.startswith(_SYSTEM_FOLDERS) and word.strip("/"):
-                    self._take_argument(word)
-                before = word
-
-    def _take_argument(self, word: str) -> str:
-        flag, equals, value = word.partition("=")
-        if equals and not os.path.lexists(word):
-            return flag + equals + self._take_path(value)
-        return self._take_path(word)
+                words.append(word)
+                if not _is_python(word):
+                    self._take_word(words, len(words) - 1)
 
     def _take_path(self, text: str) -> str:
         """Note what a word names, and give the word that names it in the fresh folder."""
-        if not text or "\0" in text or text in _DEVICES:
+        if not text.strip("/") or "\0" in text:
             return text
         path = _absolute(self.folder, text)
         local = path.is_relative_to(self.folder)
@@ -156,40 +167,65 @@ class _Command:
             return f"{{{self.roles[path]}}}"
         if any(path.is_relative_to(free) for free in self.untracked):
             return text if local else str(path)
-        is_output = any(path.is_relative_to(output) for output in self.outputs)
-        if not is_output:
+        if path == self.folder:  # the `.` of a shell, of jq, or of `--out-dir .`
+            return "." if os.path.isabs(text) or ".." in text else text
+        if set(text.split("/")) <= {"..", ""}:  # as in `cd ..`
+            return text
+        if not any(path.is_relative_to(output) for output in self.outputs):
             if not os.path.exists(path):
                 return text
-            if not local and not any(path.is_relative_to(declared) for declared in self.declared):
-                quoted = shlex.quote(text)
-                raise UsageError(
-                    f"the command names {text}, which lies outside this folder and is not declared",
-                    f"declare it: --in data={quoted}, --code {quoted}, or --untracked {quoted}",
-                )
+            is_declared = any(path.is_relative_to(declared) for declared in self.declared)
+            if self.code.is_private(path) if local else not is_declared:
+                if local and path.is_dir() and is_declared:
+                    return self.code.place(path)
+                self._leave_to_watcher(text, path)
+                return text
             self.code.add_path(path)
-        return text if local and not os.path.isabs(text) and ".." not in text else self.code.place(path) or "."
+        return text if local and not os.path.isabs(text) and ".." not in text else self.code.place(path)
 
-    def run(self, space: Workspace) -> None:
+    def _leave_to_watcher(self, text: str, path: Path) -> None:
+        """Unless the step cannot reach it from its fresh folder, or reading it would count for nothing."""
+        where, name, quoted = Places(str(self.folder), self.variables), str(path), shlex.quote(text)
+        is_runtime = name.startswith(("/dev/", "/proc/", "/sys/", *_SYSTEM_FOLDERS)) or (
+            path.is_file() and os.access(path, os.X_OK) and where.is_system(name)
+        )
+        if os.path.isabs(text) and (is_runtime or not (where.is_system(name) or where.is_cache(name))):
+            self.watched.append(path)
+        elif not path.is_relative_to(self.folder):
+            raise UsageError(
+                f"the command names {text}, which lies outside this folder and is not declared",
+                f"declare it: --in data={quoted}, --code {quoted}, or --untracked {quoted}",
+            )
+
+    def run(self, notice: Callable[[str], None], space: Workspace, log_path: Path) -> "Activity":
+        from cas.derivations.running import run_command
+
         for path in self.untracked:
             if path.is_relative_to(self.folder) and path != self.folder:
                 link = space.folder / path.relative_to(self.folder)
                 link.parent.mkdir(parents=True, exist_ok=True)
-                link.symlink_to(path)
-        if any(name.startswith(OUTSIDE_FOLDER) for name in self.code.files):
-            # Those modules are imported where they lie, and Python's cache misses an edit within one second.
-            self.variables["PYTHONDONTWRITEBYTECODE"] = "1"
+                if not link.is_symlink():
+                    link.symlink_to(path)
         paths = {role: path.relative_to(space.folder) for role, path in space.inputs.items()}
-        words = [self.programs.get(index) or _fill(word, paths) for index, word in enumerate(self.words)]
-        try:
-            # Its stdout goes to our stderr: ours is for the id.
-            status = subprocess.call(words, cwd=space.folder, env=self.variables, stdin=subprocess.DEVNULL, stdout=2)
-        except OSError as error:
-            raise CommandFailedError(f"cannot run {words[0]}: {error.strerror}") from None
-        if status:
-            raise CommandFailedError(
-                f"the command {f'exited with {status}' if status > 0 else f'was killed by signal {-status}'}",
-                "it runs in a fresh folder; if it missed a file or a variable, declare it with --in, --code or --env",
-            )
+        words = [self._program_at(index) or _fill(word, paths) for index, word in enumerate(self.words)]
+        activity = run_command(words, space, self.variables, log_path, self.folder, self._texts(), notice)
+        for name in map(str, self.watched) if activity.watcher == "hooks" else ():
+            activity.take(log.NAME, name, log.signature(name))
+        return activity
+
+    def _program_at(self, index: int) -> str | None:
+        """A version manager's shim chooses by the folder, so the step gets the Python that was chosen here."""
+        program = self.programs.get(index)
+        if program and program == self.interpreter.label and Path(program).parent.name == "shims":
+            with contextlib.closing(self.interpreter):
+                return self.interpreter.executable
+        return program
+
+    def _texts(self) -> Iterator[str]:
+        yield from self.words
+        for file in (file for file in self.code.files.values() if isinstance(file, Path)):
+            if file.suffix in ("", ".py", ".sh", ".R", ".js", ".jl", ".pl"):
+                yield (read_if_small(file, _LONGEST_SCRIPT_BYTES) or [b""])[0].decode(errors="replace")
 
 
 def command_step(
@@ -198,6 +234,7 @@ def command_step(
     input_files: Mapping[str, Path],
     engines: list[str],
     options: DeriveOptions,
+    notice: Callable[[str], None],
 ) -> Step:
     """`input_files` are the inputs that were given as paths, by role."""
     if not words or isinstance(words, str):
@@ -215,4 +252,6 @@ def command_step(
         "untracked": sorted(os.path.relpath(path, command.folder) for path in command.untracked),
     }
     config = {"command": command.words, **{key: value for key, value in optional.items() if value}}
-    return Step(config, command.code.files, command.code.engines, command.run, runtime | python)
+    lacks = f"the program {command.words[0]}" if command.program_digest else None
+    run = partial(command.run, notice)
+    return Step(config, command.code, command.interpreter, command.variables, run, runtime | python, lacks=lacks)

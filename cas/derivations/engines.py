@@ -63,6 +63,11 @@ class Distribution(NamedTuple):
         record = "\n" + self.text("RECORD")
         return f"{start}/" in record or f"{start}." in record or module in self.text("top_level.txt").split()
 
+    def requirements(self) -> list[str]:
+        """The names of those that it needs without any extra."""
+        lines = re.findall(r"^Requires-Dist: *([\w.-]+)(.*)", self.text("METADATA"), re.MULTILINE)
+        return [normal_name(name) for name, rest in lines if "extra" not in rest.partition(";")[2]]
+
     def editable_root(self) -> Path | None:
         origin = json.loads(self.text("direct_url.json") or "{}")
         editable = origin.get("dir_info", {}).get("editable")
@@ -86,7 +91,35 @@ class Installation:
         ]
 
     def named(self, name: str) -> Distribution | None:
-        return next((found for found in self._all if found.name == normal_name(name)), None)
+        return self._by_name.get(normal_name(name))
+
+    @cached_property
+    def _by_name(self) -> dict[str, Distribution]:
+        return {found.name: found for found in reversed(self._all)}
+
+    def has_folder(self, folder: str) -> bool:
+        return Path(folder).resolve() in self._folders
+
+    def with_requirements(self, names: Iterable[str]) -> list[str]:
+        found = list(names)
+        for distribution in filter(None, map(self.named, found)):  # it grows meanwhile
+            found += [name for name in distribution.requirements() if name not in found and self.named(name)]
+        return found
+
+    def owners(self, files: set[str]) -> tuple[list[Distribution], set[str]]:
+        """The distributions that installed some files of this installation's one folder, and the files of none."""
+        found, strays, tops = [], set(files), {file.partition("/")[0] for file in files}
+        for distribution in self._all:
+            if record := distribution.text("RECORD"):
+                own = files.intersection(line.rsplit(",", 2)[0].strip('"') for line in record.splitlines())
+            else:
+                modules = distribution.text("top_level.txt").split() or [distribution.name.replace("-", "_")]
+                own = {file for file in files if re.split("[/.]", file)[0] in modules}
+            if distribution.info.name in tops:
+                own |= {file for file in files if file.partition("/")[0] == distribution.info.name}
+            found += [distribution] if own else []
+            strays -= own
+        return found, strays
 
     def owner(self, module: str, file: Path) -> tuple[Distribution | None, bool]:
         """The distribution that a module belongs to, and whether its version fixes the module's code."""

@@ -8,19 +8,32 @@ from pathlib import Path
 from cas.errors import BadInputError, UsageError
 from cas.files.folders import list_files
 from cas.formats.input import FileSource, Input
+from cas.graph.origins import joined
 
 _RUNTIME = frozenset(
     "PATH HOME USER LOGNAME SHELL TERM TMPDIR LANG LANGUAGE LD_LIBRARY_PATH DYLD_LIBRARY_PATH VIRTUAL_ENV "  # noqa: SIM905
     "CONDA_PREFIX PYENV_ROOT PYENV_VERSION PYTHONPATH PYTHONHOME PYTHONUNBUFFERED PYTHONDONTWRITEBYTECODE "
-    "XDG_CACHE_HOME SSL_CERT_FILE SSL_CERT_DIR NO_COLOR".split()
+    "SSL_CERT_FILE SSL_CERT_DIR REQUESTS_CA_BUNDLE CURL_CA_BUNDLE NO_COLOR "
+    "HF_HOME HF_ENDPOINT HF_DATASETS_OFFLINE TRANSFORMERS_OFFLINE "
+    "HTTP_PROXY HTTPS_PROXY ALL_PROXY NO_PROXY http_proxy https_proxy all_proxy no_proxy".split()
 )
-_RUNTIME_FAMILIES = ("LC_", "CUDA_", "NVIDIA_", "NCCL_", "ROCR_", "HIP_", "OMP_", "MKL_", "OPENBLAS_")
+CACHE_FOLDERS = frozenset(
+    "XDG_CACHE_HOME HF_HUB_CACHE HUGGINGFACE_HUB_CACHE HF_DATASETS_CACHE HF_ASSETS_CACHE HF_MODULES_CACHE "  # noqa: SIM905
+    "HF_XET_CACHE TRANSFORMERS_CACHE SENTENCE_TRANSFORMERS_HOME TORCH_HOME TORCH_EXTENSIONS_DIR "
+    "TORCHINDUCTOR_CACHE_DIR TRITON_CACHE_DIR CUDA_CACHE_PATH NUMBA_CACHE_DIR JAX_COMPILATION_CACHE_DIR "
+    "TIKTOKEN_CACHE_DIR VLLM_CACHE_ROOT WANDB_CACHE_DIR MPLCONFIGDIR PIP_CACHE_DIR UV_CACHE_DIR".split()
+)
+_RUNTIME_FAMILIES = ("LC_", "CUDA_", "NVIDIA_", "NCCL_", "ROCR_", "HIP_", "OMP_", "MKL_", "OPENBLAS_", "HF_HUB_")
 # A shorter value would turn up in outputs by chance.
 _SHORTEST_SECRET = 5
 
 
+def is_runtime(name: str) -> bool:
+    return name in _RUNTIME or name in CACHE_FOLDERS or name.startswith(_RUNTIME_FAMILIES)
+
+
 def runtime_variables(environment: Mapping[str, str]) -> dict[str, str]:
-    return {k: value for k, value in environment.items() if k in _RUNTIME or k.startswith(_RUNTIME_FAMILIES)}
+    return {name: value for name, value in environment.items() if is_runtime(name)}
 
 
 def pick(environment: Mapping[str, str], names: Iterable[str], flag: str) -> dict[str, str]:
@@ -59,9 +72,5 @@ def refuse_secrets(secrets: Mapping[str, str], files: Mapping[str, FileSource], 
 
 def refuse_secrets_in(secrets: Mapping[str, str], path: Path, name: str, what: str) -> None:
     if secrets:
-        files = (
-            {f"{name}/{inner}": file for inner, file in list_files(path).items()}
-            if path.is_dir()
-            else {name: str(path)}
-        )
-        refuse_secrets(secrets, files, what)
+        files = list_files(path) if path.is_dir() else {"": str(path)}
+        refuse_secrets(secrets, {joined(name, inner): file for inner, file in files.items()}, what)

@@ -1,27 +1,37 @@
 """A step's inputs: what each role stands for, and how it enters the id."""
 
+import contextlib
 import os
+import shlex
 from collections.abc import Mapping
 from pathlib import Path, PurePath
 from typing import Any, NamedTuple
 
 from cas.access.intake import add_held
 from cas.access.resolving import keepable, resolve_data
+from cas.datasets.ingest.seen import was_read_from
 from cas.derivations.environment import refuse_secrets_in
 from cas.derivations.step import INPUTS_FOLDER, StrPath, check_role
-from cas.errors import NotFoundError, UsageError
-from cas.graph import events, links, objects
+from cas.errors import AmbiguousNameError, BadInputError, NotFoundError, UsageError
+from cas.files.folders import list_files
+from cas.files.trees import tree_id
+from cas.formats.input import Input
+from cas.graph import events, links, objects, refs
 from cas.graph.events import WasAdded
 from cas.graph.forms import SUFFIXES, Bytes
 from cas.graph.kinds import build, record_type
 from cas.graph.kinds.build import Consumed, How
+from cas.graph.kinds.tree import TreeRecord
 from cas.graph.links import Relation
-from cas.graph.names import Result, as_name
+from cas.graph.names import Pinned, Result, as_name
 from cas.graph.origins import builds_of, wholes_of
+from cas.graph.sightings import origins_of_added
 from cas.graph.target import Target
 from cas.splits.gate import Gate
+from cas.store import memos
 from cas.store.catalogue.transaction import Transaction
 from cas.store.locks.leases import Lease
+from cas.store.memos import Memo, Topic
 from cas.store.store import Store
 
 
@@ -36,6 +46,8 @@ class StepInput(NamedTuple):
     suffix: str
     path: Path | None
     """The user's file, if that is how it was given."""
+    address: str | None = None
+    """Where on the Hub it came from, with the commit."""
 
     def config(self) -> dict[str, Any]:
         """The suffix counts because programs choose a parser by it."""
@@ -46,28 +58,27 @@ class StepInput(NamedTuple):
 
 
 def resolve_inputs(
-    store: Store,
     lease: Lease,
     gate: Gate,
     given: Mapping[str, StrPath | Result],
     salt: str | None,
     secrets: Mapping[str, str],
 ) -> dict[str, StepInput]:
-    """A string is a NAME, or failing that a path. The lease then holds them all."""
-    inputs = {}
+    """A string is a NAME, a path or an address on the Hub. The lease then holds them all."""
+    store, inputs = lease.store, {}
     for role, value in given.items():
         check_role(role)
-        name, path = os.fspath(value) if isinstance(value, os.PathLike) else as_name(value), None
-        try:
-            if isinstance(value, os.PathLike):
-                raise NotFoundError(f"there is no file {name}")
-            target = resolve_data(store, name, salt, locks=gate)
-        except NotFoundError:
-            if not os.path.exists(name) or not isinstance(value, (str, os.PathLike)):
-                raise
-            path = Path(name)
-            refuse_secrets_in(secrets, path, name, "the input")
-            target = add_held(store, lease, path, {})
+        name, path, address = os.fspath(value) if isinstance(value, os.PathLike) else as_name(value), None, None
+        is_there = isinstance(value, (str, os.PathLike)) and not isinstance(value, Pinned) and os.path.exists(name)
+        if isinstance(value, str) and name.startswith("hf://"):
+            target, address = _from_hub(lease, name)
+        elif not isinstance(value, os.PathLike) and (found := _named(store, gate, name, salt, is_there)):
+            target = found
+        elif is_there:
+            refuse_secrets_in(secrets, path := Path(name), name, "the input")
+            target = add_held(store, lease, Input(path), {})
+        else:
+            raise NotFoundError(f"there is no file {name}")
         if not record_type(target.kind).is_step_input:
             raise UsageError(f"the input {role} is a {target.kind}, which is no file")
         with store.write() as txn:
@@ -77,14 +88,58 @@ def resolve_inputs(
             for id in target.needs:
                 objects.get_kind(txn, id)  # a gc may have purged it since it was found
             lease.hold(txn, target.needs)
-            inputs[role] = _step_input(txn, name, target, path)
+            inputs[role] = _step_input(txn, name, target, path, address)
     if len({input.place(role) for role, input in inputs.items()}) < len(inputs):
         raise UsageError("two inputs would get the same file name", "rename one of the roles")
     return inputs
 
 
-def _step_input(txn: Transaction, name: str, target: Target, path: Path | None) -> StepInput:
-    origins, suffix = target.origins or (), _suffix(txn, target, path)
+def _named(store: Store, gate: Gate, name: str, salt: str | None, is_path_too: bool) -> Target | None:
+    try:
+        target = resolve_data(store, name, salt, locks=gate)
+    except NotFoundError:
+        if is_path_too:
+            return None
+        raise
+    if is_path_too and not _has_content_of(store, target, Input(name)):
+        with store.read() as txn:
+            version = refs.lookup(txn, name)
+        stored = f"{name}@{{0}}" if version else target.id
+        raise AmbiguousNameError(
+            f"{name} is both a name in the store and a path here, and they differ",
+            f"say {shlex.quote(f'./{name}')} for the path, or {shlex.quote(stored)} for what is stored",
+        )
+    return target
+
+
+def _has_content_of(store: Store, target: Target, file: Input) -> bool:
+    if file.folder:
+        with contextlib.suppress(BadInputError):
+            return target.kind == TreeRecord.object_kind and tree_id(list_files(file.folder)) == target.id
+    if file.path is None:
+        return False
+    digest = file.digest()
+    with store.read() as txn:
+        return target.record(txn).bytes_digest() == digest or was_read_from(txn, target.id, digest)
+
+
+def _from_hub(lease: Lease, text: str) -> tuple[Target, str]:
+    from cas.formats.hub import Address
+
+    store, address = lease.store, Address.parse(text).pinned()
+    with store.write() as txn:
+        if known := memos.recall(txn, Topic.HUB, str(address)):
+            lease.hold(txn, [known.owner])
+            origins = origins_of_added(txn, known.owner, [str(address)])
+            return Target(known.owner, objects.get_kind(txn, known.owner), origins=origins), str(address)
+    target = add_held(store, lease, address.download(), {})
+    with store.write() as txn:
+        memos.remember(txn, Topic.HUB, {str(address): Memo(target.id)})
+    return target, str(address)
+
+
+def _step_input(txn: Transaction, name: str, target: Target, path: Path | None, address: str | None) -> StepInput:
+    origins, suffix = target.origins or (), _suffix(txn, target, path or address)
     if target.build:
         made, parent = build.state(txn, target.build), build.load_build(txn, target.build).derivation
         consumed = Consumed(target.id, "output", origins)
@@ -95,10 +150,12 @@ def _step_input(txn: Transaction, name: str, target: Target, path: Path | None) 
     # Volatility passes through a split.
     makers = builds_of(origins) if is_pile and all(origin.build for origin in origins) else []
     volatile = bool(makers) and all(build.state(txn, id).volatile for id in makers)
-    return StepInput(name, target, Consumed(target.id, how, origins), target.id, target.id, volatile, suffix, path)
+    return StepInput(
+        name, target, Consumed(target.id, how, origins), target.id, target.id, volatile, suffix, path, address
+    )
 
 
-def _suffix(txn: Transaction, target: Target, path: Path | None) -> str:
+def _suffix(txn: Transaction, target: Target, path: Path | str | None) -> str:
     if not isinstance(form := target.form(txn), Bytes):
         return SUFFIXES[type(form)]
     added = (file.path for event in events.of(txn, target.id, WasAdded) for file in event.files)

@@ -31,6 +31,9 @@ class Interpreter:
     def installation(self) -> Installation:
         return Installation(self.search_path, self.label)
 
+    def close(self) -> None:
+        """What it has answered can still be asked."""
+
     def locate(self, name: str, first: Sequence[Path]) -> tuple[Path | None, list[Path]] | None:
         """A top-level module's file and package folders. `first` is searched ahead of the usual path."""
         found = self._locate(name, list(map(str, first)))
@@ -58,6 +61,10 @@ class OtherInterpreter(Interpreter):
     @property
     def search_path(self) -> list[str]:
         return [str(self._folder / folder) for folder in self._greeting["path"]]
+
+    @property
+    def executable(self) -> str:
+        return str(self._greeting["executable"])
 
     @property
     def was_asked(self) -> bool:

@@ -2,13 +2,13 @@
 
 import os
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from cas.access.intake import add_held
 from cas.access.resolving import keepable, resolve
 from cas.derivations.step import StrPath, check_role
 from cas.errors import UsageError
+from cas.formats.input import Input
 from cas.graph import links
 from cas.graph.kinds import build, record_type
 from cas.graph.links import Link, Relation
@@ -60,7 +60,7 @@ def record(
     targets = {role: resolve(store, name, salt, locks=True) for role, name in inputs.items()}
     maker, key = resolve(store, model, salt, locks=True), event_key()
     with Lease(store, [id for target in (maker, *targets.values()) for id in target.needs]) as lease:
-        stored = None if file is None else add_held(store, lease, Path(file), {}, os.fspath(file)).id
+        stored = None if file is None else add_held(store, lease, Input(file), {}, os.fspath(file)).id
         ids, kept = (
             {role: each.id for role, each in targets.items()},
             [keepable(store, t) for t in (maker, *targets.values())],

@@ -30,6 +30,6 @@ def locate(name, first):  # type: ignore[no-untyped-def]
 
 
 if __name__ == "__main__":
-    print(json.dumps({"path": sys.path, "version": sys.version.split()[0]}), flush=True)
+    print(json.dumps({"path": sys.path, "version": sys.version.split()[0], "executable": sys.executable}), flush=True)
     for line in sys.stdin:
         print(json.dumps(locate(*json.loads(line))), flush=True)  # type: ignore[no-untyped-call]

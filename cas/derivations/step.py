@@ -5,11 +5,16 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
-from typing import Any, Literal, NamedTuple, TypedDict
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypedDict
 
 from cas.errors import UsageError
 from cas.graph.names import Pinned, Result
 from cas.graph.refs import ROOTS
+
+if TYPE_CHECKING:
+    from cas.derivations.code import Code
+    from cas.derivations.interpreter import Interpreter
+    from cas.derivations.watching.activity import Activity
 
 INPUTS_FOLDER = "_inputs"
 PLACEHOLDER = r"[A-Za-z_][\w.-]*"
@@ -45,6 +50,10 @@ class DeriveOptions(TypedDict, total=False):
     fields: Mapping[str, Any]
     """The `FieldOptions` of JSONL outputs."""
     force: bool
+    resume: bool
+    """Run in the folder that an unfinished build of the same derivation has left, if there is one."""
+    ignore_network: bool
+    """Its connections only report, as to a metrics server."""
     policy: Policy
     salt: str | None
     purpose: str | None
@@ -92,11 +101,17 @@ class Workspace(NamedTuple):
 class Step:
     config: dict[str, Any]
     """What it adds to the derivation's config."""
-    code: dict[str, Path | bytes]
-    engines: dict[str, str]
-    run: Callable[[Workspace], None]
+    code: "Code"
+    interpreter: "Interpreter"
+    variables: Mapping[str, str]
+    run: Callable[[Workspace, Path], "Activity"]
+    """Under watch, with its log at that path."""
     runtime: dict[str, Any]
     """Recorded with a build, and never hashed."""
+    defined_in: Sequence[Path] = ()
+    """The files of its functions."""
+    lacks: str | None = None
+    """Something in its id of which the store gets only a digest."""
 
 
 def output_names(outputs: Sequence[StrPath]) -> list[str]:

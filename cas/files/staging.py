@@ -33,7 +33,7 @@ class FileWriter:
     def path(self, file: Input) -> StagedFile:
         """A tree for a folder, or for a shard index with its shards; a blob for anything else."""
         if file.folder:
-            return self.tree(list_files(file.folder))
+            return self.tree(list_files(file.folder) if file.files is None else file.files)
         if self._find_tensors and file.path and checkpoints.is_index(file.path.name):
             return self.tree(checkpoints.sharded_files(file.path))
         return self.file(file)

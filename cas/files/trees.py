@@ -2,16 +2,15 @@
 
 import contextlib
 import os
-import stat
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from functools import partial
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from cas.errors import ConflictError
 from cas.files.blobs import blob_id, read_blob, read_small_blobs
 from cas.files.folders import is_executable
 from cas.files.small import in_batches, read_files
-from cas.formats.input import FileSource, Input, read_if_small
+from cas.formats.input import FileSource, Input
 from cas.formats.output import create_file, writing, writing_folder
 from cas.graph.kinds.tree import TreeFiles, TreeRecord
 from cas.store.store import Store
@@ -47,11 +46,23 @@ def inside(folder: Path, relative: str, *, is_folder: bool = False) -> Path:
 
 def write_files(store: Store, files: TreeFiles, folder: Path) -> None:
     """Each file appears whole. Other files in the folder stay, and a link is replaced, never written through."""
-    parents = _parents(files, folder)
+    check_room(files, folder)
+    _write_all(store, files, folder, is_new=False)
+
+
+def check_room(files: TreeFiles, folder: Path, going: Collection[str] = ()) -> None:
+    """Refuses if a link, file or folder is in the way, unless it is among the files that are `going`."""
+
+    def is_emptied(path: str) -> bool:
+        held = [os.path.relpath(f"{inner}/{name}", folder) for inner, _, names in os.walk(path) for name in names]
+        return bool(held) and all(name in going for name in held)
+
+    for path in {path.rpartition("/")[0]: path for path in files}.values():  # one file of each folder
+        if not any(str(up) in going for up in PurePosixPath(path).parents):
+            inside(folder, path, is_folder=True)
     for path in files:
-        if os.path.isdir(f"{folder}/{path}"):
+        if os.path.isdir(full := f"{folder}/{path}") and not is_emptied(full):
             inside(folder, path)
-    _write_all(store, files, folder, parents, is_new=False)
 
 
 def export_files(store: Store, files: TreeFiles, folder: Path) -> None:
@@ -60,18 +71,13 @@ def export_files(store: Store, files: TreeFiles, folder: Path) -> None:
         write_files(store, files, folder)
     else:
         with writing_folder(folder) as draft:
-            _write_all(store, files, draft, _parents(files, draft), is_new=True)
+            check_room(files, draft)
+            _write_all(store, files, draft, is_new=True)
 
 
-def _parents(files: TreeFiles, folder: Path) -> list[Path]:
-    """The folders that hold the files, checked by way of one file each."""
-    samples = {path.rpartition("/")[0]: path for path in files}
-    return [folder, *(inside(folder, path).parent for path in samples.values())]
-
-
-def _write_all(store: Store, files: TreeFiles, folder: Path, parents: list[Path], is_new: bool) -> None:
-    for parent in parents:
-        parent.mkdir(parents=True, exist_ok=True)
+def _write_all(store: Store, files: TreeFiles, folder: Path, is_new: bool) -> None:
+    for parent in {"", *(path.rpartition("/")[0] for path in files)}:
+        (folder / parent).mkdir(parents=True, exist_ok=True)
     done = 0
     with contextlib.closing(in_batches(partial(_write_small, store, folder, is_new), files.items())) as batches:
         for batch, large in batches:
@@ -87,17 +93,9 @@ def _write_small(store: Store, folder: Path, is_new: bool, files: list[tuple[str
     for path, (blob, executable) in files:
         if blob not in small:
             large.append(path)
-        elif is_new or not _is_already(f"{folder}/{path}", executable, small[blob]):
+        else:
             _write(f"{folder}/{path}", executable, [small[blob]], is_new)
     return large
-
-
-def _is_already(path: str, executable: bool, data: bytes) -> bool:
-    with contextlib.suppress(OSError):
-        mode = os.lstat(path).st_mode
-        is_alike = stat.S_ISREG(mode) and bool(mode & stat.S_IXUSR) == executable
-        return is_alike and read_if_small(path, len(data)) == (data, mode)
-    return False
 
 
 def _write(path: str, executable: bool, pieces: Iterable[bytes], is_new: bool) -> None:

@@ -30,6 +30,10 @@ class Input:
         self.folder: Path | None = None
         self.path: Path | None = None
         self.size: int | None = None
+        self.files: dict[str, str] | None = None
+        """Of a folder, if the caller has listed them."""
+        self.address: str | None = None
+        """Where it was downloaded from."""
         self._source = source
         self._file: BinaryIO | None = None
         self.label = "stdin"

@@ -4,8 +4,8 @@ import io
 import os
 import shutil
 import stat
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import BinaryIO, cast
 
@@ -22,24 +22,38 @@ def create_file(path: str | Path, executable: bool) -> BinaryIO:
     return open(fd, "wb", io.DEFAULT_BUFFER_SIZE)  # given a size, it does not ask whether this is a terminal
 
 
+def is_stream(to: Destination) -> bool:
+    """An open file, a pipe or a device: something that is written to, and not replaced."""
+    if not isinstance(to, (str, os.PathLike)):
+        return True
+    return os.path.exists(to) and (not os.path.isfile(to) or os.fspath(to).startswith(("/dev/std", "/dev/fd/")))
+
+
 @contextmanager
-def writing(to: Destination, *, executable: bool = False, follow: bool = True) -> Iterator[BinaryIO]:
-    """With `follow`, a link, pipe or device is written through, and a file keeps its permissions."""
+def writing(
+    to: Destination, *, executable: bool = False, follow: bool = True, approve: Callable[[Path], None] | None = None
+) -> Iterator[BinaryIO]:
+    """With `follow`, a link, pipe or device is written through, and a file keeps its permissions.
+
+    `approve` gets the finished draft, and may raise.
+    """
     if not isinstance(to, (str, os.PathLike)):
         yield to
         return
-    old = os.stat(to) if follow and os.path.exists(to) else None
-    if old is not None and (not stat.S_ISREG(old.st_mode) or os.fspath(to).startswith(("/dev/std", "/dev/fd/"))):
+    if follow and is_stream(to):
         with open(to, "ab") as file:
             yield file
         return
+    old = os.stat(to) if follow and os.path.exists(to) else None
     path = Path(to).resolve() if follow else Path(to)
     draft = _draft_beside(path)
     try:
         with create_file(draft, executable) as file:
             if old is not None:
-                os.fchmod(file.fileno(), stat.S_IMODE(old.st_mode))
+                os.fchmod(file.fileno(), stat.S_IMODE(old.st_mode) | stat.S_IXUSR * executable)
             yield file
+        if approve is not None:
+            approve(draft)
         draft.replace(path)
     except BaseException as error:
         draft.unlink(missing_ok=True)
@@ -60,22 +74,18 @@ def writing_folder(path: Path) -> Iterator[Path]:
         raise
 
 
-@contextmanager
-def writing_lines(to: Destination) -> Iterator[BinaryIO]:
-    """`writing`, compressed if the name says so."""
+def compression_of(to: Destination) -> str | None:
     suffix = Path(to).suffix.lower() if isinstance(to, (str, os.PathLike)) else ""
-    with writing(to) as file:
-        if suffix == ".gz":
-            import gzip
+    return suffix if suffix in (".gz", ".zst") else None
 
-            with gzip.GzipFile("", "wb", 6, file, mtime=0) as packed:
-                yield cast(BinaryIO, packed)
-        elif suffix == ".zst":
-            import zstandard
 
-            with zstandard.ZstdCompressor(write_checksum=True, threads=-1).stream_writer(
-                file, closefd=False
-            ) as packed_too:
-                yield packed_too
-        else:
-            yield file
+def compressing(file: BinaryIO, suffix: str | None) -> AbstractContextManager[BinaryIO]:
+    if suffix == ".gz":
+        import gzip
+
+        return cast(BinaryIO, gzip.GzipFile("", "wb", 6, file, mtime=0))
+    if suffix == ".zst":
+        import zstandard
+
+        return zstandard.ZstdCompressor(write_checksum=True, threads=-1).stream_writer(file, closefd=False)
+    return nullcontext(file)

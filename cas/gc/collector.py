@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 from functools import partial
 
 from cas.errors import ConflictError, DamagedError, StoreError
-from cas.gc import tidying
+from cas.gc import step_folders, tidying
 from cas.gc.plan import Plan, cutoff_of
 from cas.gc.report import GcReport
 from cas.gc.survey import Segment, survey_local
@@ -35,6 +35,7 @@ def collect(store: Store, delete: bool, grace: timedelta | str, purge: bool) -> 
     downloads = mirrors.sweep(store, delete, purge)
     report.leftover_bytes += downloads
     report.freed_bytes += downloads
+    step_folders.sweep(store, cutoff, delete, report)
     return report
 
 

@@ -38,6 +38,19 @@ class Kept(NamedTuple):
     reason: str
 
 
+class StepFolder(NamedTuple):
+    """Of a build that failed or was killed."""
+
+    path: str
+    name: str
+    derivation: str
+    owner: str
+    time: str
+    bytes: int
+    kept: str | None
+    """Why gc leaves it, if it does."""
+
+
 @dataclass
 class GcReport:
     deleted: bool
@@ -47,6 +60,7 @@ class GcReport:
     """What cannot be rebuilt, was removed, and has waited out the grace period."""
     kept: list[Kept] = field(default_factory=list)
     """Not live, but not to be taken yet."""
+    step_folders: list[StepFolder] = field(default_factory=list)
     leftover_bytes: int = 0
     purged_records: int = 0
     freed_bytes: int = 0

@@ -56,6 +56,10 @@ class Shelf:
     def _obstacle(self, txn: Transaction, id: str, record: BuildRecord) -> str | None:
         if build.state(txn, id).volatile:
             return "a source has no pin"
+        if record.watched is None or record.watched.by == "hooks":
+            return "not all that it read was seen"
+        if record.watched.lacks:
+            return f"the store lacks {record.watched.lacks}"
         for source, version in record.step(txn).source_pins.items():
             if (pin := sources.current(txn, source)) is None or pin.version != version:
                 return f"the pin of {source} has moved"

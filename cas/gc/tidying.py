@@ -9,7 +9,7 @@ from cas.gc.retention import is_after
 from cas.gc.sweeping import Sweeper
 from cas.graph import links, objects, refs
 from cas.graph.refs import Version
-from cas.store import sorting
+from cas.store import memos, sorting
 from cas.store.catalogue.tables import Table
 from cas.store.catalogue.transaction import Transaction
 from cas.store.rows import packs, row_index
@@ -35,7 +35,8 @@ def drop_stale_entries(sweeper: Sweeper) -> None:
         if not txn.keys(Table.PACKS, key[4:], limit=1):
             txn.delete(Table.BATCHES, key)
 
-    for table, drop in ((Table.SEEN_FILES, drop_seen_file), (Table.BATCHES, drop_batch)):
+    drops = {Table.SEEN_FILES: drop_seen_file, Table.BATCHES: drop_batch, Table.MEMOS: memos.drop_if_stale}
+    for table, drop in drops.items():
         sweeper.each([key for key, _ in sweeper.store.scan(table)], drop)
 
 

@@ -27,7 +27,12 @@ def upstream(txn: Transaction, use: Use, unstored: Record | None = None) -> list
             Above(role, source)
             for role, input in build.inputs.items()
             for source in (map(Use, builds_of(input.origins)) if input.how == "output" else [input.use])
-        ] + [Above(f"code {origin.place}", Use(origin.build)) for origin in build.code_origins if origin.build]
+        ] + [
+            Above(f"{label} {origin.place}", Use(origin.build))
+            for label, origins in (("code", build.code_origins), ("read", build.read_origins))
+            for origin in origins
+            if origin.build
+        ]
     sort = type(unstored) if unstored else objects.type_of(txn, use.id)
     makers = (origin for origin in use.origins if not origin.through)
     found = [Above(f"{o.place} built by" if o.is_partial else "built by", Use(o.build)) for o in makers if o.build]

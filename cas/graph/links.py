@@ -32,6 +32,7 @@ class Relation(bytes, Enum):
     PARENT = b"a"  # of a derivation
     STEP = b"d"  # the derivation of a build
     OUTPUT = b"o"  # of a build
+    READS = b"s"  # the notes of what else a build was seen to read
     INPUT = b"i"  # an object that a build took as such
     USED = b"u"  # a build whose output a build took
     TOOK = b"k"  # an input that its own build keeps, or the build of a dataset of which only a pile was taken

@@ -4,7 +4,7 @@ Such a name is given its origins once, when a step or a ref takes it. Nothing th
 """
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import PurePath
 from typing import NamedTuple
 
@@ -79,14 +79,22 @@ def makers_of_files(txn: Transaction, tree: str, folder: str, before: float = ma
     """For a tree that was read from `folder`: the builds that first gave one of its files, or put it where it lay."""
     if not txn.keys(Table.OUTPUT_FILES, limit=1):  # spares reading a large record
         return ()
-    from cas.graph.kinds.build import maybe_made
     from cas.graph.kinds.tree import TreeRecord
 
     if (record := objects.find_as(txn, tree, TreeRecord)) is None:
         return ()
-    paths, found = {blob: path for path, (blob, _) in record.files.items()}, dict[str, Origin]()
+    return makers_of(txn, {blob: joined(folder, path) for path, (blob, _) in record.files.items()}, before)
+
+
+def makers_of(
+    txn: Transaction, paths: Mapping[str, str], before: float = math.inf, digests: Mapping[str, str] | None = None
+) -> Origins:
+    """`paths` says where each blob was found. One that may not be stored needs its entry in `digests`."""
+    from cas.graph.kinds.build import maybe_made
+
+    found: dict[str, Origin] = {}
     for blob in maybe_made(txn, (blob for blob in paths if blob != _EMPTY_FILE)):
-        seen, path = [each for each in sightings(txn, blob) if each.order < before], joined(folder, paths[blob])
+        seen, path = [each for each in _sightings_of_file(txn, blob, digests) if each.order < before], paths[blob]
         size = contents.size if (contents := objects.find_contents(txn, blob)) else _TELLING_BYTES
         for each in seen:
             is_telling = size >= _TELLING_BYTES or PurePath(each.path).name == PurePath(path).name
@@ -95,13 +103,15 @@ def makers_of_files(txn: Transaction, tree: str, folder: str, before: float = ma
     return tuple(found.values())
 
 
-def made_files(txn: Transaction, blobs: Iterable[str], origins: Origins) -> dict[str, Origins]:
+def made_files(
+    txn: Transaction, blobs: Iterable[str], origins: Origins, digests: Mapping[str, str] | None = None
+) -> dict[str, Origins]:
     """Those of a folder's files that the builds among its partial origins gave, each with its own origins."""
     if not (builds := {origin.build for origin in origins if origin.is_partial}):
         return {}
     from cas.graph.kinds.build import maybe_made
 
-    seen = ((blob, sightings(txn, blob)) for blob in maybe_made(txn, blobs) if blob != _EMPTY_FILE)
+    seen = ((blob, _sightings_of_file(txn, blob, digests)) for blob in maybe_made(txn, blobs) if blob != _EMPTY_FILE)
     made = {
         blob: tuple(s.origin._replace(through=None) for s in each if s.origin.build in builds) for blob, each in seen
     }
@@ -116,6 +126,10 @@ def sightings(txn: Transaction, id: str) -> list[Sighting]:
 def holders_of(txn: Transaction, id: str) -> set[str]:
     """The objects that are these bytes, or have them inside."""
     return {holder.id for holder in _holders(txn, id, ())}
+
+
+def _sightings_of_file(txn: Transaction, blob: str, digests: Mapping[str, str] | None) -> list[Sighting]:
+    return _sightings(txn, _holders(txn, blob, [digests[blob]] if digests else ()))
 
 
 def _own_origins(txn: Transaction, id: str) -> Origins | None:

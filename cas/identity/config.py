@@ -2,6 +2,7 @@
 
 import datetime
 import decimal
+import json
 import uuid
 from collections.abc import Mapping
 from typing import Any
@@ -36,3 +37,17 @@ def config_json(value: Any, depth: int = 0) -> Any:
         f"a config cannot hold a value of type {type(value).__name__}",
         "pass a string, number, list or dict that describes it",
     )
+
+
+def as_hashed(value: Any) -> Any:
+    """A valid config without what its id does not tell: the order of keys, and the types of containers and numbers."""
+    match value:
+        case Mapping():
+            return {key: as_hashed(value[key]) for key in sorted(value)}
+        case set() | frozenset():
+            return list(map(as_hashed, sorted(value, key=lambda item: canonical_json(config_json(item)))))
+        case list() | tuple():
+            return list(map(as_hashed, value))
+        case int() | float() | str():
+            return json.loads(canonical_json(value))
+    return value

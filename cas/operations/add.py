@@ -46,13 +46,20 @@ def add_stream(store: Store, name: str, schema: Any, generator: Any, message: st
     return record.id
 
 
+def _is_same_source(old: str | None, new: str | None) -> bool:
+    from cas.formats.hub import without_revision
+
+    return old is not None and new is not None and without_revision(old) == without_revision(new)
+
+
 def _name(txn: Transaction, item: Item, staged: Staged, options: AddOptions) -> None:
     old, added, file = refs.current(txn, item.ref), staged.added, item.file
     moves = old is not None and old.id != added.id
-    if old and file and moves and options.get("name") is None and (old.source is None or old.source != item.source):
+    if old and file and moves and options.get("name") is None and not _is_same_source(old.source, item.source):
+        again = command("add", file.address or file.path or file.folder or "-", "--name", old.name)
         raise ConflictError(
-            f"the ref {old.name} came from {old.source or 'somewhere else'}, not from {file.label}",
-            f"{command('add', file.path or file.folder or '-', '--name', old.name)} moves it; or choose another --name",
+            f"the ref {old.name} came from {old.source or 'somewhere else'}, not from {file.address or file.label}",
+            f"{again} moves it; or choose another --name",
         )
     message = options.get("message")
     version, added.changed = refs.advance(

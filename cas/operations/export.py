@@ -6,14 +6,17 @@ import weakref
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, BinaryIO
 
+from cas.access.replacing import replacing
 from cas.access.resolving import resolve, resolve_rows
-from cas.access.writing import release_rows, row_blocks, write_object
+from cas.access.writing import as_folder, release_rows, row_blocks, write_object
 from cas.datasets.mapping.fields import Mapping
 from cas.errors import UsageError, command
-from cas.formats.output import Destination, writing, writing_lines
+from cas.formats.output import Destination, compressing, compression_of
 from cas.graph import forms, names
+from cas.graph.origins import builds_of
+from cas.graph.target import Target
 from cas.splits.gate import Gate
 from cas.store.locks.leases import Lease, holding
 from cas.store.store import Store
@@ -40,7 +43,14 @@ def open_rows(store: Store, name: str, records: bool, salt: str | None, purpose:
 
 
 def export(
-    store: Store, name: str, to: Destination, format: str | None, records: bool, salt: str | None, purpose: str | None
+    store: Store,
+    name: str,
+    to: Destination,
+    format: str | None,
+    records: bool,
+    salt: str | None,
+    purpose: str | None,
+    overwrite: bool,
 ) -> None:
     if format not in (None, "jsonl", "parquet"):
         raise UsageError(f"cannot export as {format!r}", "use jsonl or parquet")
@@ -54,19 +64,48 @@ def export(
             raise UsageError(
                 f"{name} is a {target.kind}, which has no file to give back", command("cat-file", "-p", name)
             )
-        if not isinstance(form, forms.JsonLines):
-            if records or format:
-                raise UsageError(f"{name} is a {target.kind}, which has no rows", command("export", name))
-            write_object(store, gate, name, target, to, form=form)
-        elif records and form.are_traces:
-            from cas.evaluation.runs import Run
+        if isinstance(form, forms.JsonLines):
+            format = format or _format_of(to)
+            is_verbatim = format == "jsonl" and not (records or compression_of(to) or form.datasets[1:])
+            gate.require_purpose(name, target.id)
+            with replacing(store, to, overwrite, None if is_verbatim else target.id) as file:
+                blocks, mapping = _rows(store, gate, name, target, form, records)
+                _write_rows(blocks, file, format, compression_of(to), mapping)
+        elif records or format:
+            raise UsageError(f"{name} is a {target.kind}, which has no rows", command("export", name))
+        elif isinstance(form, forms.Folder):
+            from cas.access.placing import Placing
 
-            _write_rows(Run(store, name, target=target).as_records(gate), to, format or _format_of(to))
+            placing = Placing(store, gate, overwrite)
+            placing.plan(name, target, as_folder(to, name), form=form)
+            placing.carry_out()
         else:
-            format, parts = format or _format_of(to), release_rows(store, gate, name, form)
-            if records and len({str(part.dataset.mapping) for part in parts}) > 1:
-                raise UsageError(f"the rows of {name} have several mappings", "leave out --records")
-            _write_rows(row_blocks(parts), to, format, parts[0].dataset.mapping if records else None)
+            converted = None if isinstance(form, forms.Bytes) else target.id
+            with replacing(store, to, overwrite, converted, _is_executable(store, target)) as file:
+                write_object(store, gate, name, target, file)
+
+
+def _is_executable(store: Store, target: Target) -> bool:
+    if not builds_of(target.origins or ()):
+        return False
+    from cas.graph.kinds.build import is_executable
+
+    with store.read() as txn:
+        return is_executable(txn, target.origins or ())
+
+
+def _rows(
+    store: Store, gate: Gate, name: str, target: Target, form: forms.JsonLines, records: bool
+) -> tuple[Callable[[], Iterable[bytes]], Mapping | None]:
+    """With the mapping by which they are still to become records."""
+    if records and form.are_traces:
+        from cas.evaluation.runs import Run
+
+        return Run(store, name, target=target).as_records(gate), None
+    parts = release_rows(store, gate, name, form)
+    if records and len({str(part.dataset.mapping) for part in parts}) > 1:
+        raise UsageError(f"the rows of {name} have several mappings", "leave out --records")
+    return row_blocks(parts), parts[0].dataset.mapping if records else None
 
 
 def _format_of(to: Destination) -> str:
@@ -77,19 +116,22 @@ def _format_of(to: Destination) -> str:
 
 
 def _write_rows(
-    blocks: Callable[[], Iterable[bytes]], to: Destination, format: str, records_by: Mapping | None = None
+    blocks: Callable[[], Iterable[bytes]],
+    file: BinaryIO,
+    format: str,
+    compression: str | None,
+    records_by: Mapping | None,
 ) -> None:
     """`blocks` gives JSON Lines, and is called twice for Parquet. Given a mapping, they are written as records."""
     if format == "parquet":
         from cas.datasets.read.normalised import parser
         from cas.formats.parquet import write_parquet
 
-        with writing(to) as file:
-            write_parquet(blocks, parser(records_by), file)
+        write_parquet(blocks, parser(records_by), file)
     else:
-        with writing_lines(to) as file:
+        with compressing(file, compression) as packed:
             for block in blocks() if records_by is None else _records(records_by, blocks()):
-                file.write(block)
+                packed.write(block)
 
 
 def _records(mapping: Mapping, blocks: Iterable[bytes]) -> Iterator[bytes]:

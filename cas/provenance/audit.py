@@ -3,6 +3,7 @@
 import codecs
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import PurePath
 from typing import Literal, NamedTuple
 
@@ -12,6 +13,8 @@ from cas.access.resolving import resolve, resolve_rows
 from cas.datasets.read.dataset import load_dataset
 from cas.datasets.read.places import Places
 from cas.datasets.read.scan import scan
+from cas.derivations.watching.digests import Digests
+from cas.derivations.watching.notes import UNPINNED, Note, Sort, load_notes
 from cas.errors import NotFoundError, UsageError
 from cas.files.blobs import read_blob
 from cas.graph import lineage, links, objects
@@ -25,9 +28,10 @@ from cas.graph.sightings import made_files
 from cas.graph.target import Target
 from cas.graph.walk import path_to, walk
 from cas.identity import bulk
+from cas.identity.formulas import blob_id_of
 from cas.identity.text import normalize_text
 from cas.provenance.matching import SHORTEST_CONTAINED, Wanted, wanted_block
-from cas.provenance.nodes import caption, node
+from cas.provenance.nodes import WATCHERS, caption, node
 from cas.store.catalogue.transaction import Transaction
 from cas.store.locks.leases import holding
 from cas.store.rows.row_reader import load_numbers
@@ -49,6 +53,12 @@ _PLAIN_SUFFIXES = {
     ".py",
 }
 _OVERLAP_CHARACTERS = 1 << 18
+_MOST_GAPS = 10
+_UNSEEN: dict[str, str] = {
+    Sort.HUB: "it read {} from the Hugging Face cache",
+    Sort.ADDRESS: "it connected to {}",
+    Sort.UNSEEN: "{}",
+}
 
 
 class Match(NamedTuple):
@@ -82,6 +92,8 @@ class Audit:
     findings: list[Finding] = field(default_factory=list)
     unknown: list[Gap] = field(default_factory=list)
     checks: list[str] = field(default_factory=list)
+    limits: list[Gap] = field(default_factory=list)
+    """The functions upstream, and the builds of an older cas: not all that these read could be seen."""
     rows_checked: int = 0
     files_checked: int = 0
 
@@ -101,6 +113,7 @@ class _Auditor:
         self._seen: set[int] = set()
         self._trail: dict[Use, Use | None] = {}
         self._searched: set[object] = set()
+        self._digests = Digests(store)
         with store.read() as txn:
             if not subject.has_record(txn):
                 raise UsageError("a single example or trace cannot be audited", "name a dataset, run, model or step")
@@ -179,9 +192,55 @@ class _Auditor:
             self._gap(via, f"it could read the untracked path {path}")
         for path, blob in self._not_made(code, build.code_origins).items():
             self._search_file(via, blob, path, True)
+        self._inspect_reads(via, build)
         self._search_text(via, "its config", [bulk.encode(step.config)])
         for dataset in datasets:
             self._search_rows(via, dataset)
+
+    def _inspect_reads(self, via: Use, build: BuildRecord) -> None:
+        if (by := build.watched.by if build.watched else "no") != "kernel":
+            gaps = self._audit.unknown if by == "hooks" else self._audit.limits
+            gaps.append(Gap(via.id, self._path(via, via.id), f"watched: {WATCHERS[by]}"))
+        try:
+            notes = load_notes(self._store, build.notes).items
+        except NotFoundError:
+            self._gap(via, "the list of what it read was collected")
+            return
+        files = {note.name: note for note in notes if note.sort in (Sort.FILE, Sort.GLANCE)}
+        digests = {blob_id_of(note.state): note.state for note in files.values()} if build.read_origins else {}
+        with self._store.read() as txn:
+            made = made_files(txn, digests, build.read_origins, digests)
+        causes = [
+            self._search_outside(via, note) if note.name in files else _UNSEEN.get(note.sort, "").format(note.name)
+            for note in notes
+            if blob_id_of(note.state) not in made and (note.sort != Sort.ADDRESS or note.state == UNPINNED)
+        ]
+        causes = list(filter(None, causes))
+        for cause in causes[:_MOST_GAPS]:
+            self._gap(via, cause)
+        if causes[_MOST_GAPS:]:
+            self._gap(via, f"{len(causes) - _MOST_GAPS:,} more of its reads cannot be looked into")
+
+    def _search_outside(self, via: Use, note: Note) -> str:
+        """A file that is not in the store can be searched while it is as it was. Gives why not, if not."""
+        path, is_code = note.name, ".so" in PurePath(note.name).suffixes
+        if is_code or note in self._searched:
+            return ""
+        self._searched.add(note)
+        if (self._digests.of if note.sort == Sort.FILE else self._digests.at_a_glance)(path) != note.state:
+            return f"it read {path}, which has changed since, or is not on this machine"
+        try:
+            with open(path, "rb") as file:
+                pieces = _escaped(iter(partial(file.read, 1 << 20), b""))
+                if note.sort == Sort.FILE:
+                    self._search_text(via, path, pieces)
+                elif any(next(self._wanted.in_text(piece), None) for piece in pieces):
+                    return f"it looked at {path}, which holds some of the inputs; a cache may have spared it the read"
+        except (OSError, UnicodeDecodeError):
+            return f"it read {path}, which is not text"
+        self._audit.files_checked += 1
+        is_plain = PurePath(path).suffix.lower() in _PLAIN_SUFFIXES
+        return "" if is_plain else f"no recorded step made {path}, so nobody knows what went into it"
 
     def _not_made(self, files: Mapping[str, tuple[str, bool]], origins: Origins) -> dict[str, str]:
         """What went into the others is searched in their stead."""

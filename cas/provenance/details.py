@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from typing import cast
 
+from cas.errors import NotFoundError
 from cas.graph import events, links, objects
 from cas.graph.events import WasBuilt
 from cas.graph.kinds import build
@@ -27,10 +28,21 @@ _BRIEF_FILES = 1000
 def of(store: Store, target: Target, brief: bool) -> Facts:
     if target.kind in _IN_CATALOGUE:
         with store.read() as txn:
-            return _IN_CATALOGUE[target.kind](txn, target, brief)
+            facts = _IN_CATALOGUE[target.kind](txn, target, brief)
+            notes = build.load_build(txn, target.subject).notes if target.is_step else None
+        return facts | _reads(store, notes) if notes else facts
     from cas.provenance import evaluation, example
 
     return {"example": example.example_details, **evaluation.DETAILS}.get(target.kind, _record)(store, target)
+
+
+def _reads(store: Store, blob: str) -> Facts:
+    from cas.derivations.watching.notes import load_notes
+
+    try:
+        return {"reads": [note._asdict() for note in load_notes(store, blob).items]}
+    except NotFoundError:
+        return {"reads": None}
 
 
 def _record(store: Store, target: Target) -> Facts:
@@ -136,6 +148,8 @@ def _step(txn: Transaction, target: Target, _: bool) -> Facts:
         "logical_id": made.logical_id,
         "status": "built" if record.is_held(txn) else "collected",
         "volatile": made.volatile,
+        "watched": record.watched.by if record.watched else "no",
+        "reads": [],
         **{key: config[key] for key in ("command", "function", "untracked") if key in config},
         "settings": config.get("set", {}),
         "variables": sorted(config.get("env", ())),

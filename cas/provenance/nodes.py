@@ -13,6 +13,12 @@ from cas.graph.origins import Origins, builds_of, wholes_of
 from cas.store.catalogue.transaction import Transaction
 
 Facts = dict[str, Any]
+WATCHERS = {
+    "kernel": "every process, by the kernel",
+    "function": "by Python's audit hooks, which miss what native code opens",
+    "hooks": "only by Python's audit hooks, since the kernel refused; other programs and native code were not seen",
+    "no": "no, since an older cas built it",
+}
 
 
 def names_of(txn: Transaction, id: str, origins: Origins = ()) -> list[str]:

@@ -3,11 +3,10 @@
 from collections.abc import Callable
 from functools import partial
 
-from cas.derivations.derive import Fetch
+from cas.derivations.reuse import Fetch
 from cas.errors import CasError
 from cas.remotes import config
 from cas.remotes.config import Remote
-from cas.store.catalogue.transaction import Transaction
 from cas.store.locks.leases import Lease
 from cas.store.store import Store
 
@@ -18,7 +17,7 @@ def fetcher(store: Store, choice: str | bool) -> Fetch | None:
 
 
 def _fetch(
-    store: Store, remotes: list[Remote], lease: Lease, reusable: Callable[[Transaction], str | None]
+    store: Store, remotes: list[Remote], lease: Lease, reusable: Callable[[Store], str | None]
 ) -> tuple[str, str] | None:
     """Pull the outputs of the build that `reusable` picks. Any failure only costs a rebuild."""
     from cas.remotes.mirror import open_mirror
@@ -26,9 +25,7 @@ def _fetch(
     for remote in remotes:
         try:
             with open_mirror(store, remote, patient=False) as mirror:
-                with mirror.read() as txn:
-                    id = reusable(txn)
-                if id is not None:
+                if (id := reusable(mirror)) is not None:
                     from cas.remotes.exchange import Request
                     from cas.remotes.pull.puller import pull
 

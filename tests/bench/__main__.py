@@ -28,6 +28,7 @@ from tests.bench.data import made, shaped
 from tests.bench.harness import best, race, report, scratch, seconds, seconds_and_megabytes, stored
 from tests.bench.remotes import remotes
 from tests.bench.tools import DVC, HERE, TOOLS
+from tests.bench.watching import watching
 
 
 def first_add(path, runs=2):
@@ -304,6 +305,7 @@ SUITES = {
         versions,
         formats,
         derive,
+        watching,
         traces,
         models,
         scale,

@@ -8,18 +8,12 @@ import zstandard
 
 from cas.store.catalogue.tables import Table
 from cas.store.chunks.extents import read_chunk
-from tests.support import CAS, plain_id, questions, snapshot, write_rows
+from tests.support import CAS, plain_id, questions, snapshot, write, write_rows
 
 PYTHON = sys.executable
 STEP = "derive --kind model --out out.txt --json"
 PROLOGUE = "import os, sys, pathlib\ndef put(x): pathlib.Path('out.txt').write_text(str(x))\n"
 READ = PROLOGUE + "put(open(sys.argv[1].split('=')[-1]).read())"
-
-
-def write(files):
-    for path, text in files.items():
-        Path(path).parent.mkdir(parents=True, exist_ok=True)
-        Path(path).write_text(text)
 
 
 def output():

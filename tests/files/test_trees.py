@@ -88,7 +88,7 @@ def test_many_files_come_back_into_a_new_folder_and_over_an_old_one(cli, monkeyp
     os.remove("out/0/3")
     os.symlink("../../d/0/3", "out/0/3")
     untouched = os.stat("out/1/4").st_ino
-    cli("export d -o out")
+    cli("export d -o out --overwrite")
     assert cli("hash-object -t tree out").out == tree
     assert (os.stat("out/1/4").st_ino, os.path.islink("out/0/3")) == (untouched, False)
     assert cli("fsck --json").json == {"ok": True, "objects": 983, "faults": []}

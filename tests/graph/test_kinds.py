@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from blake3 import blake3
 
 import cas
 from cas.graph import kinds
@@ -74,14 +75,16 @@ def test_a_builds_id_follows_its_formula(store):
     pile = store.split("d").piles["dev"]
     first = store.derive(["touch", "o"], kind="a", inputs={"x": "d:dev"}, outputs=["o"])
     second = store.derive(["touch", "p"], kind="b", inputs={"x": "a", "y": "d"}, outputs=["p"])
+    notes = b'{"roots":{},"notes":[["program","touch","the system\'s"]]}'
+    watched = ["kernel", plain_id(["blob-v1", blake3(notes).hexdigest()]), [], None]
     assert first.build == plain_id(
-        ["build-v1", first.id, {"x": [pile, "part", [[data, None, "", False]]]}, first.outputs, []]
+        ["build-v2", first.id, {"x": [pile, "part", [[data, None, "", False]]]}, first.outputs, [], watched, []]
     )
     inputs = {
         "x": [first.outputs["o"], "output", [[None, first.build, "o", False]]],
         "y": [data, "object", [[None, None, "", False]]],
     }
-    assert second.build == plain_id(["build-v1", second.id, inputs, second.outputs, []])
+    assert second.build == plain_id(["build-v2", second.id, inputs, second.outputs, [], watched, []])
 
 
 def test_a_script_that_keeps_its_modules_alive_ends_quietly():

@@ -59,7 +59,8 @@ def work(store, name, start):
 
 
 @pytest.fixture
-def team_folder(store):
+def team_folder(store, monkeypatch):
+    monkeypatch.delenv("TMPDIR")  # other users cannot enter a test's own
     work(store, "warm", 0)  # the interpreter's own files may be out of other users' reach
     store.cat_file("warm").read()
     with tempfile.TemporaryDirectory() as folder:

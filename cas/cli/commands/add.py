@@ -2,6 +2,7 @@
 tree, a checkpoint a blob with its tensors, and anything else a blob. With no store, it creates one here.
 
 The ref is the path without its extensions, unless --name is given. Adding a changed file makes a new version.
+`hf://ORG/MODEL[@REV][/PATH]` and `hf://datasets/ORG/NAME[@REV][/PATH]` come from the Hub, and their commit is recorded.
 
 Without --input, a ref keeps its last mapping, and a new ref's is recognised from its fields and printed. A FIELD
 may be a path, such as `doc.question` or `messages[:-1]`. All other fields are metadata.
@@ -46,7 +47,7 @@ def _traces(flag: str, metavar: str, help: str) -> object:
 
 
 def run(
-    paths: Annotated[list[str], typer.Argument(metavar="PATH...", help="What to store; `-` is stdin.")],
+    paths: Annotated[list[str], typer.Argument(metavar="PATH...", help="A path, `hf://ORG/NAME`, or `-` for stdin.")],
     name: Annotated[
         str | None, typer.Option(metavar="REF", help="The ref. Several files become one dataset under it.")
     ] = None,

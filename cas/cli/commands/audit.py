@@ -40,6 +40,7 @@ def run(
             if finding.seen > _ROWS_SHOWN:
                 terminal.show("  ...")
         terminal.show(*(f"cannot look into {' <- '.join(gap.path)}: {gap.cause}" for gap in audit.unknown))
+        terminal.show(*(f"{' <- '.join(gap.path)}: {gap.cause}" for gap in audit.limits))
         terminal.show(
             f"checked {counted(audit.rows_checked, 'row')} and {counted(audit.files_checked, 'file')}, by:",
             *(f"  {check}" for check in audit.checks),

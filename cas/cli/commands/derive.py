@@ -1,9 +1,12 @@
 """The step's id covers its inputs, settings, code, source pins and engine versions. If this store or a remote holds
-the outputs of that id, they are copied here and nothing runs.
+a build of that id, and all else that the build read is unchanged, its outputs are copied here and nothing runs.
 
 The command runs with no shell, in a folder that holds only its inputs and code, and sees only runtime variables and
 those that are named. Code is --code, every word that names a file here, and the local modules that Python code
-imports. Absolute paths and network reads inside the code escape the id: declare them with --source.
+imports. Hidden files, and those that git ignores, need --code. cas watches what else each process reads.
+
+A step that connects to a server is built every time, unless it has a --source or --ignore-network. One that fails or
+is killed keeps its folder, for --resume.
 
 $ cas derive --kind sample --in rows=questions:train --set n=5 --out few.jsonl -- sh -c 'head -{n} {rows} >few.jsonl'
 """
@@ -20,6 +23,7 @@ from cas.cli.common import (
     InputFields,
     Json,
     Message,
+    Overwrite,
     Purpose,
     ReferenceField,
     Salt,
@@ -42,7 +46,7 @@ def run(
     outputs: Annotated[list[str], _option("--out", "PATH", "A file or folder that it writes. Repeatable.")],
     kind: Annotated[str, _option("--kind", "KIND", "Such as cohort, features or model.")] = "step",
     name: Annotated[str | None, _option("--name", "REF", "The ref; by default the kind.")] = None,
-    inputs: Annotated[Words, _option("--in", "ROLE=NAME", "An object or a path; `{ROLE}` becomes its path.")] = None,
+    inputs: Annotated[Words, _option("--in", "ROLE=NAME", "An object, path or `hf://`; `{ROLE}` is its path.")] = None,
     settings: Annotated[Words, _option("--set", "KEY=VALUE", "A setting; `{KEY}` becomes its value.")] = None,
     sources: Annotated[Words, _option("--source", "NAME", "Data that it reads from elsewhere.")] = None,
     facts: Annotated[Words, _option("--fingerprint", "SOURCE:KEY=VALUE", "Warn if the pin says otherwise.")] = None,
@@ -53,7 +57,11 @@ def run(
     secrets: Annotated[Words, _option("--secret", "VAR", "Pass a variable, and never store it.")] = None,
     force: Annotated[bool, typer.Option("--force", help="Build even if the outputs are stored.")] = False,
     policy: Annotated[Policy, typer.Option(help="`logical` reuses a build with other engine versions.")] = "exact",
-    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace files that the store lacks.")] = False,
+    resume: Annotated[bool, typer.Option("--resume", help="Go on in the folder of an unfinished build.")] = False,
+    ignore_network: Annotated[
+        bool, typer.Option("--ignore-network", help="Its connections only report, as to a metrics server.")
+    ] = False,
+    overwrite: Overwrite = False,
     remote: Annotated[str | None, remote_option("Look for a build only on this remote.")] = None,
     no_remote: Annotated[bool, typer.Option("--no-remote", help="Look for a build on no remote.")] = False,
     input: InputFields = None,
@@ -90,6 +98,8 @@ def run(
         secrets=secrets or (),
         fields={flag: value for flag, value in fields.items() if value},
         force=force,
+        resume=resume,
+        ignore_network=ignore_network,
         policy=policy,
         salt=salt,
         purpose=purpose,

@@ -1,6 +1,6 @@
-"""It takes the outputs of archived steps that can be built again, what `rm` released once the grace period is over,
-and the leftovers of killed commands. It never touches split assignments or the access log. If a live object cannot
-be read, it deletes nothing. TIME is a number with s, m, h, d or w.
+"""It takes the outputs of archived steps that can be built again, and the leftovers of killed commands. Once the grace
+period is over, it takes what `rm` released and the folders of unfinished builds. It never touches split assignments or
+the access log. If a live object cannot be read, it deletes nothing. TIME is a number with s, m, h, d or w.
 
 $ cas gc
 $ cas gc --delete --grace 0d
@@ -40,6 +40,14 @@ def run(
         terminal.show("released, but kept:")
         reasons = ((kept.name, short(kept.id), kept.owner, size(kept.size), kept.reason) for kept in report.kept)
         terminal.show_table(("name", "id", "owner", "size", "why"), reasons)
+    if report.step_folders:
+        terminal.show("folders of unfinished builds:")
+        folders = (
+            (f.name, f.owner, terminal.when(f.time), size(f.bytes), f"kept: {f.kept}" if f.kept else "goes")
+            for f in report.step_folders
+        )
+        for folder, facts in zip(report.step_folders, folders, strict=True):
+            terminal.show(f"  {folder.path}: {', '.join(facts)}")
     extras = {
         f"leftovers of interrupted commands: {size(report.leftover_bytes)}": report.leftover_bytes,
         f"history to forget: {counted(report.purged_records, 'record')}": report.purged_records,

@@ -88,6 +88,12 @@ class SeenFiles:
         return digests
 
 
+def was_read_from(txn: Transaction, dataset: str, digest: str) -> bool:
+    """Whether a file with this digest is known to give that dataset. It goes through all that was ever added."""
+    entries = (entry for _, entry in txn.load_all(Table.SEEN_FILES))
+    return any((entry["id"], entry["digests"]) == (dataset, [digest]) for entry in entries)
+
+
 def _look(file: Input) -> str:
     with file.open() as stream:
         return f"{file.size} {blake3(stream.read(_HEAD_BYTES)).hexdigest()}"

@@ -1,14 +1,16 @@
 """One outcome of a step: what each role consumed, where that came from, and the outputs. It never changes."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import field
 from typing import Any, Literal, NamedTuple, Self
 
+from cas.errors import BadInputError
 from cas.graph import events, links, objects
 from cas.graph.events import WasBuilt
 from cas.graph.forms import Folder, Form
 from cas.graph.kinds.base import Parts, Record
 from cas.graph.kinds.derivation import DerivationRecord
-from cas.graph.kinds.rules import Id, Name
+from cas.graph.kinds.rules import Id, Name, Text
 from cas.graph.links import Link, Relation
 from cas.graph.origins import Origins, Use, builds_of, origins_from_json, wholes_of
 from cas.identity.canonical import content_id
@@ -32,6 +34,20 @@ class Consumed(NamedTuple):
         return Use(self.id, self.origins)
 
 
+Watcher = Literal["kernel", "hooks", "function"]
+"""Every process was watched; or only Python, since the kernel refused; or a function was, in its caller's process."""
+
+
+class Watched(NamedTuple):
+    by: Watcher
+    notes: Id | None
+    """A blob that lists what it read besides its inputs and code."""
+    origins: Origins
+    """The builds that made some of those files."""
+    lacks: Text | None
+    """Something that went into it, and that the store does not hold."""
+
+
 class BuildRecord(Record):
     object_kind = "build"
     made_by = "derive"
@@ -41,12 +57,38 @@ class BuildRecord(Record):
     outputs: dict[Name, Id]
     code_origins: Origins = ()
     """The builds that made files of its code."""
+    watched: Watched | None = None
+    """None for one from a store of format 1."""
+    executables: list[Name] = field(default_factory=list)
+    """Of the outputs that are single files."""
+
+    def hashed(self) -> Any:
+        common = [self.derivation, self.inputs, self.outputs, self.code_origins]
+        return ["build-v2", *common, self.watched, self.executables] if self.watched else ["build-v1", *common]
+
+    @classmethod
+    def fields_of(cls, hashed: Any) -> dict[str, Any]:
+        match hashed:
+            case ["build-v1", _, _, _, _] | ["build-v2", _, _, _, _, [*_], _]:
+                return dict(zip(cls.__match_args__, hashed[1:], strict=False))
+        raise BadInputError(f'a record of this kind is ["build-v2", {", ".join(cls.__match_args__)}]')
 
     @classmethod
     def from_stored(cls, hashed: Any) -> Self:
-        _, derivation, inputs, outputs, code_origins = hashed
+        _, derivation, inputs, outputs, code_origins, *rest = hashed
         inputs = {role: Consumed(id, how, origins_from_json(origins)) for role, (id, how, origins) in inputs.items()}
-        return cls(derivation, inputs, outputs, origins_from_json(code_origins))
+        if rest:
+            by, notes, origins, lacks = rest[0]
+            rest[0] = Watched(by, notes, origins_from_json(origins), lacks)
+        return cls(derivation, inputs, outputs, origins_from_json(code_origins), *rest)
+
+    @property
+    def notes(self) -> str | None:
+        return self.watched.notes if self.watched else None
+
+    @property
+    def read_origins(self) -> Origins:
+        return self.watched.origins if self.watched else ()
 
     @property
     def outputs_digest(self) -> str:
@@ -55,20 +97,22 @@ class BuildRecord(Record):
     def links(self) -> Iterable[Link]:
         yield Link(Relation.STEP, "", self.derivation)
         yield from (Link(Relation.OUTPUT, name, output) for name, output in self.outputs.items())
-        yield from (Link(Relation.USED, "", maker) for maker in builds_of(self.code_origins))
+        yield from (Link(Relation.USED, "", maker) for maker in builds_of(self.code_origins + self.read_origins))
+        yield from [Link(Relation.READS, "", self.notes)] if self.notes else ()
         for role, (id, how, origins) in self.inputs.items():
             yield Link(Relation.TOOK if how == "output" else Relation.INPUT, role, id)
             yield from (Link(Relation.TOOK if how == "part" else Relation.USED, role, b) for b in builds_of(origins))
             yield from (Link(Relation.THROUGH, role, whole) for whole in wholes_of(origins))
 
     def form(self, use: Use) -> Form:
-        return Folder({name: (output, False) for name, output in self.outputs.items()})
+        return Folder({name: (output, name in self.executables) for name, output in self.outputs.items()})
 
     def parts(self, store: Store, use: Use) -> Parts:
         with store.read() as txn:
             labelled = self.step(txn).labelled(txn)
         for role, input in self.inputs.items():
             labelled[f"input {role}"] = [labelled.get(f"input {role}"), input.id]
+        labelled |= {"other reads": self.notes} if self.notes else {}
         return {"part": labelled | {f"output {name}": output for name, output in self.outputs.items()}}
 
     def step(self, txn: Transaction) -> DerivationRecord:
@@ -114,6 +158,11 @@ def maybe_made(txn: Transaction, blobs: Iterable[str]) -> list[str]:
 
 def load_build(txn: Transaction, id: str) -> BuildRecord:
     return objects.load_as(txn, id, BuildRecord)
+
+
+def is_executable(txn: Transaction, origins: Origins) -> bool:
+    """Whether a file with these origins is an output that its step made executable."""
+    return any(origin.place in load_build(txn, origin.build).executables for origin in origins if origin.build)
 
 
 def state(txn: Transaction, id: str) -> Made:

@@ -26,6 +26,8 @@ class Table(bytes, Enum):
     INLINE = b"j"  # table, key: a chunk or pack whose bytes lie in its entry
     INLINE_SORTED = b"y"  # segment -> a small sorted file
     SEEN_FILES = b"f"  # size, first bytes, options -> what adding that file gave
+    MEMOS = b"M"  # topic, digest of a key -> an object, and what is known of a file or an address for its sake
+    STEP_FOLDERS = b"K"  # derivation id, random -> the folder of a build that is running or did not finish
     LEASES = b"L"  # number -> who holds it, and what it keeps alive
     TOUCHED = b"t"  # id: written or named since the running gc began
     ASSIGNMENTS = b"A"  # split set, generation -> a layer of sorted files

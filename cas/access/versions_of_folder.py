@@ -1,0 +1,81 @@
+"""The files in a user's folder that belong to another version of what is being written there."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from cas.access.default_names import source_path
+from cas.files.folders import NEVER_STORED
+from cas.files.small import SMALL_FILE_BYTES
+from cas.files.trees import hash_files
+from cas.graph import links, refs
+from cas.graph.kinds.tree import TreeFiles
+from cas.graph.links import Relation
+from cas.graph.origins import joined
+from cas.graph.target import Target
+from cas.store import memos
+from cas.store.catalogue.transaction import Transaction
+from cas.store.memos import Topic
+from cas.store.store import Store
+
+_Version = tuple[str, str]
+"""A tree, and the subfolder of it that is meant."""
+
+
+def left_by_other_versions(
+    store: Store, target: Target, files: TreeFiles, place: Path, ref: str | None
+) -> dict[str, str]:
+    """Their blobs, by path. Each has the very bytes that such a version has at that path."""
+    with store.read() as txn:
+        versions = set(_other_versions(txn, target, files, place, source_path(store, place), ref))
+
+    def could_be(path: str) -> bool:
+        """Spares going through a large folder or file that is the user's own."""
+        with store.read() as txn:
+            return any(links.named_from(txn, tree, Relation.FILE, joined(inner, path), 1) for tree, inner in versions)
+
+    folders, waiting, others = {path.rpartition("/")[0] for path in files}, [""] if versions else [], dict[str, str]()
+    for folder in waiting:  # it grows meanwhile
+        for entry in os.scandir(place / folder):
+            if (path := joined(folder, entry.name)) in files and not entry.is_dir(follow_symlinks=False):
+                continue
+            if entry.name in NEVER_STORED or os.fsencode(path).decode(errors="replace") != path:
+                continue
+            if entry.is_dir(follow_symlinks=False):
+                waiting += [path] if path in folders or could_be(f"{path}/") else []
+            elif os.path.isfile(entry) and os.access(entry, os.R_OK):
+                others |= {path: entry.path} if entry.stat().st_size <= SMALL_FILE_BYTES or could_be(path) else {}
+
+    def belongs(txn: Transaction, file: tuple[str, str]) -> bool:
+        path, blob = file
+        holders = (link for link in links.to(txn, blob, Relation.FILE) if f"/{link.name}".endswith(f"/{path}"))
+        return any((tree, name.removesuffix(path).rstrip("/")) in versions for _, name, tree in holders)
+
+    blobs = [(path, blob) for path, (blob, _) in hash_files(others).items()]
+    return dict(file for file, is_left in zip(blobs, store.read_each(belongs, blobs), strict=True) if is_left)
+
+
+def _other_versions(
+    txn: Transaction, target: Target, files: TreeFiles, place: Path, source: str, ref: str | None
+) -> Iterator[_Version]:
+    """Those under the same refs; and what was last written to this place or added from it, if it is alike."""
+    tree, inner = target.subfolder_of or (target.id, "")
+    makers = links.to(txn, tree, Relation.OUTPUT)
+    named = {(version.ref, "") for version in refs.naming(txn, tree)}
+    named |= {(version.ref, maker.name) for maker in makers for version in refs.naming(txn, maker.target)}
+    named |= {(ref, target.output or "")} if ref else set()
+    sources = {version.source for version in refs.naming(txn, tree)}
+    if source in sources:
+        named |= {(version.ref, "") for version in refs.all_current(txn) if version.source == source}
+    for name, output in named:
+        for version in refs.history(txn, name):
+            made = links.named_from(txn, version.subject, Relation.OUTPUT, output) if output else []
+            others = [link.target for link in made if link.name == output] if output else [version.id]
+            yield from ((other, inner) for other in others if other != tree)
+    if last := memos.recall(txn, Topic.EXPORTED, os.path.realpath(place)):
+        output, _, subfolder = last.text.partition("\0")
+        if (last.owner, subfolder) != (tree, inner):
+            theirs = links.named_from(txn, last.owner, Relation.FILE, subfolder and f"{subfolder}/")
+            start = len(subfolder) + bool(subfolder)
+            if output == target.output or any(link.name[start:] in files for link in theirs):
+                yield last.owner, subfolder

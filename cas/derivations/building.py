@@ -1,0 +1,181 @@
+"""Building a step: lays out its folder, runs it under watch, and stores what it read and wrote."""
+
+import os
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, cast
+
+from cas.access.intake import AddOptions
+from cas.access.writing import write_object
+from cas.derivations import attempts, cache, restore
+from cas.derivations.attempts import Attempt
+from cas.derivations.environment import refuse_secrets
+from cas.derivations.outputs import store_outputs
+from cas.derivations.request import Request
+from cas.derivations.step import INPUTS_FOLDER, Derived, Workspace
+from cas.derivations.watching.activity import Activity
+from cas.derivations.watching.agent import log
+from cas.derivations.watching.notes import UNPINNED, Note, Notes, Sort
+from cas.derivations.watching.noting import notes_of
+from cas.derivations.watching.present import Present
+from cas.errors import CasError
+from cas.files.staging import FileWriter
+from cas.formats.input import Input
+from cas.graph.kinds.build import BuildRecord, Watched, is_executable
+from cas.graph.kinds.tree import TreeRecord
+from cas.graph.origins import Origins, builds_of
+from cas.graph.sightings import makers_of, makers_of_files
+from cas.graph.target import Target
+from cas.identity.canonical import content_id
+from cas.identity.config import as_hashed
+from cas.identity.formulas import blob_id_of
+from cas.store.catalogue.tables import Table
+from cas.store.chunks.chunk_writer import ChunkWriter
+from cas.store.writer import Writer
+from cas.version import __version__
+
+_PROGRAM_STARTS = (b"#!", b"\x7fELF")
+_CODE_SUFFIXES = (".py", ".sh")
+
+
+def build(request: Request, why: Callable[[], Sequence[str]]) -> Derived:
+    """`why` can compare the step's code once that is stored."""
+    store, step = request.store, request.step
+    restore.check_clear(request)
+    code_origins, reasons = _store_code(request), why()
+    runtime = {**step.runtime, "cas": __version__, "git_commit": (commit := step.code.checkout.commit())}
+    sources = [*step.defined_in, *(file for file in step.code.files.values() if isinstance(file, Path))]
+    uncommitted = step.code.checkout.lacking(commit, sources)
+    attempt, space = _prepare(request)
+    store.reporter.notice(f"building {request.name}: {'; '.join(reasons)}")
+    with attempts.kept_on_failure(store, attempt):
+        started = time.monotonic()
+        activity = step.run(space, attempt.log_path)
+        seconds = round(time.monotonic() - started, 3)
+        fields = cast(AddOptions, request.options.get("fields") or {})
+        outputs = store_outputs(request.lease, space, fields, request.secrets, request.warn)
+        for path in outputs.from_outside:
+            activity.take(log.READ, path, log.signature(path))
+            activity.listed.update({path: log.names_in(path)} if os.path.isdir(path) else {})
+        notes, watched = _note(request, attempt, activity)
+        record = BuildRecord(request.id, request.consumed, outputs.ids, code_origins, watched, outputs.executables)
+        ran = (Path(note.name) for note in notes.items if note.sort == Sort.FILE and note.name.endswith(_CODE_SUFFIXES))
+        uncommitted += step.code.checkout.lacking(commit, (file for file in ran if step.code.folder in file.parents))
+        downloads = {role: input.address for role, input in request.inputs.items() if input.address}
+        optional: dict[str, Any] = {"git_lacks": sorted(set(uncommitted)), "downloads": downloads}
+        runtime |= {key: value for key, value in optional.items() if value}
+        facts = {"seconds": seconds, "ref": request.name, "runtime": runtime, "folder": str(step.code.folder)}
+        with store.write() as txn:
+            id = cache.record_build(txn, request.record, record, request.logical_id, request.volatile, **facts)
+            request.name_build(txn, id)
+    attempts.discard(store, attempt)
+    is_unsure = _warn_of(request, notes, watched)
+    restore.restore(request, record)
+    return request.result(record, reasons, is_unsure)
+
+
+def _store_code(request: Request) -> Origins:
+    """Gives the builds that made some of it, such as a model that the command names."""
+    if (id := request.record.code) is None:
+        return ()
+    refuse_secrets(request.secrets, files := request.step.code.files, "the code")
+    with Writer(request.store) as writer:
+        if FileWriter(writer, ChunkWriter(writer), find_tensors=False).tree(files).id != id:
+            raise CasError("the step's code changed while it was being read", "run the command again")
+        with writer.publish() as txn:
+            origins = makers_of_files(txn, id, "")
+            request.lease.hold(txn, [id, *builds_of(origins)])
+    return origins
+
+
+def _prepare(request: Request) -> tuple[Attempt, Workspace]:
+    which = request.store, request.id, request.name, content_id(request.given)
+    if attempt := attempts.find(*which, request.options.get("resume", False)):
+        attempts.remove(attempt.folder / INPUTS_FOLDER)  # the step may have changed them
+        return attempt, _lay_out(request, attempt.folder)
+    with attempts.discarded_on_failure(request.store, attempt := attempts.begin(*which)):
+        return attempt, _lay_out(request, attempt.folder)
+
+
+def _lay_out(request: Request, folder: Path) -> Workspace:
+    """The code comes from the store, so what runs is what was hashed."""
+    store, gate = request.store, request.gate
+    if request.record.code is not None:
+        write_object(store, gate, "the code", Target(request.record.code, TreeRecord.object_kind), folder)
+    (folder / INPUTS_FOLDER if request.inputs else folder).mkdir(parents=True, exist_ok=True)
+    inputs = {role: folder / input.place(role) for role, input in request.inputs.items()}
+    outputs = {name: folder / name for name in request.outputs}
+    # The test pile goes first, so that the one entry in the log names it.
+    for role, input in sorted(request.inputs.items(), key=lambda item: not gate.is_test_pile(item[1].target.id)):
+        write_object(store, gate, input.name, input.target, path := inputs[role])
+        with store.read() as txn:
+            was_executable = is_executable(txn, input.consumed.origins)
+        if path.is_file() and (was_executable or _is_program(path)):
+            path.chmod(path.stat().st_mode | 0o100)
+    for path in outputs.values():
+        path.parent.mkdir(parents=True, exist_ok=True)
+    return Workspace(inputs, outputs, as_hashed(request.options.get("config", {})), folder)
+
+
+def _is_program(path: Path) -> bool:
+    """A file's own mode is not in the id, so it must not reach the step."""
+    with open(path, "rb") as file:
+        return file.read(4).startswith(_PROGRAM_STARTS)
+
+
+def _note(request: Request, attempt: Attempt, activity: Activity) -> tuple[Notes, Watched]:
+    code, present = request.step.code, request.present()
+    untracked = [os.path.normpath(code.folder / path) for path in request.options.get("untracked", ())]
+    notes = notes_of(activity, present, [attempt.scratch, *untracked], code.engines)
+    # The id covers a module that was imported from where it lies.
+    hashed = {str(file): request.code_files[name][0] for name, file in code.files.items() if isinstance(file, Path)}
+    notes = notes._replace(items=[note for note in notes.items if not _is_among(note, hashed)])
+    blob, origins = _store_notes(request, present, notes) if notes.items else (None, ())
+    return notes, Watched(activity.watcher, blob, origins, _lacking(request, notes))
+
+
+def _is_among(note: Note, blobs: dict[str, str]) -> bool:
+    return note.name in blobs and note.sort in (Sort.FILE, Sort.GLANCE) and blobs[note.name] == blob_id_of(note.state)
+
+
+def _store_notes(request: Request, present: Present, notes: Notes) -> tuple[str, Origins]:
+    refuse_secrets(request.secrets, {"": (data := notes.to_bytes())}, "the name of a file that it read")
+    with Writer(request.store) as writer:
+        blob = FileWriter(writer, ChunkWriter(writer)).file(Input(data)).id
+        with request.store.read() as txn:
+            could_be_made = bool(txn.keys(Table.OUTPUT_FILES, limit=1))
+        read = {blob_id_of(note.state): note for note in notes.items if could_be_made and note.sort == Sort.FILE}
+        paths, digests = ({id: note[part] for id, note in read.items()} for part in (1, 2))
+        with writer.publish() as txn:
+            origins = makers_of(txn, paths, digests=digests)
+            request.lease.hold(txn, [blob, *builds_of(origins)])
+            present.digests.remember(txn, blob)
+    return blob, origins
+
+
+def _lacking(request: Request, notes: Notes) -> str | None:
+    """gc takes an output only if the store could make it again."""
+    found = [f"the untracked {path}" for path in request.record.untracked]
+    found += [f"the value of {name}" for name in request.options.get("env", ())]
+    for note in notes.items:
+        if note.is_outside_data or note.sort == Sort.UNSEEN or note.state == UNPINNED:
+            found.append("what it read unseen" if note.sort == Sort.UNSEEN else note.name)
+            break
+    return next((os.fsencode(each).decode(errors="replace") for each in found), request.step.lacks)
+
+
+def _warn_of(request: Request, notes: Notes, watched: Watched) -> bool:
+    """Whether the build will never be a hit."""
+    if watched.by == "hooks":
+        request.warn("the kernel would not let cas watch, so only Python's audit hooks did; other reads are unseen")
+    unseen = [note.name for note in notes.items if note.sort == Sort.UNSEEN]
+    if unseen:
+        request.warn(f"{unseen[0]}, so this build will not be reused")
+    addresses = [note.name for note in notes.items if (note.sort, note.state) == (Sort.ADDRESS, UNPINNED)]
+    if addresses:
+        request.warn(
+            f"it connected to {', '.join(addresses[:3])}, so it is built every time. If it reads data there, give it "
+            "--source NAME, or --in ROLE=hf://ORG/MODEL for the Hub. If it only reports, give --ignore-network"
+        )
+    return bool(unseen or addresses)

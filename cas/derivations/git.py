@@ -1,0 +1,52 @@
+"""What git knows of a step's code: what it ignores, and what the current commit lacks."""
+
+import os
+import subprocess
+from collections.abc import Iterable
+from pathlib import Path
+
+
+class Checkout:
+    """The one that a folder lies in. If there is none, nothing is ignored and there is no commit."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._top = next((up for up in (folder, *folder.parents) if (up / ".git").exists()), None)
+        self._ignored: dict[str, set[Path]] = {}
+
+    def ignores(self, path: Path) -> bool:
+        """Inside a folder that is itself ignored, git says nothing about one file or another."""
+        return self._ignores(path) and not self._ignores(self._folder)
+
+    def commit(self) -> str | None:
+        return next(iter(self._git("rev-parse", "--verify", "--quiet", "HEAD")), "").strip() or None
+
+    def lacking(self, commit: str | None, files: Iterable[Path]) -> list[str]:
+        """Those of the files that are not in the commit as they are now."""
+        if not commit or not self._top or not (names := {os.path.relpath(file, self._top) for file in files}):
+            return []
+        tops = sorted({name.partition("/")[0] for name in names} - {".."})
+        held = self._git("ls-tree", "-rz", "--name-only", commit, "--", *tops)
+        changed = self._git("diff", "-z", "--name-only", "--no-renames", commit, "--", *tops)
+        modules = tuple(f"{path}/" for path in set(held).difference(changed) if (self._top / path / ".git").exists())
+        return sorted(name for name in names.difference(set(held).difference(changed)) if not name.startswith(modules))
+
+    def _ignores(self, path: Path) -> bool:
+        if self._top is None or self._top not in path.parents:
+            return False
+        if (first := path.relative_to(self._top).parts[0]) not in self._ignored:
+            # Naming the repository lets this work in a colleague's checkout too.
+            named = "--git-dir=.git", "--work-tree=.", "-c", "core.fsmonitor=false"
+            listed = self._git(*named, "ls-files", "-zoi", "--exclude-standard", "--directory", "--", first)
+            self._ignored[first] = {self._top / name for name in listed}
+        return not self._ignored[first].isdisjoint([path, *path.parents])
+
+    def _git(self, *words: str) -> list[str]:
+        if self._top is None:
+            return []
+        try:
+            command = ["git", "--literal-pathspecs", "--no-optional-locks", *words]
+            done = subprocess.run(command, cwd=self._top, stdin=subprocess.DEVNULL, capture_output=True)
+        except FileNotFoundError:
+            return []
+        return list(filter(None, os.fsdecode(done.stdout).split("\0")))

@@ -1,0 +1,334 @@
+"""All that a function can reach, as JSON. What cannot be followed is refused."""
+
+import _thread
+import contextlib
+import dataclasses
+import enum
+import functools
+import importlib
+import importlib.util
+import inspect
+import logging
+import os
+import re
+import sys
+import textwrap
+import types
+import typing
+from collections import deque
+from collections.abc import Mapping
+from pathlib import Path, PurePath
+from typing import Any
+
+from cas.derivations.bytecode import Uses, source_of, uses_of
+from cas.derivations.code import Code
+from cas.errors import BadInputError
+from cas.identity.canonical import canonical_json
+from cas.identity.config import config_json
+
+_STANDARD = os.path.dirname(os.__file__)
+_WRAPPERS = {
+    staticmethod: ("__func__",),
+    classmethod: ("__func__",),
+    property: ("fget", "fset", "fdel"),
+    functools.cached_property: ("func",),
+    functools.partialmethod: ("func", "args", "keywords"),
+    functools.singledispatchmethod: ("dispatcher",),
+}
+_STATELESS = (logging.Logger, _thread.LockType, type(_thread.RLock()), _thread._local)
+# Members of a class that say where it was defined, or that are worked out from the others.
+_DERIVED = re.compile(
+    r"_abc_.*|__(module|dict|weakref|doc|firstlineno|static_attributes|annotat.*|slotnames|signature|orig_bases"
+    r"|parameters|type_params|abstractmethods|classdictcell|protocol_attrs|non_callable_proto_members|subclasshook"
+    r"|pydantic_(?!fields__|decorators__|computed_fields__).*|attrs_props|attrs_own_setattr)__"
+)
+_HEAP_TYPE = 1 << 9
+_FACTORIES = ("types", "dataclasses", "abc", "collections", "enum", "pydantic.main", "attr._make")
+_READING_GLOBALS = {"globals", "eval", "exec"}
+_READING_ARGUMENTS = {"argv", "parse_args", "parse_known_args", "parse_args_into_dataclasses"}
+
+
+class Reach:
+    """Puts the source of the functions that it meets among the step's code."""
+
+    def __init__(self, code: Code) -> None:
+        self._code = code
+        self.captured: dict[str, Any] = {}
+        self.names: set[str] = set()
+        self.strings: set[str] = set()
+        self.paths: set[str] = set()
+        self.files: set[Path] = set()
+        """Where the functions are defined."""
+        self.values: list[str] = []
+        """The names of the globals and closures that are data, and so are not in any source that is stored."""
+        self._labels: dict[int, tuple[str, object]] = {}
+        self._within: list[int] = []
+        self._taken: dict[tuple[str, int], Uses | None] = {}
+
+    def describe(self, value: Any, where: str, uses: Uses | None = None) -> Any:
+        """`where` is the name that it goes by, in the function that has these `uses`."""
+        if isinstance(value, types.ModuleType):
+            return self._module(value, uses if uses and where.rpartition(".")[2] not in uses.passed_on else None)
+        if isinstance(value, type) or (isinstance(value, types.FunctionType) and not self._is_librarys(value)):
+            return _public_name(value) if self._is_librarys(value) else self._definition(value)
+        if id(value) in self._within:
+            return {"again": self._within.index(id(value))}
+        self._within.append(id(value))
+        try:
+            return self._value(value, where)
+        finally:
+            self._within.pop()
+
+    def _value(self, value: Any, where: str) -> Any:
+        def inner(item: Any) -> Any:
+            return self.describe(item, where)
+
+        sort = type(value)
+        if isinstance(value, enum.Enum):
+            own = {name: item for name, item in vars(value).items() if not name.endswith("_")}
+            return {"member": value.name, "of": inner(sort), "value": inner(value.value)} | (
+                own and {"own": inner(own)}
+            )
+        if (plain := self._plain(value, where)) is not NotImplemented:
+            state = None if isinstance(value, (PurePath, *_STATELESS)) or value is os.environ else _attributes(value)
+            is_plain = not state and self._is_librarys(sort)
+            return plain if is_plain else {"value": plain, "of": inner(sort), "own": inner(state)}
+        if sort in _WRAPPERS:
+            parts = [part for name in _WRAPPERS[sort] if (part := getattr(value, name)) is not None]
+            return inner(parts[0] if len(parts) == 1 else parts)
+        if name := self._name_in_library(value):
+            return name
+        if isinstance(value, types.FunctionType):
+            return inner(_made_by_library(value))
+        if sort.__module__ == "typing" or isinstance(value, (types.GenericAlias, types.UnionType)):
+            arguments = typing.get_args(value)
+            return {"type": inner([typing.get_origin(value), arguments]) if arguments else repr(value)}
+        if sort is functools._lru_cache_wrapper:
+            return inner(value.__wrapped__)
+        if (state := _state_of(value, is_users=not self._is_librarys(sort))) is not NotImplemented:
+            return {"instance": inner([sort, state])}
+        raise BadInputError(
+            f"the function uses {where}, a {sort.__name__}, whose value cannot enter an id",
+            "pass it through inputs= or config=, or make it inside the function",
+        )
+
+    def _plain(self, value: Any, where: str) -> Any:
+        """NotImplemented, unless it is of a type that Python has, or of a subclass."""
+
+        def inner(item: Any) -> Any:
+            return self.describe(item, where)
+
+        name = type(value).__name__
+        match value:
+            case functools.partial():
+                return {"partial": inner([value.func, value.args, value.keywords])}
+            case types.MethodType():
+                return {"method": inner([value.__func__, value.__self__])}
+            case _ if isinstance(value, _STATELESS):
+                return "a logger" if isinstance(value, logging.Logger) else "a lock"
+            case _ if value is os.environ:
+                self.names.add("environ")
+                return "os.environ"
+            case PurePath():
+                self.paths.add(str(value))
+                return repr(value)
+            case re.Pattern():
+                return repr((value.pattern, value.flags))
+            case float():
+                return float.__repr__(value)
+            case bytes() | range() | complex() | slice():
+                return repr(value)
+            case Mapping():
+                factory = getattr(value, "default_factory", None) if isinstance(value, dict) else None
+                return {name: inner(list(value.items()))} | ({"factory": inner(factory)} if factory else {})
+            case list() | tuple() | deque():
+                return [name, *map(inner, value)]
+            case set() | frozenset():
+                return {"set": sorted(map(inner, value), key=canonical_json)}
+            case str():
+                self.strings.add(value)
+        try:
+            return config_json(value)
+        except BadInputError:
+            return NotImplemented
+
+    def _is_librarys(self, value: types.FunctionType | type) -> bool:
+        """Whether it was written in the standard library, in cas, or in a released engine."""
+        if isinstance(value, type):  # a factory such as `make_dataclass` lends its own module to what it makes
+            is_made = value.__flags__ & _HEAP_TYPE and value.__module__ in _FACTORIES and not _is_found(value)
+            return not is_made and self.is_library_module(value.__module__)
+        name = value.__globals__.get("__name__") or value.__module__ or ""  # `functools.wraps` copies the second
+        return self.is_library_module(name)
+
+    def is_library_module(self, name: str) -> bool:
+        parts = name.split(".")
+        for end in range(1, len(parts) + 1):
+            top = ".".join(parts[:end])
+            file = getattr(sys.modules.get(top), "__file__", None)
+            if top == "cas" or (top in sys.stdlib_module_names and (not file or file.startswith(_STANDARD))):
+                return True
+            if file:
+                return top != "__main__" and self._code.is_released(top, Path(file))
+        return False
+
+    def _name_in_library(self, value: Any) -> str | None:
+        """A method of some object has none, and nor has a closure: their state is unknown."""
+        module = getattr(value, "__module__", None) or type(value).__module__
+        if not isinstance(module, str) or not self.is_library_module(module):
+            return None
+        if not callable(value):
+            with contextlib.suppress(Exception):  # a singleton, such as a dtype of torch
+                return f"{module}.{name}" if isinstance(name := value.__reduce_ex__(2), str) else None
+            return None
+        owner = getattr(value, "__self__", None)
+        if isinstance(value, types.FunctionType):
+            return _public_name(value) if _is_found(value) or not (value.__closure__ or vars(value)) else None
+        is_builtin = type(value).__module__ == "builtins" and (
+            owner is None or isinstance(owner, (type, types.ModuleType))
+        )
+        return _public_name(value) if is_builtin or _is_found(value) else None
+
+    def _module(self, module: types.ModuleType, uses: Uses | None) -> str:
+        """With no `uses`, any part of it may be used."""
+        name = module.__name__
+        if not self.is_library_module(name):
+            if name != "__main__":
+                self._code.add_module(name)
+            self._take_members(vars(module), name, uses)  # the file is no proof of what is loaded
+        return f"module {name}"
+
+    def _take_members(self, members: Mapping[str, Any], module: str, uses: Uses | None) -> None:
+        for name in sorted(uses.names & members.keys() if uses else (n for n in members if not n.startswith("__"))):
+            label, value = f"{module}.{name}", members[name]
+            # Each function may take something else from a module inside this one.
+            if (key := (label, id(uses) if inspect.ismodule(value) else 0)) not in self._taken:
+                self._taken[key] = uses
+                self.captured[label] = self.describe(value, label, uses)
+
+    def _definition(self, value: types.FunctionType | type) -> str:
+        if id(value) in self._labels:
+            return self._labels[id(value)][0]
+        label = re.sub(r"[^\w.]", "", value.__qualname__)
+        while any(label == used for used, _ in self._labels.values()):
+            label += "+"
+        self._labels[id(value)] = label, value
+        uses = None
+        if isinstance(value, type):
+            parts = _class_parts(value)
+        else:
+            parts = self._function_parts(value, label, uses := uses_of(value))
+        outer, self._within = self._within, []
+        for name, part in parts.items():
+            self.captured[f"{label}: {name}"] = self.describe(part, name, uses)
+        self._within = outer
+        return label
+
+    def _function_parts(self, function: types.FunctionType, label: str, uses: Uses) -> dict[str, Any]:
+        self._code.files[f"_functions/{label}.py"] = source_of(function).encode()
+        self.files.update([Path(file).absolute()] if os.path.isfile(file := function.__code__.co_filename) else [])
+        self.names |= uses.names
+        self.strings |= uses.strings
+        scope = function.__globals__
+        parts = {name: scope[name] for name in sorted(uses.globals) if name in scope} | _closure(function)
+        self.values += [name for name, part in parts.items() if not (callable(part) or inspect.ismodule(part))]
+        for statement in uses.imports:
+            name = importlib.util.resolve_name(statement.module, scope.get("__package__"))
+            for member in statement.members or ("",):
+                self._code.add_module(f"{name}.{member}".rstrip("."))
+            if not self.is_library_module(name) and self._code.is_local(name):
+                parts[f"import {name}"] = module = importlib.import_module(name)
+                if statement.bound_to in uses.passed_on or name.rpartition(".")[2] in uses.passed_on:
+                    self._module(module, None)
+        if (_READING_GLOBALS & uses.globals) - scope.keys():
+            self._take_members(scope, scope.get("__name__", ""), None)
+        if _READING_ARGUMENTS & uses.names:
+            parts["the command line"] = sys.argv[1:]
+        if "__subclasses__" in uses.names:
+            classes = [part for part in parts.values() if isinstance(part, type)]
+            parts["subclasses"] = [type.__subclasses__(each) for each in classes]
+        if function.__defaults__ or function.__kwdefaults__:
+            parts["its defaults"] = [function.__defaults__, function.__kwdefaults__]
+        if attributes := _attributes(function):
+            parts["its attributes"] = attributes
+        return parts
+
+
+def _class_parts(cls: type) -> dict[str, Any]:
+    def counts(name: str, member: Any) -> bool:
+        if isinstance(member, types.FunctionType):  # a dataclass's are written from its fields
+            code = inspect.unwrap(member).__code__
+            if code.co_qualname.startswith("__create_fn__") or code.co_filename.startswith("<attrs generated"):
+                return False
+        is_slot = inspect.isdatadescriptor(member) and not hasattr(member, "__dict__") and type(member) not in _WRAPPERS
+        is_enums_own = (
+            issubclass(cls, enum.Enum) and name.startswith("_") and not isinstance(member, types.FunctionType)
+        )
+        return not (is_slot or is_enums_own or _DERIVED.fullmatch(name))
+
+    parts = {name: member for name, member in vars(cls).items() if counts(name, member)}
+    if validators := parts.get("__pydantic_decorators__"):  # the rest of each is a method, and an address in memory
+        sorts = (getattr(validators, field.name) for field in dataclasses.fields(validators))
+        parts["__pydantic_decorators__"] = {name: each.info for sort in sorts for name, each in sort.items()}
+    parts["its bases"] = cls.__bases__
+    if type(cls).__module__ not in sys.stdlib_module_names:
+        parts["its metaclass"] = type(cls)
+    if issubclass(cls, enum.Enum):
+        parts["its members"] = dict(cls.__members__)
+    with contextlib.suppress(NameError):  # a validator goes by them
+        scope, hints = vars(sys.modules.get(cls.__module__, sys)), list(inspect.get_annotations(cls).values())
+        texts = [getattr(hint, "__forward_arg__", hint) for hint in hints]
+        named = [scope.get(word) for text in texts if isinstance(text, str) for word in re.findall(r"\w+", text)]
+        if found := [text for text in texts if not isinstance(text, str)] + [each for each in named if each]:
+            parts["its annotations"] = found
+    with contextlib.suppress(OSError, TypeError):
+        parts["its text"] = textwrap.dedent(inspect.getsource(cls))
+    return parts
+
+
+def _attributes(value: Any) -> dict[str, Any]:
+    """A method has none of its own."""
+    own = {} if isinstance(value, types.MethodType) else getattr(value, "__dict__", {})
+    return {name: item for name, item in own.items() if not str(name).startswith("__")}
+
+
+def _closure(function: types.FunctionType) -> dict[str, Any]:
+    found = {}
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        with contextlib.suppress(ValueError):  # not bound yet
+            found[name] = cell.cell_contents
+    return found
+
+
+def _made_by_library(function: types.FunctionType) -> Any:
+    """Such as a decorator's wrapper. What it was given lies in its closure."""
+    if isinstance(registry := vars(function).get("registry"), Mapping):  # the rest of `singledispatch` is a cache
+        return {"dispatches": registry}
+    return {"made by": function.__code__.co_qualname, "with": [_closure(function), function.__defaults__]}
+
+
+def _state_of(value: Any, is_users: bool) -> Any:
+    """What pickle would keep of an object that has nothing but attributes; for any other, NotImplemented."""
+    sort: Any = type(value)
+    if not is_users and (sort.__reduce__ is not object.__reduce__ or sort.__getstate__ is not object.__getstate__):
+        return vars(value) if sort is types.SimpleNamespace else NotImplemented
+    if not all(base is object or base.__flags__ & _HEAP_TYPE for base in sort.__mro__):
+        return NotImplemented
+    try:
+        if not is_users:
+            object.__reduce_ex__(value, 2)  # it fails for an object with native parts
+        return object.__getstate__(value)
+    except TypeError:
+        return NotImplemented
+
+
+def _public_name(value: Any) -> str:
+    name = getattr(value, "__qualname__", None) or value.__name__
+    return f"{getattr(value, '__module__', None) or type(value).__module__}.{name}"
+
+
+def _is_found(value: Any) -> bool:
+    """Whether its module has it under its own name."""
+    found = sys.modules.get(getattr(value, "__module__", None) or type(value).__module__)
+    for name in (getattr(value, "__qualname__", None) or getattr(value, "__name__", "?")).split("."):
+        found = getattr(found, name, None)
+    return found is value

@@ -1,0 +1,87 @@
+"""Running a command in its fresh folder, and deciding whether what it left there can be trusted."""
+
+import fnmatch
+import re
+import shlex
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+
+from cas.derivations.step import Workspace
+from cas.derivations.watching import launch
+from cas.derivations.watching.activity import Activity
+from cas.derivations.watching.agent import log
+from cas.derivations.watching.missing import Missing
+from cas.derivations.watching.places import is_within
+from cas.errors import CasError, CommandFailedError
+
+_MOST_NAMED = 3
+# Such as `*.csv` and `part-*`, and the ".csv" of `endswith`.
+_PATTERN = re.compile(r"""(?<![\w./*-])(?:\./|\*\*/)?([\w.-]*\*\.\w+|\w[\w.-]+\*)(?![\w*])|["'](\.\w+)["']""")
+
+
+def run_command(
+    words: Sequence[str],
+    space: Workspace,
+    variables: Mapping[str, str],
+    log_path: Path,
+    folder: Path,
+    texts: Iterable[str],
+    notice: Callable[[str], None],
+) -> Activity:
+    """`folder` is the caller's. `texts` are the step's words and code, and are read only if it lists its folder."""
+    told: set[str] = set()
+
+    def missing_in(activity: Activity) -> Missing:
+        return Missing(activity, space.folder, folder, list(space.outputs))
+
+    def look() -> None:
+        if paths := [path for path in missing_in(Activity(log_path, space.folder)).paths() if path not in told]:
+            told.update(paths)
+            notice(f"warning: {_complaint(paths)}; unless it makes its own, the step will be refused when it ends")
+
+    start = log_path.stat().st_size
+    status = launch.run(words, space.folder, variables, log_path, look)
+    activity = Activity(log_path, space.folder, attempt_from=start)
+    for program, cause in activity.now[log.CANNOT_RUN]:
+        raise CommandFailedError(f"cannot run {program}: {cause}")
+    missing = missing_in(activity)
+    unlisted = missing.unlisted_at_top()
+    made = [Path(path).name for path in activity.made if Path(path) not in space.outputs.values()]
+    paths = missing.paths() + _sought(unlisted, texts, made)
+    ending = f"exited with {status}" if status > 0 else f"was killed by signal {-status}"
+    if paths:
+        first = shlex.quote(paths[0])
+        raise (CommandFailedError if status else CasError)(
+            f"the command {ending}; {_complaint(paths)}" if status else _complaint(paths),
+            f"declare it with --code {first}, or with --in data={first} and {{data}} in the command; "
+            f"or give it --untracked {first}",
+        )
+    if status:
+        raise CommandFailedError(f"the command {ending}", "it sees only runtime variables, and those of --env")
+    if unlisted:
+        notice(f"the step listed its folder, which holds only its inputs and code, and not {_some(unlisted)}")
+    for program, files in activity.now[log.LINGERED]:
+        if any(is_within(file, str(output)) for file in files.split("\n") for output in space.outputs.values()):
+            raise CasError(
+                f"the command ended while {program} was still writing an output", "have it wait for what it starts"
+            )
+    if lingered := sorted({program for program, _ in activity.now[log.LINGERED]}):
+        notice(f"warning: stopped {_some(lingered)}, which the command left running")
+    return activity
+
+
+def _sought(unlisted: list[str], texts: Iterable[str], made: list[str]) -> list[str]:
+    """Of the caller's files that a listing lacked, those that fit a pattern which was not for the step's own."""
+    matches = (match for text in (texts if unlisted else ()) for match in _PATTERN.finditer(text))
+    patterns = {match[1] or f"*{match[2]}" for match in matches}
+    fitting = (fnmatch.filter(unlisted, pattern) for pattern in patterns if not fnmatch.filter(made, pattern))
+    return sorted({name for names in fitting for name in names})
+
+
+def _some(names: list[str]) -> str:
+    more = len(names) - _MOST_NAMED
+    return ", ".join(names[:_MOST_NAMED]) + (f" and {more:,} more" if more > 0 else "")
+
+
+def _complaint(paths: list[str]) -> str:
+    return f"the step looked for {_some(paths)}, which your folder has and its fresh folder lacks"

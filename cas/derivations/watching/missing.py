@@ -1,0 +1,68 @@
+"""What a command sought in its fresh folder, and would have found in the caller's. It may have gone on without it."""
+
+import os
+from collections.abc import Collection
+from pathlib import Path
+
+from cas.derivations.watching.activity import Activity, ancestors
+from cas.derivations.watching.agent import log
+from cas.derivations.watching.places import is_within
+from cas.derivations.watching.present import module_files
+from cas.files.folders import is_clutter
+from cas.store.folder import FOLDER_NAME
+
+
+class Missing:
+    def __init__(self, activity: Activity, fresh: Path, folder: Path, outputs: Collection[str]) -> None:
+        self._activity, self._fresh, self._folder, self._outputs = activity, f"{fresh}/", folder, outputs
+        reached = [path for path, found in activity.found.items() if is_within(path, str(folder))]
+        read = [path for path in reached if activity.found[path].action != log.GLANCE or path.endswith(".py")]
+        self._read_there = set(read).union(*map(ancestors, read))
+
+    def paths(self) -> list[str]:
+        """Relative ones."""
+        sought = {*self._absent(), *self._modules(), *self._unlisted()}
+        return sorted(filter(self._counts, sought))
+
+    def unlisted_at_top(self) -> list[str]:
+        """Nobody can tell whether a listing of the whole folder was for these, or for what the step had written."""
+        return list(filter(self._counts, self._left_out(""))) if self._fresh[:-1] in self._activity.listed else []
+
+    def _relative(self, path: str) -> str | None:
+        return path[len(self._fresh) :] if path.startswith(self._fresh) else self._activity.above.get(path)
+
+    def _absent(self) -> list[str]:
+        absent = (path for path, found in self._activity.found.items() if found.signature == log.ABSENT)
+        return [name for path in absent if path not in self._activity.made and (name := self._relative(path))]
+
+    def _modules(self) -> list[str]:
+        found = []
+        for path in self._activity.imported:
+            if name := self._relative(path):
+                (inner, module), here = os.path.split(name), os.path.dirname(path)
+                there = str(self._folder / inner)
+                ours = module_files(here, module, log.names_in(here))
+                theirs = module_files(there, module, log.names_in(there))
+                found += [os.path.join(inner, file) for file in theirs if file != module and not ours]
+        return found
+
+    def _unlisted(self) -> list[str]:
+        """In subfolders that it asked for, and did not just come to on a walk through all of its folder."""
+        inner = [] if self._fresh[:-1] in self._activity.listed else map(self._relative, self._activity.listed)
+        return [name for folder in inner if folder for name in self._left_out(folder)]
+
+    def _left_out(self, inner: str) -> list[str]:
+        names = (name for name in log.names_in(str(self._folder / inner)) if not name.startswith("."))
+        paths = (os.path.join(inner, name) for name in names)
+        return [path for path in paths if not is_clutter(self._folder / path)]
+
+    def _counts(self, name: str) -> bool:
+        there = os.path.normpath(self._folder / name)
+        return (
+            {".git", FOLDER_NAME, "__pycache__"}.isdisjoint(name.split("/"))
+            and not any(is_within(name, output) for output in self._outputs)
+            and os.path.exists(there)
+            and not os.path.lexists(self._fresh + name)
+            and there not in self._read_there
+            and not is_within(str(self._folder), there)
+        )
