@@ -128,15 +128,22 @@ def _note(request: Request, attempt: Attempt, activity: Activity) -> tuple[Notes
     code, present = request.step.code, request.present()
     untracked = [os.path.normpath(code.folder / path) for path in request.options.get("untracked", ())]
     notes = notes_of(activity, present, [attempt.scratch, *untracked], code.engines)
-    # The id covers a module that was imported from where it lies.
+    # The id covers the command's program, and a module that was imported from where it lies.
     hashed = {str(file): request.code_files[name][0] for name, file in code.files.items() if isinstance(file, Path)}
-    notes = notes._replace(items=[note for note in notes.items if not _is_among(note, hashed)])
+    program = request.record.config.get("program")
+
+    def is_in_id(note: Note) -> bool:
+        if note.sort == Sort.PROGRAM:
+            return "/" in note.name and note.state == program
+        return (
+            note.name in hashed
+            and note.sort in (Sort.FILE, Sort.GLANCE)
+            and hashed[note.name] == blob_id_of(note.state)
+        )
+
+    notes = notes._replace(items=[note for note in notes.items if not is_in_id(note)])
     blob, origins = _store_notes(request, present, notes) if notes.items else (None, ())
     return notes, Watched(activity.watcher, blob, origins, _lacking(request, notes))
-
-
-def _is_among(note: Note, blobs: dict[str, str]) -> bool:
-    return note.name in blobs and note.sort in (Sort.FILE, Sort.GLANCE) and blobs[note.name] == blob_id_of(note.state)
 
 
 def _store_notes(request: Request, present: Present, notes: Notes) -> tuple[str, Origins]:

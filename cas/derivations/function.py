@@ -46,16 +46,17 @@ def function_step(
         from cas.derivations.watching.in_process import watching
 
         strings = reach.strings.union(_strings(space.config))
+        named = list(_named_paths(strings - set(outputs), reach.paths))
+        libraries = interpreter.installation.with_requirements(code.engines)  # what is imported is not read again
         with watching(log_path, store) as entries:
-            for path in _named_paths(strings - set(outputs), reach.paths):
+            for path in named:
                 entries.use(log.NAME, os.path.abspath(path))
             for name in _variables(reach, strings, variables, [*hashed, *options.get("secrets", ())]):
                 entries.write(log.VARIABLE, name)
             function(space)
             for file in [*map(str, code.left_out), *_local_modules(reach)]:
                 entries.use(log.READ, os.path.abspath(file))
-            # Those that were imported already were not read again.
-            for name in interpreter.installation.with_requirements(code.engines):
+            for name in libraries:
                 entries.write(log.DISTRIBUTION, name)
         return Activity(log_path, space.folder)
 

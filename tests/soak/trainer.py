@@ -15,7 +15,7 @@ from pathlib import Path
 from tests.support import CAS, questions, write, write_rows
 
 TRAIN = """
-import sys, datasets, transformers as t
+import os, sys, datasets, transformers as t
 from transformers.trainer_utils import get_last_checkpoint
 
 base, rows = sys.argv[1:]
@@ -29,7 +29,7 @@ arguments = t.TrainingArguments(
 )
 model, collator = t.AutoModelForCausalLM.from_pretrained(base), t.DataCollatorForLanguageModeling(tokenizer, mlm=False)
 trainer = t.Trainer(model, arguments, train_dataset=data, data_collator=collator)
-checkpoint = get_last_checkpoint("work")
+checkpoint = get_last_checkpoint("work") if os.path.isdir("work") else None
 print("starting from", checkpoint, flush=True)
 trainer.train(resume_from_checkpoint=checkpoint)
 trainer.save_model("model")

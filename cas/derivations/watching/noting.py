@@ -68,8 +68,8 @@ class _Noting:
     def _is_free(self, path: str) -> bool:
         return f"{path}/".startswith(self._free) or is_within(path, self._store)
 
-    def _is_quiet(self, path: str, is_file: bool = False) -> bool:
-        return self._places.is_system(path) or places.is_interpreter(path, self._prefixes, is_file=is_file)
+    def _is_quiet(self, path: str, was_read: bool = False) -> bool:
+        return self._places.is_system(path) or places.is_interpreter(path, self._prefixes, was_read=was_read)
 
     def _of_path(self, path: str, found: Found) -> Iterator[Note]:
         (action, signature), present = found, self._present
@@ -84,10 +84,10 @@ class _Noting:
             if (program := present.which(name)) and (program == path or signature == log.ABSENT):
                 yield from self._if_changed(path, signature) if program == path else ()
                 return
-        if self._is_quiet(path, is_file(signature)):
+        if self._is_quiet(path, is_file(signature) and (action != log.GLANCE or name.endswith(".py"))):
             return
         if action == log.RUN or (is_file(signature) and places.PYTHON_NAME.fullmatch(name)):
-            if not self._is_quiet(os.path.realpath(path)) and not places.PYTHON_NAME.fullmatch(name):
+            if not self._is_quiet(os.path.realpath(path), was_read=True) and not places.PYTHON_NAME.fullmatch(name):
                 yield from self._if_changed(path, signature) or [present.note(Sort.PROGRAM, path)]
             elif action == log.RUN and (note := present.note(Sort.PROGRAM, path)).is_outside_data:
                 yield note

@@ -43,13 +43,13 @@ def python_prefixes(paths: Iterable[str]) -> set[str]:
     return {match[1] for path in paths if (match := _LIBRARY.match(path))}
 
 
-def is_interpreter(path: str, prefixes: Iterable[str] = (), *, is_file: bool = True) -> bool:
-    """Whether it belongs to a Python, or to cas's own part in one. Where that only looks for things counts too."""
+def is_interpreter(path: str, prefixes: Iterable[str] = (), *, was_read: bool = True) -> bool:
+    """Whether it belongs to a Python, or to cas's own part in one. A Python looks around itself more than it reads."""
     if _LIBRARY.match(path) or _START_UP.search(path) or is_within(path, os.path.dirname(STARTUP_FOLDER)):
         return True
     for prefix in (prefix for prefix in prefixes if path.startswith(prefix + "/")):
         top = path[len(prefix) + 1 :].partition("/")[0]
-        if not is_file and top in ("bin", "lib", "lib64"):
+        if not was_read and top in ("bin", "lib", "lib64", "share", "include", "etc"):
             return True
         if top in ("lib", "share", "ssl", "etc") and os.path.isdir(f"{prefix}/conda-meta"):
             return True
