@@ -25,7 +25,7 @@ def refusal(path: Path, others: int = 0) -> ConflictError:
     what = f"and {others:,} more are in the way" if others else "is in the way"
     return ConflictError(
         f"{os.path.relpath(path)} {what}, and the store has no copy of {'them' if others else 'it'}",
-        "move it or `cas add` it; or let it go with --overwrite",
+        "move it, or store it with `cas add --blob`; or let it go with --overwrite",
     )
 
 
@@ -54,6 +54,10 @@ def replacing(
     store: Store, to: Destination, overwrite: bool, converted: str | None, executable: bool = False
 ) -> Iterator[BinaryIO]:
     """`writing`, under that rule. `converted` is the object, if the file will not have its very bytes."""
+    if isinstance(to, (str, os.PathLike)) and os.path.isdir(to):
+        raise ConflictError(
+            f"{to} is a folder, and this is one file", f"name a file, as in -o {os.path.join(to, 'FILE')}"
+        )
     if is_stream(to):
         with writing(to) as file:
             yield file

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 
 from cas.access.default_names import source_path
@@ -18,6 +19,7 @@ from cas.store.catalogue.transaction import Transaction
 from cas.store.memos import Topic
 from cas.store.store import Store
 
+_MOST_LOOKS = 20_000
 _Version = tuple[str, str]
 """A tree, and the subfolder of it that is meant."""
 
@@ -29,10 +31,14 @@ def left_by_other_versions(
     with store.read() as txn:
         versions = set(_other_versions(txn, target, files, place, source_path(store, place), ref))
 
-    def could_be(path: str) -> bool:
+    def could_be(path: str, exactly: bool = False) -> bool:
         """Spares going through a large folder or file that is the user's own."""
         with store.read() as txn:
-            return any(links.named_from(txn, tree, Relation.FILE, joined(inner, path), 1) for tree, inner in versions)
+            starts = ((tree, joined(inner, path)) for tree, inner in versions)
+            found = (
+                (link, start) for tree, start in starts for link in links.named_from(txn, tree, Relation.FILE, start, 1)
+            )
+            return any(link.name == start or not exactly for link, start in found)
 
     folders, waiting, others = {path.rpartition("/")[0] for path in files}, [""] if versions else [], dict[str, str]()
     for folder in waiting:  # it grows meanwhile
@@ -52,7 +58,11 @@ def left_by_other_versions(
         return any((tree, name.removesuffix(path).rstrip("/")) in versions for _, name, tree in holders)
 
     blobs = [(path, blob) for path, (blob, _) in hash_files(others).items()]
-    return dict(file for file, is_left in zip(blobs, store.read_each(belongs, blobs), strict=True) if is_left)
+    left = dict(file for file, is_left in zip(blobs, store.read_each(belongs, blobs), strict=True) if is_left)
+    for path in islice(sorted(others.keys() - left.keys()), _MOST_LOOKS // max(len(versions), 1)):
+        if could_be(path, exactly=True):
+            store.reporter.notice(f"warning: {place / path} stays, since you changed it; this version has no such file")
+    return left
 
 
 def _other_versions(

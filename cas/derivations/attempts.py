@@ -27,14 +27,15 @@ class Attempt(NamedTuple):
     ref: str
     inputs: str
     """A digest of the bytes that it was given."""
+    inner: str
+    """Where the caller's folder lies in their project. The step's lies alike, so that `..` can be watched."""
     user: str
     host: str
     time: str
 
     @property
     def folder(self) -> Path:
-        """One level down, so that `..` finds nothing either."""
-        return Path(self.scratch, "step")
+        return Path(self.scratch, "step", self.inner)
 
     @property
     def log_path(self) -> Path:
@@ -108,9 +109,9 @@ def find(store: Store, derivation: str, ref: str, inputs: str, resume: bool) -> 
     return None
 
 
-def begin(store: Store, derivation: str, ref: str, inputs: str) -> Attempt:
+def begin(store: Store, derivation: str, ref: str, inputs: str, inner: str) -> Attempt:
     scratch = os.path.realpath(tempfile.mkdtemp(prefix=_PREFIX))
-    attempt = Attempt(derivation, os.urandom(8).hex(), scratch, ref, inputs, **stamp())
+    attempt = Attempt(derivation, os.urandom(8).hex(), scratch, ref, inputs, inner, **stamp())
     attempt.log_path.touch()
     with discarded_on_failure(store, attempt), store.write() as txn:
         attempt.save(txn)

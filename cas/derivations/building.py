@@ -20,6 +20,7 @@ from cas.derivations.watching.notes import UNPINNED, Note, Notes, Sort
 from cas.derivations.watching.noting import notes_of
 from cas.derivations.watching.present import Present
 from cas.errors import CasError
+from cas.files.folders import is_program
 from cas.files.staging import FileWriter
 from cas.formats.input import Input
 from cas.graph.kinds.build import BuildRecord, Watched, is_executable
@@ -35,7 +36,6 @@ from cas.store.chunks.chunk_writer import ChunkWriter
 from cas.store.writer import Writer
 from cas.version import __version__
 
-_PROGRAM_STARTS = (b"#!", b"\x7fELF")
 _CODE_SUFFIXES = (".py", ".sh")
 
 
@@ -94,7 +94,12 @@ def _prepare(request: Request) -> tuple[Attempt, Workspace]:
     if attempt := attempts.find(*which, request.options.get("resume", False)):
         attempts.remove(attempt.folder / INPUTS_FOLDER)  # the step may have changed them
         return attempt, _lay_out(request, attempt.folder)
-    with attempts.discarded_on_failure(request.store, attempt := attempts.begin(*which)):
+    code, project = request.step.code, request.store.path.parent
+    depth = max(
+        code.checkout.depth, len(code.folder.parts) - len(project.parts) if project in code.folder.parents else 0
+    )
+    attempt = attempts.begin(*which, "/".join(code.folder.parts[len(code.folder.parts) - depth :]))
+    with attempts.discarded_on_failure(request.store, attempt):
         return attempt, _lay_out(request, attempt.folder)
 
 
@@ -111,17 +116,11 @@ def _lay_out(request: Request, folder: Path) -> Workspace:
         write_object(store, gate, input.name, input.target, path := inputs[role])
         with store.read() as txn:
             was_executable = is_executable(txn, input.consumed.origins)
-        if path.is_file() and (was_executable or _is_program(path)):
+        if path.is_file() and (was_executable or is_program(path)):  # a file's own mode is not in the id
             path.chmod(path.stat().st_mode | 0o100)
     for path in outputs.values():
         path.parent.mkdir(parents=True, exist_ok=True)
     return Workspace(inputs, outputs, as_hashed(request.options.get("config", {})), folder)
-
-
-def _is_program(path: Path) -> bool:
-    """A file's own mode is not in the id, so it must not reach the step."""
-    with open(path, "rb") as file:
-        return file.read(4).startswith(_PROGRAM_STARTS)
 
 
 def _note(request: Request, attempt: Attempt, activity: Activity) -> tuple[Notes, Watched]:

@@ -9,6 +9,7 @@ import textwrap
 import types
 import warnings
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any, NamedTuple
 
 _GLOBAL_LOADS = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS")
@@ -67,6 +68,15 @@ def source_of(function: types.FunctionType) -> str:
     here = [found for found in _code_objects(compiled) if found.co_firstlineno == code.co_firstlineno]
     is_current = any(_bytecode(found) == running for found in here)
     return text if is_current and code.co_name != "<lambda>" else running  # lambdas can share a line
+
+
+def literals_in(file: Path) -> set[str]:
+    """The strings that a file of Python spells out."""
+    try:
+        compiled = _compiled("".join(linecache.getlines(str(file))))
+    except SyntaxError:
+        return set()
+    return {text for code in _code_objects(compiled) for text in _strings(code.co_consts)}
 
 
 @functools.lru_cache(16)

@@ -64,10 +64,11 @@ class Code:
 
     def is_private(self, path: Path) -> bool:
         """Code is pushed, so what is hidden or ignored by git is not taken unless the user asks for it."""
-        if self.place(path) in self.files:
-            return False
-        is_hidden = any(part[0] == "." and part != ".." for part in os.path.relpath(path, self.folder).split("/"))
-        return (is_hidden and path != self.folder) or self.checkout.ignores(path)
+        forms = {path, Path(os.path.realpath(path))} - {self.folder}  # a link may lead to one
+        return self.place(path) not in self.files and any(self._is_hidden(f) or self.checkout.ignores(f) for f in forms)
+
+    def _is_hidden(self, path: Path) -> bool:
+        return any(part[0] == "." and part != ".." for part in os.path.relpath(path, self.folder).split("/"))
 
     def add_path(self, path: Path, *, is_declared: bool = False) -> None:
         takes_private = is_declared and not self.folder.is_relative_to(path)

@@ -19,6 +19,7 @@ from cas.derivations.watching.agent import log
 from cas.derivations.watching.places import PYTHON_NAME, Places
 from cas.derivations.watching.present import program_digest
 from cas.errors import CommandFailedError, UsageError
+from cas.files.folders import is_program
 from cas.formats.input import Input, read_if_small
 
 if TYPE_CHECKING:
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 
 _SHELLS = ("sh", "bash", "dash", "zsh")
 _SYSTEM_FOLDERS = ("/usr/bin", "/usr/sbin", "/usr/lib", "/bin", "/sbin")
+_IS_WRITTEN = re.compile(r"(>|\b(mkdir|tee)( -\w+)?)$")
 _LONGEST_SCRIPT_BYTES = 1 << 20
 
 
@@ -83,6 +85,8 @@ class _Command:
         self.interpreter = OtherInterpreter(self._find_python(), self.variables, self.folder)
         self.code = Code(self.folder, self.interpreter, [*self.outputs, *self.untracked])
         self.program_digest: str | None = None
+        self.linked = list(self.untracked)
+        """What it reaches from its fresh folder where it lies."""
         self.watched: list[Path] = []
         """What it names by an absolute path, and is not given a copy of."""
 
@@ -154,7 +158,7 @@ class _Command:
         with contextlib.suppress(ValueError):  # the shell will complain of its own syntax
             for word in lexer:
                 words.append(word)
-                if not _is_python(word):
+                if not _is_python(word) and not _IS_WRITTEN.search(" ".join(words[-3:-1])):
                     self._take_word(words, len(words) - 1)
 
     def _take_path(self, text: str) -> str:
@@ -171,7 +175,7 @@ class _Command:
             return "." if os.path.isabs(text) or ".." in text else text
         if set(text.split("/")) <= {"..", ""}:  # as in `cd ..`
             return text
-        if not any(path.is_relative_to(output) for output in self.outputs):
+        if not any(path.is_relative_to(output) or (local and path in output.parents) for output in self.outputs):
             if not os.path.exists(path):
                 return text
             is_declared = any(path.is_relative_to(declared) for declared in self.declared)
@@ -191,7 +195,9 @@ class _Command:
         )
         if os.path.isabs(text) and (is_runtime or not (where.is_system(name) or where.is_cache(name))):
             self.watched.append(path)
-        elif not path.is_relative_to(self.folder):
+        elif path.is_relative_to(self.folder):
+            self.linked += [path] if path.is_file() and os.access(path, os.X_OK) and is_program(path) else []
+        else:
             raise UsageError(
                 f"the command names {text}, which lies outside this folder and is not declared",
                 f"declare it: --in data={quoted}, --code {quoted}, or --untracked {quoted}",
@@ -200,15 +206,15 @@ class _Command:
     def run(self, notice: Callable[[str], None], space: Workspace, log_path: Path) -> "Activity":
         from cas.derivations.running import run_command
 
-        for path in self.untracked:
-            if path.is_relative_to(self.folder) and path != self.folder:
-                link = space.folder / path.relative_to(self.folder)
+        copies = {path: space.folder / self.code.place(path) for path in self.declared}
+        for path, target in (copies | {path: path for path in self.linked}).items():
+            link = Path(os.path.normpath(space.folder / os.path.relpath(path, self.folder)))
+            if log_path.parent in link.parents and not os.path.lexists(link):
                 link.parent.mkdir(parents=True, exist_ok=True)
-                if not link.is_symlink():
-                    link.symlink_to(path)
+                link.symlink_to(target)
         paths = {role: path.relative_to(space.folder) for role, path in space.inputs.items()}
         words = [self._program_at(index) or _fill(word, paths) for index, word in enumerate(self.words)]
-        activity = run_command(words, space, self.variables, log_path, self.folder, self._texts(), notice)
+        activity = run_command(words, space, self.variables, log_path, self.code, self._texts(), notice)
         for name in map(str, self.watched) if activity.watcher == "hooks" else ():
             activity.take(log.NAME, name, log.signature(name))
         return activity

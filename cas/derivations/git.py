@@ -14,6 +14,11 @@ class Checkout:
         self._top = next((up for up in (folder, *folder.parents) if (up / ".git").exists()), None)
         self._ignored: dict[str, set[Path]] = {}
 
+    @property
+    def depth(self) -> int:
+        """How far below its top the folder lies."""
+        return len(self._folder.parts) - len((self._top or self._folder).parts)
+
     def ignores(self, path: Path) -> bool:
         """Inside a folder that is itself ignored, git says nothing about one file or another."""
         return self._ignores(path) and not self._ignores(self._folder)

@@ -16,15 +16,16 @@ import textwrap
 import types
 import typing
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path, PurePath
-from typing import Any
+from typing import Any, cast
 
 from cas.derivations.bytecode import Uses, source_of, uses_of
 from cas.derivations.code import Code
 from cas.errors import BadInputError
 from cas.identity.canonical import canonical_json
 from cas.identity.config import config_json
+from cas.matching.texts import is_prose
 
 _STANDARD = os.path.dirname(os.__file__)
 _WRAPPERS = {
@@ -42,6 +43,9 @@ _DERIVED = re.compile(
     r"|parameters|type_params|abstractmethods|classdictcell|protocol_attrs|non_callable_proto_members|subclasshook"
     r"|pydantic_(?!fields__|decorators__|computed_fields__).*|attrs_props|attrs_own_setattr)__"
 )
+_OF_A_CLASS = ("its text", "its annotations", "the command line")
+# How pandas and SQL engines name a variable of their caller's.
+_MENTION = re.compile(r"(?:@|\b(?:from|join)\s+)([A-Za-z_]\w*)", re.IGNORECASE)
 _HEAP_TYPE = 1 << 9
 _FACTORIES = ("types", "dataclasses", "abc", "collections", "enum", "pydantic.main", "attr._make")
 _READING_GLOBALS = {"globals", "eval", "exec"}
@@ -57,6 +61,13 @@ class Reach:
         self.names: set[str] = set()
         self.strings: set[str] = set()
         self.paths: set[str] = set()
+        """Path objects, and strings that are all of a value."""
+        self.prose: dict[str, str] = {}
+        """The texts among its values, each with the name that holds it."""
+        self.caches: list[Any] = []
+        """The functions under `lru_cache`."""
+        self.definitions: set[tuple[str, str]] = set()
+        """Of functions and classes: the module and the name."""
         self.files: set[Path] = set()
         """Where the functions are defined."""
         self.values: list[str] = []
@@ -104,12 +115,15 @@ class Reach:
             arguments = typing.get_args(value)
             return {"type": inner([typing.get_origin(value), arguments]) if arguments else repr(value)}
         if sort is functools._lru_cache_wrapper:
+            self.caches.append(value)
             return inner(value.__wrapped__)
-        if (state := _state_of(value, is_users=not self._is_librarys(sort))) is not NotImplemented:
+        if not self._is_librarys(sort) and (state := _attributes_and_slots(value)) is not NotImplemented:
             return {"instance": inner([sort, state])}
+        if (recipe := _recipe(value)) is not NotImplemented:
+            return {"made from": inner(recipe)}
         raise BadInputError(
             f"the function uses {where}, a {sort.__name__}, whose value cannot enter an id",
-            "pass it through inputs= or config=, or make it inside the function",
+            "make it inside the function, from inputs= or from plain values in config=",
         )
 
     def _plain(self, value: Any, where: str) -> Any:
@@ -147,6 +161,8 @@ class Reach:
                 return {"set": sorted(map(inner, value), key=canonical_json)}
             case str():
                 self.strings.add(value)
+                self.paths.update([value] if len(self._within) == 1 else [])
+                self.prose.update({value: where} if is_prose(value) and not where.endswith(_OF_A_CLASS) else {})
         try:
             return config_json(value)
         except BadInputError:
@@ -200,6 +216,8 @@ class Reach:
     def _take_members(self, members: Mapping[str, Any], module: str, uses: Uses | None) -> None:
         for name in sorted(uses.names & members.keys() if uses else (n for n in members if not n.startswith("__"))):
             label, value = f"{module}.{name}", members[name]
+            if uses is None and type(value).__module__.startswith("cas."):  # a use of the store is watched
+                continue
             # Each function may take something else from a module inside this one.
             if (key := (label, id(uses) if inspect.ismodule(value) else 0)) not in self._taken:
                 self._taken[key] = uses
@@ -212,15 +230,18 @@ class Reach:
         while any(label == used for used, _ in self._labels.values()):
             label += "+"
         self._labels[id(value)] = label, value
+        self.definitions.add((value.__module__, value.__qualname__))
         uses = None
         if isinstance(value, type):
             parts = _class_parts(value)
         else:
             parts = self._function_parts(value, label, uses := uses_of(value))
         outer, self._within = self._within, []
-        for name, part in parts.items():
-            self.captured[f"{label}: {name}"] = self.describe(part, name, uses)
-        self._within = outer
+        try:
+            for name, part in parts.items():
+                self.captured[f"{label}: {name}"] = self.describe(part, name if uses else f"{label}.{name}", uses)
+        finally:
+            self._within = outer
         return label
 
     def _function_parts(self, function: types.FunctionType, label: str, uses: Uses) -> dict[str, Any]:
@@ -229,7 +250,11 @@ class Reach:
         self.names |= uses.names
         self.strings |= uses.strings
         scope = function.__globals__
-        parts = {name: scope[name] for name in sorted(uses.globals) if name in scope} | _closure(function)
+        queries = (
+            text for text in uses.strings if text != function.__doc__ and ("@" in text or "select" in text.lower())
+        )
+        names = uses.globals.union(*map(_MENTION.findall, queries))
+        parts = {name: scope[name] for name in sorted(names) if name in scope} | _closure(function)
         self.values += [name for name, part in parts.items() if not (callable(part) or inspect.ismodule(part))]
         for statement in uses.imports:
             name = importlib.util.resolve_name(statement.module, scope.get("__package__"))
@@ -239,7 +264,7 @@ class Reach:
                 parts[f"import {name}"] = module = importlib.import_module(name)
                 if statement.bound_to in uses.passed_on or name.rpartition(".")[2] in uses.passed_on:
                     self._module(module, None)
-        if (_READING_GLOBALS & uses.globals) - scope.keys():
+        if (_READING_GLOBALS & uses.globals) - scope.keys() or {"modules", "__name__"} <= uses.names:
             self._take_members(scope, scope.get("__name__", ""), None)
         if _READING_ARGUMENTS & uses.names:
             parts["the command line"] = sys.argv[1:]
@@ -303,22 +328,30 @@ def _made_by_library(function: types.FunctionType) -> Any:
     """Such as a decorator's wrapper. What it was given lies in its closure."""
     if isinstance(registry := vars(function).get("registry"), Mapping):  # the rest of `singledispatch` is a cache
         return {"dispatches": registry}
+    if "raw_function" in vars(function):  # pydantic's `validate_call` keeps all of its caller's names
+        return {"validates": vars(function)["raw_function"]}
     return {"made by": function.__code__.co_qualname, "with": [_closure(function), function.__defaults__]}
 
 
-def _state_of(value: Any, is_users: bool) -> Any:
-    """What pickle would keep of an object that has nothing but attributes; for any other, NotImplemented."""
-    sort: Any = type(value)
-    if not is_users and (sort.__reduce__ is not object.__reduce__ or sort.__getstate__ is not object.__getstate__):
-        return vars(value) if sort is types.SimpleNamespace else NotImplemented
-    if not all(base is object or base.__flags__ & _HEAP_TYPE for base in sort.__mro__):
-        return NotImplemented
-    try:
-        if not is_users:
-            object.__reduce_ex__(value, 2)  # it fails for an object with native parts
-        return object.__getstate__(value)
-    except TypeError:
-        return NotImplemented
+def _attributes_and_slots(value: Any) -> Any:
+    """NotImplemented for an object that has more to it."""
+    if all(base is object or base.__flags__ & _HEAP_TYPE for base in type(value).__mro__):
+        with contextlib.suppress(TypeError):
+            return object.__getstate__(value)
+    return NotImplemented
+
+
+def _recipe(value: Any) -> Any:
+    """How pickle would make it again. Arrays and tables are data, which belongs among the inputs."""
+    with contextlib.suppress(Exception):
+        if not getattr(value, "shape", None) and not isinstance(value, Iterator) and not _is_store(value):
+            make, arguments, state, items, entries, *_ = [*cast(Any, value).__reduce_ex__(4)] + [None] * 3
+            return [make, arguments, state, list(items or ()), list(entries or ())]
+    return NotImplemented
+
+
+def _is_store(value: Any) -> bool:
+    return type(value).__module__.startswith(("cas.repository", "cas.access", "cas.store"))
 
 
 def _public_name(value: Any) -> str:

@@ -11,7 +11,8 @@ from cas.derivations.step import Derived
 from cas.derivations.watching.notes import Sort, load_notes
 from cas.derivations.watching.present import in_words
 from cas.errors import DamagedError, NotFoundError
-from cas.graph import objects, refs
+from cas.graph import events, objects, refs
+from cas.graph.events import WasBuilt
 from cas.graph.kinds.build import BuildRecord, load_build
 from cas.graph.kinds.derivation import DerivationRecord
 from cas.store.locks.leases import Lease
@@ -41,8 +42,13 @@ class Reuse:
                 self._why_not = [cache.COLLECTED]
                 return None
             request.lease.hold(txn, [id])
-            theirs = record.step(txn).engine_versions
+            theirs, runs = record.step(txn).engine_versions, events.of(txn, id, WasBuilt)
         self._warn_of(record, theirs)
+        pythons = [run.runtime.get("python") or "" for run in runs], request.step.runtime.get("python")
+        if pythons[1] and all(old and old.split(".")[:2] != pythons[1].split(".")[:2] for old in pythons[0] or [""]):
+            request.warn(
+                f"it was built with Python {pythons[0][-1]}, and this is {pythons[1]}; --force builds it again"
+            )
         try:
             restore(request, record)
         except DamagedError as error:

@@ -1,11 +1,13 @@
 """Running a command in its fresh folder, and deciding whether what it left there can be trusted."""
 
 import fnmatch
+import os
 import re
 import shlex
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 
+from cas.derivations.code import Code
 from cas.derivations.step import Workspace
 from cas.derivations.watching import launch
 from cas.derivations.watching.activity import Activity
@@ -24,15 +26,15 @@ def run_command(
     space: Workspace,
     variables: Mapping[str, str],
     log_path: Path,
-    folder: Path,
+    code: Code,
     texts: Iterable[str],
     notice: Callable[[str], None],
 ) -> Activity:
-    """`folder` is the caller's. `texts` are the step's words and code, and are read only if it lists its folder."""
+    """`texts` are the step's words and code, and are read only if it lists its folder."""
     told: set[str] = set()
 
     def missing_in(activity: Activity) -> Missing:
-        return Missing(activity, space.folder, folder, list(space.outputs))
+        return Missing(activity, log_path.parent, space.folder, code.folder, list(space.outputs))
 
     def look() -> None:
         if paths := [path for path in missing_in(Activity(log_path, space.folder)).paths() if path not in told]:
@@ -50,14 +52,17 @@ def run_command(
     paths = missing.paths() + _sought(unlisted, texts, made)
     ending = f"exited with {status}" if status > 0 else f"was killed by signal {-status}"
     if paths:
-        first = shlex.quote(paths[0])
         raise (CommandFailedError if status else CasError)(
-            f"the command {ending}; {_complaint(paths)}" if status else _complaint(paths),
-            f"declare it with --code {first}, or with --in data={first} and {{data}} in the command; "
-            f"or give it --untracked {first}",
+            f"the command {ending}; {_complaint(paths)}" if status else _complaint(paths), _way_out(code, paths[0])
         )
     if status:
-        raise CommandFailedError(f"the command {ending}", "it sees only runtime variables, and those of --env")
+        unread = [
+            f"its folder starts without {name}, so give the old one with --in" for name in missing.unread_outputs()
+        ]
+        raise CommandFailedError(
+            f"the command {ending}", next(iter(unread), "it sees only runtime variables and --env")
+        )
+    activity.not_here_either = missing.not_here_either()
     if unlisted:
         notice(f"the step listed its folder, which holds only its inputs and code, and not {_some(unlisted)}")
     for program, files in activity.now[log.LINGERED]:
@@ -76,6 +81,14 @@ def _sought(unlisted: list[str], texts: Iterable[str], made: list[str]) -> list[
     patterns = {match[1] or f"*{match[2]}" for match in matches}
     fitting = (fnmatch.filter(unlisted, pattern) for pattern in patterns if not fnmatch.filter(made, pattern))
     return sorted({name for names in fitting for name in names})
+
+
+def _way_out(code: Code, path: str) -> str:
+    word = shlex.quote(path)
+    stored = f"--code {word}, or --in data={word} with {{data}} in the command"
+    if code.is_private(Path(os.path.normpath(code.folder / path))):
+        return f"if it holds secrets, give --untracked {word} or --secret VAR; it is stored and pushed with {stored}"
+    return f"declare it with {stored}; or give --untracked {word}"
 
 
 def _some(names: list[str]) -> str:

@@ -53,3 +53,9 @@ def list_files(
 
 def is_executable(file: FileSource) -> bool:
     return not isinstance(file, bytes) and bool(os.stat(file).st_mode & stat.S_IXUSR)
+
+
+def is_program(path: Path) -> bool:
+    """By its first bytes, whatever its mode."""
+    with open(path, "rb") as file:
+        return file.read(4).startswith((b"#!", b"\x7fELF"))

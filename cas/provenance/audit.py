@@ -58,6 +58,7 @@ _UNSEEN: dict[str, str] = {
     Sort.HUB: "it read {} from the Hugging Face cache",
     Sort.ADDRESS: "it connected to {}",
     Sort.UNSEEN: "{}",
+    Sort.VALUE: "it uses {}, whose text the store does not have",
 }
 
 

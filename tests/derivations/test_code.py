@@ -33,12 +33,15 @@ def code(cli):
         ("-- sh -c 'echo >o' . ./ --dir=. PWD", []),
         ("-- sh -c 'echo >o' conf .env build conf/c.key", ["conf/a"]),
         ("--code . -- touch o", ["big.txt", "conf/a"]),
-        ("--code conf --code .env -- touch o", [".env", "conf/.b", "conf/a", "conf/c.key"]),
+        ("--code conf --code .env -- touch o", [".env", "conf/.b", "conf/a", "conf/c.key", "conf/link"]),
         ("-- ./build/tool", []),
+        ("-- sh -c 'mkdir -p conf; touch o >big.txt'", []),
+        ("--out conf/new -- sh -c 'touch o $0/new' conf", []),
     ],
 )
 def test_nothing_private_is_swept_in(cli, checkout, project, line, expected):
     write({"conf/a": "true"})
+    os.symlink("../.env", "conf/link")
     cli(f"{STEP} {line}".replace("PWD", str(project)))
     assert code(cli) == (["conf/a"] if expected is None else expected)
 
@@ -56,10 +59,11 @@ def test_a_private_file_that_is_needed_must_be_declared(cli, checkout, line, nam
     cli(f"{STEP} --code {named} -- {line}")
 
 
-def test_an_ignored_program_counts_by_its_bytes(cli, checkout):
+@pytest.mark.parametrize("line", ["./build/tool", "sh -c ./build/tool"])
+def test_an_ignored_program_counts_by_its_bytes(cli, checkout, line):
     for version in "12":
         write({"build/tool": f"#!/bin/sh\nprintf {version} >o"})
-        cli(f"{STEP} -- ./build/tool")
+        cli(f"{STEP} -- {line}")
         assert Path("o").read_text() == version
 
 

@@ -1,3 +1,4 @@
+import contextlib
 import json
 import os
 import socket
@@ -99,6 +100,9 @@ def test_a_value_that_cannot_be_hashed_is_refused(store):
     weights = np.zeros(3)
     with pytest.raises(BadInputError, match="uses weights, a ndarray"):
         store.derive(lambda space: print(weights), kind="k", outputs=["out"])
+    wrapped = contextlib.contextmanager(lambda: (yield weights))
+    with pytest.raises(BadInputError, match="uses weights, a ndarray"):
+        store.derive(lambda space: wrapped(), kind="k", outputs=["out"])
 
 
 def test_a_function_that_raises_records_nothing(store):
@@ -153,6 +157,20 @@ REACHES = {
     "native reader": "def value():\n import pyarrow.csv as c\n return c.read_csv('N.csv'.lower())[0][0].as_py()",
     "child program": "value = lambda: subprocess.getoutput('cat n.t*')",
     "os.system": "value = lambda: os.system('exit $(cat n.t*)') >> 8",
+    "native glob": "def value():\n import duckdb\n return duckdb.sql(\"select n from '*.csv'\").fetchall()[0][0]",
+    "native folder": "D = 'd'\ndef value():\n import duckdb\n"
+    " return len(duckdb.sql(f\"from glob('{D}/*')\").fetchall())",
+    "name in a query": "import pandas\nvalue = lambda: pandas.DataFrame({'a': [1, 2]}).query('a == @N').a.item()",
+    "own module": "def f(): return N\nvalue = lambda: getattr(sys.modules[__name__], 'F'.lower())()",
+    "computed variable": "os.environ['APP_N'] = str(N)\nvalue = lambda: os.environ['APP_' + 'n'.upper()]",
+    "child's variable": "os.environ['FOR_CHILD'] = str(N)\n"
+    "value = lambda: subprocess.getoutput('env | grep FOR_CH')[-1]",
+    "warm cache": "@functools.cache\ndef value(): return open('N.txt'.lower()).read()\nvalue()",
+    "pickled class": "import late, pickle\nvalue = lambda: pickle.loads(b'clate\\nV\\n.')",
+    "constrained field": "class P(pydantic.BaseModel, frozen=True):\n n: int = pydantic.Field(N, gt=0)\np = P()\n"
+    "value = lambda: p.n",
+    "validated call": "@pydantic.validate_call\ndef value(): return N",
+    "library's object": "import sklearn.linear_model as m\nr = m.Ridge(N)\nvalue = lambda: r.alpha",
     "loaded module": "import late\nvalue = lambda: importlib.import_module('LATE'.lower()).V",
 }
 DRIVER = """
@@ -224,3 +242,24 @@ def test_a_functions_connection_is_an_unpinned_source(store, server):
 
     assert [store.derive(step, kind="k", outputs=["o"]).hit for _ in range(2)] == [False, False]
     assert store.derive(step, kind="k", outputs=["o"], ignore_network=True).hit
+
+
+POOLS = """
+import logging.handlers, multiprocessing, cas, joblib
+logging.getLogger().addHandler(logging.handlers.RotatingFileHandler("r.log", maxBytes=10**6))
+def read(_): return open("V.txt".lower()).read()
+def with_joblib(space): space.outputs["o"].write_text(joblib.Parallel(2)([joblib.delayed(read)(0)])[0])
+def with_pool(space):
+    logging.warning("starting")
+    with multiprocessing.get_context("forkserver").Pool(1) as pool:
+        space.outputs["o"].write_text(pool.apply(read, [0]))
+if __name__ == "__main__":
+    print(*(int(cas.open().derive(f, kind=k, outputs=["o"]).hit) for f in (with_joblib, with_pool) for k in "ab"))
+"""
+
+
+def test_workers_that_outlive_a_step_are_watched_in_the_next():
+    write({"main.py": POOLS, "v.txt": "1"})
+    assert [run(), run()] == ["0 0 0 0\n", "1 1 1 1\n"]
+    write({"v.txt": "2"})
+    assert run() == "0 0 0 0\n"

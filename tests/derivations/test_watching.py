@@ -1,7 +1,9 @@
 """What a command reads besides its inputs and code."""
 
+import contextlib
 import os
 import shutil
+import sqlite3
 import subprocess
 import sys
 from pathlib import Path
@@ -181,6 +183,46 @@ def test_what_is_missing_from_the_fresh_folder_fails_the_step(cli, away, source,
     refused = py(cli, source, status=128)
     assert f"--code {named}" in refused.hint and "--in" in refused.hint
     assert cli("ls --json").json == []
+
+
+@pytest.mark.parametrize("name", ["c.ini", "optional.py"])
+def test_what_turns_up_in_the_callers_folder_later_is_no_hit(cli, away, name):
+    source = "import importlib.util as u; put([os.path.exists('c.ini'), u.find_spec('optional')])"
+    py(cli, source)
+    write({name: ""})
+    assert f"--code {name}" in py(cli, source, status=128).hint
+
+
+def test_a_step_in_a_subfolder_may_look_above_itself(store, cli, away, monkeypatch):
+    write({"c.ini": "5", "a/b/x": ""})
+    monkeypatch.chdir("a/b")
+    source = "put([(up / 'c.ini').read_text() for up in pathlib.Path.cwd().parents if (up / 'c.ini').exists()])"
+    assert "--code ../../c.ini" in py(cli, source, status=128).hint
+    for flag in ("--code", "--untracked"):
+        py(cli, source, f"{flag} ../../c.ini")
+        assert output() == "['5']"
+
+
+def test_rows_in_sqlites_log_count(cli, away):
+    def connect():
+        return contextlib.closing(sqlite3.connect(away / "x.db", isolation_level=None))
+
+    with connect() as database:
+        database.executescript("pragma journal_mode=wal; create table t(x)")
+    source = f"import sqlite3; c = sqlite3.connect('{away}/x.db')\n"
+    source += "put(len(c.execute('select x from t').fetchall())); c.close()"
+    assert [py(cli, source).json["hit"] for _ in range(2)] == [False, True]
+    with connect() as database:
+        database.execute("insert into t values (1)")
+        py(cli, source)
+    assert output() == "1"
+
+
+def test_a_table_in_a_hidden_folder_is_data(cli, away, project):
+    for text in "12":
+        write({project.parent / "home/.mine/labels.csv": text})
+        sh(cli, "cat ~/.mine/labels.csv >o")
+        assert output() == text
 
 
 def test_a_file_that_the_step_makes_itself_is_not_missing(cli, away):

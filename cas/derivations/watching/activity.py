@@ -41,6 +41,8 @@ class Activity:
         """Other files that it opened for writing, with their signatures before that."""
         self.above: dict[str, str] = {}
         """Paths that it reached by climbing out of its fresh folder, each as it was spelled from there."""
+        self.not_here_either: list[tuple[str, str]] = []
+        """What it sought in its fresh folder, as sorts of notes and paths in the caller's. `Missing` gives them."""
         self.said: dict[str, list[tuple[str, str]]] = defaultdict(list)
         """The entries that are about no path, by their action."""
         self.now: dict[str, list[tuple[str, str]]] = defaultdict(list)

@@ -5,6 +5,7 @@ import inspect
 import os
 import shutil
 import subprocess
+import sys
 import threading
 from collections.abc import Iterator
 from pathlib import Path
@@ -36,7 +37,11 @@ class _FunctionLog(Log):
 def watching(log_path: Path, store: Path) -> Iterator[Log]:
     entries, thread = _FunctionLog(log_path, store), threading.get_ident()
     entries.write(log.WATCHED, "function")
+    for file in log.being_written(os.getpid()):  # such as a log, which grows meanwhile
+        entries.use(log.CHANGE, file)
     with _changing:
+        if not hooks.is_watching:
+            _retire_idle_workers()
         is_first, outer = not hooks.is_watching, hooks.watch(thread, entries)
         if is_first:
             hooks.patches.put(subprocess.Popen, "__init__", _start_watched)
@@ -50,6 +55,15 @@ def watching(log_path: Path, store: Path) -> Iterator[Log]:
         with _changing:
             hooks.release(thread, outer)
         entries.close()
+
+
+def _retire_idle_workers() -> None:
+    """Those from before the step would work for it unseen. Both libraries start new ones when they need them."""
+    loky, forkserver = map(sys.modules.get, ("joblib.externals.loky.reusable_executor", "multiprocessing.forkserver"))
+    if executor := getattr(loky, "_executor", None):
+        executor.shutdown()
+    if forkserver and not sys.modules["multiprocessing"].active_children():
+        forkserver._forkserver._stop()
 
 
 def _start_watched(process: "subprocess.Popen[Any]", *given: Any, **named: Any) -> None:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from cas.derivations.watching.activity import Activity, ancestors
 from cas.derivations.watching.agent import log
+from cas.derivations.watching.notes import Sort
 from cas.derivations.watching.places import is_within
 from cas.derivations.watching.present import module_files
 from cas.files.folders import is_clutter
@@ -13,8 +14,9 @@ from cas.store.folder import FOLDER_NAME
 
 
 class Missing:
-    def __init__(self, activity: Activity, fresh: Path, folder: Path, outputs: Collection[str]) -> None:
+    def __init__(self, activity: Activity, scratch: Path, fresh: Path, folder: Path, outputs: Collection[str]) -> None:
         self._activity, self._fresh, self._folder, self._outputs = activity, f"{fresh}/", folder, outputs
+        self._scratch = f"{scratch}/"
         reached = [path for path, found in activity.found.items() if is_within(path, str(folder))]
         read = [path for path in reached if activity.found[path].action != log.GLANCE or path.endswith(".py")]
         self._read_there = set(read).union(*map(ancestors, read))
@@ -24,12 +26,31 @@ class Missing:
         sought = {*self._absent(), *self._modules(), *self._unlisted()}
         return sorted(filter(self._counts, sought))
 
+    def not_here_either(self) -> list[tuple[str, str]]:
+        """If one of these turns up, the build is no hit."""
+        modules = (self._relative(path) for path in self._activity.imported if not self._module_files(path))
+        sought = [(Sort.PLACE, name) for name in self._absent()] + [(Sort.MODULE, name) for name in modules if name]
+        there = ((sort, os.path.normpath(self._folder / name)) for sort, name in sought if self._could_count(name))
+        return [(sort, path) for sort, path in there if sort == Sort.MODULE or not os.path.exists(path)]
+
+    def unread_outputs(self) -> list[str]:
+        """Those that it tried to read before it had written them."""
+        found = ((name, self._activity.found.get(self._fresh + name)) for name in self._outputs)
+        return [name for name, first in found if first == (log.READ, log.ABSENT)]
+
     def unlisted_at_top(self) -> list[str]:
         """Nobody can tell whether a listing of the whole folder was for these, or for what the step had written."""
         return list(filter(self._counts, self._left_out(""))) if self._fresh[:-1] in self._activity.listed else []
 
     def _relative(self, path: str) -> str | None:
-        return path[len(self._fresh) :] if path.startswith(self._fresh) else self._activity.above.get(path)
+        if path.startswith(self._fresh):
+            return path[len(self._fresh) :]
+        return os.path.relpath(path, self._fresh) if path.startswith(self._scratch) else self._activity.above.get(path)
+
+    @staticmethod
+    def _module_files(path: str) -> list[str]:
+        folder, module = os.path.split(path)
+        return module_files(folder, module, log.names_in(folder))
 
     def _absent(self) -> list[str]:
         absent = (path for path, found in self._activity.found.items() if found.signature == log.ABSENT)
@@ -38,12 +59,9 @@ class Missing:
     def _modules(self) -> list[str]:
         found = []
         for path in self._activity.imported:
-            if name := self._relative(path):
-                (inner, module), here = os.path.split(name), os.path.dirname(path)
-                there = str(self._folder / inner)
-                ours = module_files(here, module, log.names_in(here))
-                theirs = module_files(there, module, log.names_in(there))
-                found += [os.path.join(inner, file) for file in theirs if file != module and not ours]
+            if (name := self._relative(path)) and not self._module_files(path):
+                inner, module = os.path.split(name)
+                found += [os.path.join(inner, f) for f in self._module_files(str(self._folder / name)) if f != module]
         return found
 
     def _unlisted(self) -> list[str]:
@@ -56,13 +74,14 @@ class Missing:
         paths = (os.path.join(inner, name) for name in names)
         return [path for path in paths if not is_clutter(self._folder / path)]
 
-    def _counts(self, name: str) -> bool:
-        there = os.path.normpath(self._folder / name)
+    def _could_count(self, name: str) -> bool:
         return (
             {".git", FOLDER_NAME, "__pycache__"}.isdisjoint(name.split("/"))
             and not any(is_within(name, output) for output in self._outputs)
-            and os.path.exists(there)
             and not os.path.lexists(self._fresh + name)
-            and there not in self._read_there
-            and not is_within(str(self._folder), there)
         )
+
+    def _counts(self, name: str) -> bool:
+        there = os.path.normpath(self._folder / name)
+        is_reached = there in self._read_there or is_within(str(self._folder), there)
+        return self._could_count(name) and os.path.exists(there) and not is_reached

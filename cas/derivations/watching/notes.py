@@ -17,6 +17,8 @@ class Sort(StrEnum):
     CACHE = "cache"  # a file that it looked for in vain and then wrote; as GLANCE, though it may also be absent
     PLACE = "place"  # a path; whether it is absent, a folder, or a link to one
     LISTING = "listing"  # a folder; the BLAKE3 of the names in it
+    PATTERN = "pattern"  # a glob that a function names; the BLAKE3 of the paths that it matches
+    VALUE = "value"  # the name of a function's value that holds text, of which the store has only a digest
     MODULE = "module"  # a folder and a name that Python sought there; the files that answer to it
     PROGRAM = "program"  # a path, or a name on PATH; its digest, or one of RUNTIMES
     DISTRIBUTION = "distribution"  # a name, with its folder if that is another interpreter's; its version
@@ -28,7 +30,9 @@ class Sort(StrEnum):
 
 ABSENT, UNPINNED = "absent", "unpinned"
 SYSTEM, PYTHON = RUNTIMES = "the system's", "python"
-PATH_SORTS = frozenset({Sort.FILE, Sort.GLANCE, Sort.CACHE, Sort.PLACE, Sort.LISTING, Sort.MODULE, Sort.PROGRAM})
+PATH_SORTS = frozenset(
+    {Sort.FILE, Sort.GLANCE, Sort.CACHE, Sort.PLACE, Sort.LISTING, Sort.PATTERN, Sort.MODULE, Sort.PROGRAM}
+)
 VERBS: dict[str, str] = {Sort.FILE: "read", Sort.LISTING: "listed", Sort.PROGRAM: "ran", Sort.HUB: "read"}
 
 

@@ -11,7 +11,7 @@ from cas.derivations.watching.agent import log
 from cas.derivations.watching.digests import is_file
 from cas.derivations.watching.notes import ABSENT, PATH_SORTS, UNPINNED, Note, Notes, Sort
 from cas.derivations.watching.places import is_within
-from cas.derivations.watching.present import Present, listing_digest
+from cas.derivations.watching.present import Present, listing_digest, matches_of
 
 _SITE = re.compile(r"(.*?/(?:site|dist)-packages)/(.+)")
 _COMPILED = re.compile(r"__pycache__/([^/.]+)\.[^/]+\.pyc$")
@@ -47,7 +47,7 @@ class _Noting:
         on_hub, others = [], {}
         for path, found in activity.found.items():
             if found.signature == log.NOT_TAKEN and (match := _SITE.match(path)):
-                installed[match[1]].add(_COMPILED.sub(r"\1.py", match[2]))
+                installed[match[1]].update(() if places.is_agent(path) else [_COMPILED.sub(r"\1.py", match[2])])
             elif "--" in path and (match := _HUB.match(path)) and self._is_hub(match):
                 on_hub.append(match)
             else:
@@ -58,7 +58,9 @@ class _Noting:
         yield from self._of_folders()
         yield from (note for site, files in installed.items() for note in self._of_site(site, files))
         yield from (present.note(Sort.DISTRIBUTION, name) for name, _ in activity.said[log.DISTRIBUTION])
+        yield from (Note(Sort.VALUE, name) for name, _ in activity.said[log.VALUE])
         yield from self._of_hub(on_hub)
+        yield from (present.note(Sort(sort), path) for sort, path in activity.not_here_either)
         yield from self._of_variables([note.name for note in by_path if note.sort == Sort.FILE])
         for address in activity.addresses():
             if not places.is_service(address):
@@ -76,6 +78,10 @@ class _Noting:
         folder, name = os.path.split(path)
         if path == f"{self._store}/lock" and action == log.READ:
             yield Note(Sort.UNSEEN, "it opened the store, where it may have read anything; give it data with --in")
+        if action == log.NAME and signature == log.ABSENT and log.is_pattern(path) and not self._is_no_data(path):
+            yield present.note(Sort.PATTERN, path)
+            matches = (match for match in matches_of(path) if not self._is_free(match))
+            yield from (present.note(Sort.FILE, match) for match in matches if not self._activity.is_own(match))
         if self._is_free(path) or (action == log.NAME and not is_file(signature)):
             return
         if folder in self._places.search_path:
@@ -123,13 +129,15 @@ class _Noting:
         before, after = (facts.split() for facts in (signature, log.signature(path)))
         if before[:2] + before[3:] == after[:2] + after[3:]:  # a new link or mode changes only the third
             return []
-        return [Note(Sort.UNSEEN, f"it read {path}, which changed before it ended")]
+        return [Note(Sort.UNSEEN, f"it read {path}, which changed before it ended and is not --untracked")]
 
     def _of_absent(self, path: str) -> Iterator[Note]:
         if not self._activity.is_own(path):
             yield Note(Sort.PLACE, path, ABSENT)
-        elif os.path.isfile(path):  # the next run may read it
-            yield self._present.note(Sort.CACHE, path)
+        elif os.path.isfile(path) or not (
+            os.path.exists(path) or self._activity.is_own(os.path.dirname(path)) or self._places.is_temporary(path)
+        ):
+            yield self._present.note(Sort.CACHE, path)  # the next run may find one, such as SQLite's log, and read it
 
     def _of_folders(self) -> Iterator[Note]:
         activity = self._activity
@@ -143,7 +151,7 @@ class _Noting:
             if found == (log.NAME, log.FOLDER) and self._was_read_unseen(folder):
                 files = [f"{inner}/{name}" for inner, _, names in os.walk(folder) for name in names]
                 yield from (self._present.note(Sort.LISTING, inner) for inner, _, _ in os.walk(folder))
-                yield from (self._present.note(Sort.GLANCE, file) for file in files)
+                yield from (self._present.note(Sort.FILE, file) for file in files)
 
     def _was_read_unseen(self, folder: str) -> bool:
         """A folder that a function names, and in which Python itself used nothing, went to a native library."""

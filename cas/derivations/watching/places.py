@@ -24,6 +24,7 @@ _START_UP = re.compile(
     r"|/\.?pyenv/(bin|libexec|plugins|pyenv\.d|shims)/"
 )
 _IN_HF_HOME = ("hub", "datasets", "assets", "modules", "xet", "accelerate", "token", "stored_tokens")
+_TABLES = (".csv", ".tsv", ".jsonl", ".parquet")  # data, even in a hidden folder
 PYTHON_NAME = re.compile(r"(python|pypy)[\d.]*t?")
 
 
@@ -43,9 +44,13 @@ def python_prefixes(paths: Iterable[str]) -> set[str]:
     return {match[1] for path in paths if (match := _LIBRARY.match(path))}
 
 
+def is_agent(path: str) -> bool:
+    return is_within(path, os.path.dirname(STARTUP_FOLDER))
+
+
 def is_interpreter(path: str, prefixes: Iterable[str] = (), *, was_read: bool = True) -> bool:
     """Whether it belongs to a Python, or to cas's own part in one. A Python looks around itself more than it reads."""
-    if _LIBRARY.match(path) or _START_UP.search(path) or is_within(path, os.path.dirname(STARTUP_FOLDER)):
+    if _LIBRARY.match(path) or _START_UP.search(path) or is_agent(path):
         return True
     for prefix in (prefix for prefix in prefixes if path.startswith(prefix + "/")):
         top = path[len(prefix) + 1 :].partition("/")[0]
@@ -76,7 +81,13 @@ class Places:
         """Or a setting or a credential. The caller's own folder is none, wherever it lies."""
         if _TOOL_CACHES.search(path):
             return True
-        return f"{path}/".startswith(self._caches_within_folder if is_within(path, self.folder) else self._caches)
+        starts = self._caches_within_folder if is_within(path, self.folder) else self._caches
+        if not f"{path}/".startswith(starts):
+            return False
+        return not path.endswith(_TABLES) or "cache" in path.lower() or is_within(path, self.hf_home)
+
+    def is_temporary(self, path: str) -> bool:
+        return os.path.dirname(path) in ("/tmp", "/var/tmp", "/dev/shm", self._folder("TMPDIR", ""))
 
     def is_system(self, path: str) -> bool:
         return is_system(path) and not (is_system(self.folder) and is_within(path, self.folder))

@@ -1,5 +1,7 @@
 """The state of things on this machine now. A build notes it, and a hit needs it to be the same."""
 
+import fnmatch
+import glob
 import os
 import re
 import shutil
@@ -28,11 +30,16 @@ def listing_digest(names: Iterable[str]) -> str:
     return blake3(os.fsencode("/".join(name for name in names if name not in ("__pycache__", FOLDER_NAME)))).hexdigest()
 
 
+def matches_of(pattern: str) -> list[str]:
+    return sorted(filter(os.path.isfile, glob.glob(pattern, recursive=True)))
+
+
 def module_files(folder: str, name: str, names: Iterable[str]) -> list[str]:
     """Those of a folder's `names` that `import name` may load."""
     found = [each for each in names if each.partition(".")[0] == name]
-    package = [f"{name}/__init__.py"] if name in found and os.path.exists(f"{folder}/{name}/__init__.py") else []
-    return package + [each for each in found if each == name or each.endswith((".py", ".pyc", ".so"))]
+    inner = [each for each in log.names_in(f"{folder}/{name}") if each.endswith(".py")] if name in found else []
+    package = [f"{name}/__init__.py" if "__init__.py" in inner else name] if inner else []
+    return package + [each for each in found if each.endswith((".py", ".pyc", ".so"))]
 
 
 def program_digest(path: str) -> tuple[str, bytes]:
@@ -77,6 +84,11 @@ class Present:
                 return ABSENT if signature == log.ABSENT else "a file" if is_file(signature) else f"a {signature}"
             case Sort.LISTING:
                 return listing_digest(self._names_in(name)) if os.path.isdir(name) else ABSENT
+            case Sort.PATTERN:
+                paths = (os.path.relpath(path, name.partition("*")[0]) for path in matches_of(name))
+                return listing_digest(paths)
+            case Sort.VALUE:
+                return ""
             case Sort.MODULE:
                 folder, module = os.path.split(name)
                 return " ".join(module_files(folder, module, self._names_in(folder))) or ABSENT
@@ -153,11 +165,11 @@ class Present:
         if name in SEARCH_VARIABLES:
             folders = filter(None, python.own_path(variables.get(name)).split(os.pathsep))
             return os.pathsep.join(map(self._portable, folders)) or ABSENT
-        if name not in variables:
+        if not (values := sorted(item for item in variables.items() if fnmatch.fnmatchcase(item[0], name))):
             return ABSENT
         with self.store.read() as txn:  # it may be a password, and notes are pushed; the seed never is
             seed = txn.load(Table.META, b"seed")
-        return blake3(os.fsencode(f"{seed} {variables[name]}")).hexdigest()
+        return blake3(os.fsencode(f"{seed} {values}")).hexdigest()
 
     def _portable(self, path: str) -> str:
         found = (f"${name}{path[len(root) :]}" for name, root in self.places.roots.items() if is_within(path, root))

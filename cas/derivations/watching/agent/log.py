@@ -8,7 +8,7 @@ import stat
 # An entry is three fields, each ended by a NUL: one of these, a path or an address, and a fact.
 READ, RUN, GLANCE, LIST, IMPORT, NAME = "read", "run", "glance", "list", "import", "name"
 MAKE, CHANGE = "make", "change"
-SEARCH, MARKING = "search", "marking"
+SEARCH, MARKING, UNPICKLED, VALUE = "search", "marking", "unpickled", "value"
 CONNECT, BIND, VARIABLE, DISTRIBUTION = "connect", "bind", "variable", "distribution"
 WATCHED, UNSEEN, LINGERED, CANNOT_RUN = "watched", "unseen", "lingered", "cannot run"
 
@@ -47,6 +47,16 @@ def is_installed(path: str) -> bool:
     return SITE_FOLDERS[0] in path or SITE_FOLDERS[1] in path
 
 
+def is_pattern(text: str) -> bool:
+    """As in `data/*.csv`. A bare `*`, or SQL, is none."""
+    folder, _, name = text.rpartition("/")
+    return (
+        "*" in text
+        and not set(text) & set(" \n()\\^$|")
+        and bool(folder.strip("*/") or name.rpartition(".")[2].isalnum())
+    )
+
+
 def action_of(flags: int) -> str:
     """Of an `open`."""
     if flags & (os.O_TRUNC | os.O_EXCL):
@@ -71,10 +81,15 @@ class Log:
         if self.fd >= 0:
             os.write(self.fd, os.fsencode(f"{action}\0{subject}\0{fact}\0"))
 
+    def once(self, action: str, subject: str, fact: str) -> None:
+        if (key := (action, f"{subject} {fact}")) not in self._done:
+            self._done.add(key)
+            self.write(action, subject, fact)
+
     def opening(self, path: str, flags: int) -> None:
-        if flags & os.O_CREAT and flags & os.O_ACCMODE != os.O_WRONLY:
+        self.use(action := action_of(flags), path)
+        if action == READ and flags & os.O_CREAT:
             self.use(CHANGE, path)
-        self.use(action_of(flags), path)
 
     def use(self, action: str, path: str) -> None:
         """Call it before the process goes on, with an absolute path."""
@@ -152,3 +167,12 @@ def process_file(process: object, name: str) -> str:
 
 def name_of(process: int) -> str:
     return process_file(process, "comm").strip() or "a program"
+
+
+def being_written(process: int) -> list[str]:
+    paths = []
+    for fd in names_in(f"/proc/{process}/fd"):
+        flags = process_file(process, f"fdinfo/{fd}").partition("flags:")[2].split()
+        if flags and int(flags[0], 8) & os.O_ACCMODE:
+            paths.append(os.path.realpath(f"/proc/{process}/fd/{fd}"))
+    return paths

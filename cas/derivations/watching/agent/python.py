@@ -191,6 +191,7 @@ class Hooks:
             "socket.connect": lambda entries, socket, address: _socket(entries, socket, address, False),
             "sqlite3.connect": lambda entries, path: _use(entries, NAME, path),
             "ctypes.dlopen": lambda entries, path: _use(entries, NAME, path),
+            "pickle.find_class": lambda entries, module, name: entries.once(log.UNPICKLED, module, name),
             "os.system": lambda entries, _: entries.write(log.UNSEEN, "it called os.system, which cannot be watched"),
             **dict.fromkeys(_STARTING, _starting),
         }

@@ -102,7 +102,7 @@ class _Family:
         if self._ends_within(LINGERING_SECONDS):
             return
         for process in _descendants():
-            entries.write(log.LINGERED, log.name_of(process), "\n".join(_being_written(process)))
+            entries.write(log.LINGERED, log.name_of(process), "\n".join(log.being_written(process)))
         self._signal(signals.SIGTERM)
         while not self._ends_within(LINGERING_SECONDS / 2):
             self._signal(signals.SIGKILL)
@@ -147,12 +147,3 @@ def _descendants() -> list[int]:
     for each in found:
         found += children.pop(each, [])
     return found
-
-
-def _being_written(process: int) -> list[str]:
-    paths = []
-    for fd in log.names_in(f"/proc/{process}/fd"):
-        flags = log.process_file(process, f"fdinfo/{fd}").partition("flags:")[2].split()
-        if flags and int(flags[0], 8) & os.O_ACCMODE:
-            paths.append(os.path.realpath(f"/proc/{process}/fd/{fd}"))
-    return paths

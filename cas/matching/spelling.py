@@ -1,0 +1,81 @@
+"""One key for every spelling of an input. Split sets store these keys, so the rule must not change."""
+
+import re
+import unicodedata
+from collections.abc import Iterable
+from typing import Any
+
+from xxhash import xxh3_128_digest
+
+KEY_BYTES = 16
+
+_NUMBER = re.compile(r"\s*([-+]?(?:\d{1,40}(\.\d*)?|(\.\d+))([eE][-+]?\d{1,3})?)\s*", re.ASCII)
+_LONGEST_NUMBER = 48
+_SPEAKERS, _SAYINGS = ("role", "from"), ("content", "value", "text", "parts")
+_SPACES = b" \t\n\r\f\v"
+_QUOTES = {0x2018: "'", 0x2019: "'", 0x201C: '"', 0x201D: '"', 0x200B: None, 0xFEFF: None}
+_ODD_CHARACTER = re.compile("[\u2018\u2019\u201c\u201d\u200b\ufeff]")
+_SHAPES = bytes.maketrans(b"123456789\t\n\r\f\v", b"000000000     ")
+_BETWEEN_DIGITS = re.compile(rb"0 +(?=0)")
+
+
+def as_number(text: str) -> str | None:
+    """One spelling for 7, 7.0 and "7"."""
+    if len(text) > _LONGEST_NUMBER or not (match := _NUMBER.fullmatch(text)):
+        return None
+    if not any(match.groups()[1:]):
+        return match[1].lstrip("+")
+    return repr(float(match[1])).removesuffix(".0")
+
+
+def is_turn(value: Any) -> bool:
+    return isinstance(value, dict) and ("role" in value or ("from" in value and "value" in value))
+
+
+def said_in(turns: list[dict[str, Any]]) -> list[Any]:
+    """What each turn says, but for a system prompt that is not the only one."""
+    spoken = [
+        turn for turn in turns if str(turn.get("role") or turn.get("from")).lower() not in ("system", "developer")
+    ]
+    return [part for turn in spoken or turns for part in _parts_of(turn)]
+
+
+def _parts_of(turn: dict[str, Any]) -> list[Any]:
+    said = next((turn[key] for key in _SAYINGS if turn.get(key) is not None), None)
+    parts = said if isinstance(said, list) else [said, turn.get("tool_calls")]
+    return [part["text"] if isinstance(part, dict) and part.get("text") else part for part in parts if part is not None]
+
+
+def spelled(value: Any) -> str:
+    """An input as one text, without its nulls, the form of a chat, or the names of the fields that hold text."""
+    if type(value) is str:
+        return as_number(value) or value
+    if isinstance(value, list):
+        parts = map(spelled, said_in(value) if value and all(map(is_turn, value)) else value)
+        return "\x1f".join(parts).rstrip("\x1f")
+    if isinstance(value, dict):
+        if is_turn(value) and any(key in value for key in _SAYINGS) and len(value) == 2:
+            return spelled([value])
+        fields = sorted((name.strip().lower(), text) for name, item in value.items() if (text := spelled(item)).strip())
+        return "\x1f".join(text if as_number(text) is None else f"{name}={text}" for name, text in fields)
+    if value is None:
+        return ""
+    text = str(value) if isinstance(value, (int, float)) else bytes(value).decode()  # else a float, spelled out
+    return as_number(text) or text
+
+
+def keys_of(texts: Iterable[str]) -> bytes:
+    """For texts that `spelled` gave, joined. Case and whitespace do not count, except for a gap between digits."""
+    plain = [text if text.isascii() else _plain(text) for text in texts]
+    joined = "\0".join(plain)
+    if joined.count("\0") != len(plain) - 1:
+        joined = "\0".join(text.replace("\0", "\1") for text in plain)
+    data = bytearray(joined.encode(errors="replace").lower())
+    for gap in _BETWEEN_DIGITS.finditer(data.translate(_SHAPES)):
+        data[gap.start() + 1] = 2
+    return b"".join(map(xxh3_128_digest, bytes(data).translate(None, _SPACES).split(b"\0"))) if plain else b""
+
+
+def _plain(text: str) -> str:
+    text = " ".join(unicodedata.normalize("NFC", text).casefold().split())
+    return text.translate(_QUOTES) if _ODD_CHARACTER.search(text) else text

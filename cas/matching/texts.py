@@ -1,0 +1,62 @@
+"""The texts in an input, and what each is to it."""
+
+import re
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import msgspec
+
+from cas.matching.spelling import as_number, is_turn, said_in
+
+_CHOICE = re.compile(
+    r"[a-j]|.*(choice|option|ending|distractor|candidate).*|(answer|sol|op)[_ ]?[a-e\d]", re.IGNORECASE
+)
+_NAME = re.compile(r"(.*[_. -])?(id|uid|uuid|guid|idx|index|hash|url)", re.IGNORECASE)
+_PROSE = re.compile(r"[^\W\d_]+(?:\W+[^\W\d_]+){2}|[\u0e00-\u0eff\u2e80-\ud7ff]{4}")
+
+
+class Text(NamedTuple):
+    text: str
+    can_stand_alone: bool
+    """Whether it might be the question. A choice or a number is not."""
+
+
+def is_prose(text: str) -> bool:
+    """Whether it has three words in a row."""
+    return (" " in text or not text.isascii()) and _PROSE.search(text) is not None
+
+
+def texts_of(input: Any) -> list[Text]:
+    """Less the roles and the system prompt of a chat, and less any field that only numbers the row."""
+    if type(input) is str:
+        return [Text(input, as_number(input) is None)]
+    found = list(_texts(input, ""))
+    return [text for key, text in found if not _NAME.fullmatch(key)] or [text for _, text in found]
+
+
+def _texts(value: Any, key: str) -> Iterator[tuple[str, Text]]:
+    if isinstance(value, str):
+        yield from (
+            [(key, Text(value, not _CHOICE.fullmatch(key) and as_number(value) is None))] if value.strip() else []
+        )
+    elif isinstance(value, list):
+        if value and all(map(is_turn, value)):
+            yield from (found for said in said_in(value) for found in _texts(said, ""))
+        else:
+            is_choices = len(value) > 1 and bool(key) and all(isinstance(item, str) for item in value)
+            yield from (found for item in value for found in _texts(item, "choices" if is_choices else key))
+    elif isinstance(value, dict):
+        is_choices = bool(_CHOICE.fullmatch(key))
+        yield from (found for name, item in value.items() for found in _texts(item, key if is_choices else name))
+    elif value is not None:
+        yield key, Text(msgspec.json.encode(value).decode(), False)
+
+
+def values_in(value: Any) -> Iterator[Any]:
+    """All that is neither an object nor an array, at any depth."""
+    waiting = [value]
+    for part in waiting:  # it grows meanwhile
+        if isinstance(part, (dict, list)):
+            waiting += part.values() if isinstance(part, dict) else part
+        else:
+            yield part
