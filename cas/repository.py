@@ -117,9 +117,13 @@ def _name(name: Name) -> str:
     return as_name(name)
 
 
+def _names(names: Name | Sequence[Name]) -> list[str]:
+    is_several = isinstance(names, (list, tuple)) and not hasattr(names, "_fields")
+    return list(map(_name, names if is_several else [names]))  # type: ignore[arg-type]
+
+
 def _ref_names(refs: Name | Sequence[Name]) -> list[str]:
-    is_several = isinstance(refs, (list, tuple)) and not hasattr(refs, "_fields")
-    return [str(_name(ref)) for ref in (refs if is_several else [refs])]  # type: ignore[union-attr, arg-type]
+    return list(map(str, _names(refs)))
 
 
 def _listed(source: Any) -> list[Any]:
@@ -197,6 +201,8 @@ class Repository:
         ratios: Sequence[float] | None = None,
         by: SplitBy | None = None,
         as_pile: Pile | None = None,
+        join_copies: bool = False,
+        join_near: bool = False,
         allow_shared_inputs: bool = False,
         dry_run: bool = False,
         **warn_at: Unpack[LimitOptions],
@@ -209,6 +215,7 @@ class Repository:
         _check_keywords(warn_at, LimitOptions)
         target = resolve_rows(self._opened(), name := _name(name), locks=not dry_run)
         request = Request(salt, ratios, by, as_pile, allow_shared_inputs, dry_run, Limits(**warn_at))
+        request = request._replace(join="near" if join_near else "copies" if join_copies else None)
         return split(self._opened(), name, target, request)
 
     def diff(
@@ -296,11 +303,24 @@ class Repository:
         with self._opened().read() as txn:
             return predictions.made_by(txn, target)
 
-    def audit(self, name: Name, *, against: Name, salt: str | None = None) -> Audit:
-        """Has anything upstream of `name` seen the inputs of `against`?"""
-        from cas.provenance.audit import audit
+    def audit(
+        self,
+        name: Name,
+        *,
+        against: Name | Sequence[Name],
+        salt: str | None = None,
+        trust: Name | Sequence[Name] = (),
+        exact: bool = False,
+        paraphrases: bool = False,
+        show: bool = False,
+        purpose: str | None = None,
+    ) -> Audit:
+        """Did the inputs of `against` get into `name`? For several sets or a pattern, `results` has one for each."""
+        from cas.auditing.audit import audit
+        from cas.auditing.wanted import Modes
 
-        return audit(self._opened(), _name(name), _name(against), salt)
+        modes = Modes(exact, paraphrases, show)
+        return audit(self._opened(), _name(name), _names(against), salt, _names(trust), modes, purpose)
 
     def add_run(
         self, source: Source | Sequence[Source], *, run: str, output: str, **options: Unpack[AddRunOptions]

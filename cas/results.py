@@ -2,6 +2,7 @@
 
 from cas.access.intake import Added
 from cas.access.reading import Rows
+from cas.auditing.report import Audit
 from cas.derivations.predictions import Prediction
 from cas.derivations.sources import Pin
 from cas.derivations.step import Derived, Workspace
@@ -16,7 +17,6 @@ from cas.graph.refs import Version
 from cas.operations.diff import Change, Difference
 from cas.operations.ls_tree import TreeEntry
 from cas.operations.plumbing import Counts, ObjectData
-from cas.provenance.audit import Audit
 from cas.provenance.describe import Description
 from cas.remotes.config import Remote
 from cas.remotes.exchange import Exchanged

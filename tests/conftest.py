@@ -1,3 +1,4 @@
+import functools
 import shlex
 
 import pytest
@@ -40,9 +41,10 @@ def cli(capfdbinary):
         capfdbinary.readouterr()
         actual = run([*shlex.split(line.removeprefix("cas ")), *map(str, words)])
         out, err = capfdbinary.readouterr()
-        assert actual == status, err.decode()
+        assert status in (actual, None), err.decode()
         return Result(actual, out, err.decode())
 
+    call.unchecked = functools.partial(call, status=None)
     return call
 
 

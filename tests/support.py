@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import random
 import subprocess
 import sys
 import unicodedata
@@ -53,6 +54,20 @@ def plain_pile(key, salt="v1", ratios=(0.2, 0.4, 0.4)):
 
 def questions(count, start=0):
     return [{"question": f"What comes after {n}, in order?", "answer": str(n + 1)} for n in range(start, start + count)]
+
+
+def problems(count, seed=0):
+    """Rows whose questions have nothing in common but little words."""
+    chance = random.Random(seed)
+
+    def word():
+        return "".join(chance.choices("bcdfgklmnprstvz", k=2)) + "".join(chance.choices("aeiou", k=3))
+
+    def question():
+        subject = " ".join(word() for _ in range(9))
+        return f"If the {subject} has {chance.randrange(99)} {word()}, what's {word()} of {word()}?"
+
+    return [{"question": question(), "answer": str(number)} for number in range(count)]
 
 
 def write_rows(path, rows):

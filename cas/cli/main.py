@@ -50,6 +50,19 @@ def _brief_help(name: str | None) -> str:
     return manual.as_text(manual.page_of(app, name), brief=True).rstrip()
 
 
+def _parse_once(command: Any, ctx: Any, words: list[str]) -> Any:
+    _refuse_repeats(command, ctx, words)
+    return type(command).parse_args(command, ctx, words)
+
+
+def _refuse_repeats(command: Any, ctx: Any, words: list[str]) -> None:
+    """typer would let the last of two values win, and drop the other without a word."""
+    given = [] if ctx.resilient_parsing else command.make_parser(ctx).parse_args(list(words))[2]
+    for option in given:
+        if option.param_type_name == "option" and not (option.multiple or option.is_flag) and given.count(option) > 1:
+            raise UsageError(f"{option.opts[0]} takes one value, and is given twice")
+
+
 class LazyGroup(TyperGroup):
     """Imports only the command that runs. A command's module has a function `run`, or a Typer `app`."""
 
@@ -68,7 +81,12 @@ class LazyGroup(TyperGroup):
         command.name = cmd_name
         for each in (command, *getattr(command, "commands", {}).values()):
             each.get_help = lambda _: _brief_help(cmd_name)
+            each.parse_args = partial(_parse_once, each)
         return command
+
+    def parse_args(self, ctx: Any, args: list[str]) -> Any:
+        _refuse_repeats(self, ctx, args)
+        return super().parse_args(ctx, args)
 
     def get_help(self, ctx: Any) -> str:
         return _brief_help(None)

@@ -112,6 +112,7 @@ _LINES: dict[str, Callable[[Any], str]] = {
     "settings": lambda settings: terminal.assignments(settings),
     "variables": ", ".join,
     "untracked": ", ".join,
+    "filter_by": ", ".join,
     "source_pins": _versions,
     "engines": _versions,
     "libraries": _versions,

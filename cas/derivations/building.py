@@ -111,8 +111,7 @@ def _lay_out(request: Request, folder: Path) -> Workspace:
     (folder / INPUTS_FOLDER if request.inputs else folder).mkdir(parents=True, exist_ok=True)
     inputs = {role: folder / input.place(role) for role, input in request.inputs.items()}
     outputs = {name: folder / name for name in request.outputs}
-    # The test pile goes first, so that the one entry in the log names it.
-    for role, input in sorted(request.inputs.items(), key=lambda item: not gate.is_test_pile(item[1].target.id)):
+    for role, input in request.inputs.items():
         write_object(store, gate, input.name, input.target, path := inputs[role])
         with store.read() as txn:
             was_executable = is_executable(txn, input.consumed.origins)

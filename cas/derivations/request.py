@@ -12,6 +12,7 @@ from cas.derivations.inputs import resolve_inputs
 from cas.derivations.step import Derived, DeriveOptions, Step, Workspace
 from cas.derivations.watching.places import Places
 from cas.derivations.watching.present import Present
+from cas.errors import UsageError
 from cas.files.trees import hash_files
 from cas.graph import refs
 from cas.graph.kinds.build import BuildRecord
@@ -29,9 +30,12 @@ class Request:
     def __init__(
         self, lease: Lease, work: Work, kind: str, ref: str, outputs: list[str], options: DeriveOptions
     ) -> None:
+        if clash := (filters := options.get("filter_by", {})).keys() & options.get("inputs", {}).keys():
+            raise UsageError(f"{min(clash)} is a role of both --in and --filter-by")
+        options = {**options, "inputs": {**options.get("inputs", {}), **filters}}
         self.store, self.lease, self.ref, self.outputs, self.options = lease.store, lease, ref, outputs, options
         self.name, self.warnings = refs.short_name(ref), list[str]()
-        self.gate = Gate(self.store, "derive", options.get("purpose"))
+        self.gate = Gate(self.store, "derive", options.get("purpose"), by_name=True)
         copy_to = options.get("copy_to", None if callable(work) else ".")
         self.copy_to = None if copy_to is None else Path(copy_to).absolute()
         self.secrets = pick(options.get("environment", os.environ), options.get("secrets", ()), "--secret")
@@ -51,6 +55,7 @@ class Request:
         optional = {
             "code": TreeRecord.of(files=self.code_files).id if self.code_files else None,
             "inputs": {role: input.config() for role, input in self.inputs.items()},
+            "filter_by": sorted(filters),
             "set": options.get("config"),
             "fields": options.get("fields"),
         }

@@ -39,6 +39,8 @@ class DeriveOptions(TypedDict, total=False):
     name: str | None
     message: str | None
     inputs: Mapping[str, "StrPath | Result"]
+    filter_by: Mapping[str, "StrPath | Result"]
+    """Further inputs, which only say what to leave out."""
     config: Mapping[str, Any]
     sources: Sequence[str]
     fingerprints: Mapping[str, Mapping[str, Any]]

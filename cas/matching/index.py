@@ -15,7 +15,7 @@ LENGTHS = (1, 2, 3)
 _MOST_ANCHORS, _LEAST_ANCHORS = 48, 4
 # An anchor that more items have than this is kept only for an item that has few others. One that many keep is useless.
 _RARE, _CROWDED = 4, 200
-_LEAST_WORDS_ALONE = 3
+_LEAST_WORDS_ALONE, _LEAST_UNCOMMON_ALONE = 3, 2
 _BATCH_TEXTS = 5000
 # A small test set cannot show which words are common, so these always weigh less.
 _COMMON_WEIGHT = 0.3
@@ -99,13 +99,13 @@ def build_index(items: Sequence[Sequence[Text]], anchor_length: int = 3) -> Inde
         if length == anchor_length:
             have[length] = np.zeros(len(words), np.int32)
             have[length][at] = having
-    units = _units(items, counts, ends, sizes, weights[0])
+    units = _units(items, counts, ends, sizes, weights[0], is_common)
     totals = np.array([_sums(row, units.starts, units.sizes) for row in weights], np.float32)
     anchors = _anchors(words, weights, have[anchor_length], units, anchor_length)
     return Index(words, weights, units, totals, anchors, anchor_length)
 
 
-def _sums(values: Weights, starts: Indexes, sizes: Indexes) -> NDArray[np.float64]:
+def _sums(values: NDArray[Any], starts: Indexes, sizes: Indexes) -> NDArray[np.float64]:
     running = np.concatenate([[0], np.cumsum(values, dtype=np.float64)])
     return np.asarray(running[starts + sizes] - running[starts])
 
@@ -130,14 +130,22 @@ def _items_having(hashes: Hashes, items: NDArray[np.int32]) -> NDArray[np.float3
     return having
 
 
-def _units(items: Sequence[Sequence[Text]], counts: Indexes, ends: Indexes, sizes: Indexes, weights: Weights) -> Units:
+def _units(
+    items: Sequence[Sequence[Text]],
+    counts: Indexes,
+    ends: Indexes,
+    sizes: Indexes,
+    weights: Weights,
+    is_common: NDArray[np.bool_],
+) -> Units:
     """Of an item with several texts, also the first that can stand alone, and the one that tells most."""
     firsts, bounds = np.cumsum(counts) - counts, np.concatenate([[0], ends])
     worth, long_enough = _sums(weights, ends - sizes, sizes).tolist(), (sizes >= _LEAST_WORDS_ALONE).tolist()
+    tells = (_sums(~is_common, ends - sizes, sizes) >= _LEAST_UNCOMMON_ALONE).tolist()
     parts, worded = [], []
     for number, (item, first) in enumerate(zip(items, firsts.tolist(), strict=True)):
-        alone = [at for at, text in enumerate(item, first) if text.can_stand_alone and long_enough[at]]
-        worded += [number] if alone or any(long_enough[first : first + len(item)]) else []
+        alone = [at for at, text in enumerate(item, first) if text.can_stand_alone and long_enough[at] and tells[at]]
+        worded += [number] if any(long_enough[first : first + len(item)]) else []
         if alone and len(item) > 1:
             parts += [(number, at) for at in sorted({alone[0], max(alone, key=worth.__getitem__)})]
     wholes, (owners, texts) = np.array(worded, np.intp), np.array(parts, np.intp).reshape(-1, 2).T

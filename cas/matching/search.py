@@ -12,7 +12,7 @@ Scores = NDArray[np.float64]
 
 # A copy has this share of an item's three-word shingles, all its numbers and all but this share of its words.
 COPY_SHINGLES, COPY_WORDS = 0.9, 0.98
-NEAR = 0.6
+NEAR, _WORDS_OF_NEAR = 0.6, 0.45
 # A place is looked at if its anchors carry this share. An item of more words than these needs two.
 _GATE, _WORDS_FOR_ONE_ANCHOR = 0.1, 12
 _MOST_WORDS_AT_ONCE = 1 << 20
@@ -29,6 +29,12 @@ class Places(NamedTuple):
     scores: Scores
     """Of a copy, its share of the shingles. Else the mean of the shares of words and pairs, less for short items."""
     word_scores: Scores
+
+
+def matches(index: Index, words: Words, across_lines: bool = False) -> Places:
+    """The places that are copies or near copies."""
+    places = search(index, words, _WORDS_OF_NEAR, across_lines)
+    return Places._make(column[places.is_copy | (places.scores >= NEAR)] for column in places)
 
 
 def search(index: Index, words: Words, least_word_score: float, across_lines: bool = False) -> Places:

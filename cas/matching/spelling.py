@@ -1,5 +1,6 @@
 """One key for every spelling of an input. Split sets store these keys, so the rule must not change."""
 
+import functools
 import re
 import unicodedata
 from collections.abc import Iterable
@@ -11,7 +12,7 @@ KEY_BYTES = 16
 
 _NUMBER = re.compile(r"\s*([-+]?(?:\d{1,40}(\.\d*)?|(\.\d+))([eE][-+]?\d{1,3})?)\s*", re.ASCII)
 _LONGEST_NUMBER = 48
-_SPEAKERS, _SAYINGS = ("role", "from"), ("content", "value", "text", "parts")
+_SAYINGS = ("content", "value", "text", "parts")
 _SPACES = b" \t\n\r\f\v"
 _QUOTES = {0x2018: "'", 0x2019: "'", 0x201C: '"', 0x201D: '"', 0x200B: None, 0xFEFF: None}
 _ODD_CHARACTER = re.compile("[\u2018\u2019\u201c\u201d\u200b\ufeff]")
@@ -34,10 +35,18 @@ def is_turn(value: Any) -> bool:
 
 def said_in(turns: list[dict[str, Any]]) -> list[Any]:
     """What each turn says, but for a system prompt that is not the only one."""
-    spoken = [
-        turn for turn in turns if str(turn.get("role") or turn.get("from")).lower() not in ("system", "developer")
-    ]
+    spoken = [turn for turn in turns if _speaker(turn) not in ("system", "developer")]
     return [part for turn in spoken or turns for part in _parts_of(turn)]
+
+
+def _asked(turns: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """What follows the user's last turn is an answer."""
+    asking = [at for at, turn in enumerate(turns) if _speaker(turn) in ("user", "human")]
+    return turns[: asking[-1] + 1] if asking else turns
+
+
+def _speaker(turn: dict[str, Any]) -> str:
+    return str(turn.get("role") or turn.get("from")).lower()
 
 
 def _parts_of(turn: dict[str, Any]) -> list[Any]:
@@ -49,19 +58,28 @@ def _parts_of(turn: dict[str, Any]) -> list[Any]:
 def spelled(value: Any) -> str:
     """An input as one text, without its nulls, the form of a chat, or the names of the fields that hold text."""
     if type(value) is str:
-        return as_number(value) or value
+        return value if len(value) > _LONGEST_NUMBER else as_number(value) or value
     if isinstance(value, list):
-        parts = map(spelled, said_in(value) if value and all(map(is_turn, value)) else value)
+        if len(value) > 1 and type(value[0]) in (int, float):  # a vector, for which this is far quicker
+            from msgspec.json import encode
+
+            return encode(value).decode().replace(".0,", ",").replace(".0]", "]")
+        parts = map(spelled, said_in(_asked(value)) if value and all(map(is_turn, value)) else value)
         return "\x1f".join(parts).rstrip("\x1f")
     if isinstance(value, dict):
         if is_turn(value) and any(key in value for key in _SAYINGS) and len(value) == 2:
             return spelled([value])
-        fields = sorted((name.strip().lower(), text) for name, item in value.items() if (text := spelled(item)).strip())
-        return "\x1f".join(text if as_number(text) is None else f"{name}={text}" for name, text in fields)
-    if value is None:
-        return ""
-    text = str(value) if isinstance(value, (int, float)) else bytes(value).decode()  # else a float, spelled out
-    return as_number(text) or text
+        texts = []
+        for name, label in _in_order(tuple(value)):
+            if (text := spelled(value[name])) and not text.isspace():
+                texts.append(label + text if text[0] in "-0123456789" and as_number(text) else text)
+        return "\x1f".join(texts)
+    return "" if value is None else repr(value).removesuffix(".0")
+
+
+@functools.lru_cache(1024)
+def _in_order(names: tuple[str, ...]) -> list[tuple[str, str]]:
+    return sorted(((name, f"{name.strip().lower()}=") for name in names), key=lambda pair: pair[1])
 
 
 def keys_of(texts: Iterable[str]) -> bytes:

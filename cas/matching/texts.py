@@ -4,15 +4,13 @@ import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-import msgspec
-
-from cas.matching.spelling import as_number, is_turn, said_in
+from cas.matching.spelling import as_number, is_turn, said_in, spelled
 
 _CHOICE = re.compile(
     r"[a-j]|.*(choice|option|ending|distractor|candidate).*|(answer|sol|op)[_ ]?[a-e\d]", re.IGNORECASE
 )
 _NAME = re.compile(r"(.*[_. -])?(id|uid|uuid|guid|idx|index|hash|url)", re.IGNORECASE)
-_PROSE = re.compile(r"[^\W\d_]+(?:\W+[^\W\d_]+){2}|[\u0e00-\u0eff\u2e80-\ud7ff]{4}")
+_PROSE = re.compile(r"[^\W\d_]{2}[,.:?]? [^\s\"]+ [^\s\"{\[]|[\u0e00-\u0eff\u2e80-\ud7ff]{4}")
 
 
 class Text(NamedTuple):
@@ -22,7 +20,7 @@ class Text(NamedTuple):
 
 
 def is_prose(text: str) -> bool:
-    """Whether it has three words in a row."""
+    """Whether it has a word with two more after it, as opposed to being a label or some numbers."""
     return (" " in text or not text.isascii()) and _PROSE.search(text) is not None
 
 
@@ -49,7 +47,7 @@ def _texts(value: Any, key: str) -> Iterator[tuple[str, Text]]:
         is_choices = bool(_CHOICE.fullmatch(key))
         yield from (found for name, item in value.items() for found in _texts(item, key if is_choices else name))
     elif value is not None:
-        yield key, Text(msgspec.json.encode(value).decode(), False)
+        yield key, Text(spelled(value), False)
 
 
 def values_in(value: Any) -> Iterator[Any]:

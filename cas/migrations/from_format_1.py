@@ -20,7 +20,7 @@ from cas.graph.origins import Origin, builds_of, wholes_of
 from cas.graph.refs import Version
 from cas.graph.sightings import makers_of_files, origins_now
 from cas.migrations.format_1_builds import Builds, OldLink, seconds_in_ns
-from cas.splits.sets import Split
+from cas.splits.sets import Split, index_split
 from cas.store.catalogue.tables import Table, key_number
 from cas.store.catalogue.transaction import Transaction
 from cas.store.contents import RowList, from_json, listed_batches
@@ -35,6 +35,8 @@ def migrate(txn: Transaction) -> None:
         links.add(txn, id, _new_links(txn, id, kind, kinds, old_links.get(id, [])))
     for _, value in _entries(txn, Table.SPLITS):
         split = Split(*json.loads(value))
+        with contextlib.suppress(DamagedError):
+            index_split(txn, split)
         links.add(
             txn, split.dataset, [Link(Relation.PILE, pile, id) for pile, id in split.piles.items() if id in kinds]
         )

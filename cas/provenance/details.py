@@ -150,7 +150,7 @@ def _step(txn: Transaction, target: Target, _: bool) -> Facts:
         "volatile": made.volatile,
         "watched": record.watched.by if record.watched else "no",
         "reads": [],
-        **{key: config[key] for key in ("command", "function", "untracked") if key in config},
+        **{key: config[key] for key in ("command", "function", "untracked", "filter_by") if key in config},
         "settings": config.get("set", {}),
         "variables": sorted(config.get("env", ())),
         "code": _files(objects.load_as(txn, code, TreeRecord).files.items()) if code else [],

@@ -1,7 +1,7 @@
 """A remote's split assignments, and how they are checked against ours.
 
 A file of them holds the proposals of `cas.splits.assigner`, each followed by a bit for every pile that its input
-lies in at the sender: several, where a user allowed that.
+lies in at the sender: several, where a user allowed that. A file of spellings holds their marks.
 """
 
 import numpy as np
@@ -11,6 +11,7 @@ from cas.remotes.files import File
 from cas.remotes.mirror import Mirror
 from cas.splits import assigner, assignments, sets
 from cas.splits.assigner import PROPOSAL_BYTES, Assigner, AssignmentRefusedError
+from cas.splits.assignments import DIGEST_BYTES, MARK_BYTES
 from cas.splits.sets import SplitSet
 from cas.store import sorting
 from cas.store.catalogue.tables import Table, key_number
@@ -26,6 +27,7 @@ _NOUNS = {
     "example": "example(s) in another group",
     "key": "key(s) in another pile",
     "input": "input(s) in another pile",
+    "spelling": "input(s), in another form, in another pile",
 }
 
 
@@ -49,6 +51,15 @@ def mark_absorbed(txn: Transaction, absorbed: list[File]) -> None:
         txn.put(Table.ABSORBED, bytes.fromhex(file.digest))
 
 
+def _take_spellings(checker: Assigner, data: bytes, address: str) -> None:
+    if len(data) % MARK_BYTES:
+        raise DamagedError(f"{address} holds no spellings", None)
+    marks = np.frombuffer(data, f"S{MARK_BYTES}")
+    keys, piles = sorting.prefixes(marks, DIGEST_BYTES), assigner.input_piles(sorting.field(marks, DIGEST_BYTES, "u1"))
+    checker.mark_spellings(assigner.spelling_marks(keys, piles))
+    checker.tolerate(keys[assigner.several(piles)])
+
+
 def absorb(store: Store, mirror: Mirror, split_set: SplitSet, offered: list[File], writer: Writer | None) -> None:
     """Check a remote's assignments against ours. Given a writer, have it lock them here too."""
     with store.read() as txn:
@@ -61,6 +72,9 @@ def absorb(store: Store, mirror: Mirror, split_set: SplitSet, offered: list[File
     for file in unknown:
         with open(segment_path(mirror, file.segment), "rb") as stream:
             data = decompress(stream.read())
+        if file.sort == "spellings":
+            _take_spellings(checker, data, f"{mirror.remote.url}/data/{file.name}")
+            continue
         if len(data) % _WIDTH or assigner.piles_of(entries := np.frombuffer(data, f"S{_WIDTH}")).max(initial=0) > 2:
             raise DamagedError(f"{mirror.remote.url}/data/{file.name} holds no assignments", None)
         checker.propose(sorting.prefixes(entries, PROPOSAL_BYTES))

@@ -14,7 +14,7 @@ from cas.remotes.transports.interface import REQUESTS_AT_ONCE, Transport
 from cas.store.chunks.extents import Extent
 from cas.store.rows.packs import Pack
 
-Sort = Literal["rows", "lists", "chunks", "assignments", "changes"]
+Sort = Literal["rows", "lists", "chunks", "assignments", "spellings", "changes"]
 P = TypeVar("P", Pack, Extent)
 
 # Large enough that requests cost little; small enough to fetch whole, and to send again.

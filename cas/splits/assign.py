@@ -6,10 +6,14 @@ from typing import NamedTuple
 import numpy as np
 
 from cas.datasets.mapping.extract import Examples
-from cas.datasets.mapping.fields import clean_tags
+from cas.datasets.mapping.fields import Mapping, clean_tags
+from cas.datasets.read.spellings import OtherKeys, Paths, other_keys, own_keys
 from cas.identity import bulk
 from cas.splits import assigner
+from cas.splits.assigner import Bits
+from cas.splits.assignments import DIGEST_BYTES, TEST_BIT, Assignments
 from cas.splits.sets import SplitSet
+from cas.store import sorting
 from cas.store.rows.lines import Indexes
 from cas.store.sorting import Entries
 
@@ -19,13 +23,36 @@ class Assigned(NamedTuple):
     """One for each row, with the pile that its key draws."""
     tags: dict[str, Indexes]
     """The rows that have each tag."""
+    spellings: Entries
+    others: OtherKeys
+
+
+class Lookout(NamedTuple):
+    """What it takes to know a set's inputs in the rows of one dataset."""
+
+    mapping: Mapping
+    locked_by: list[Paths]
+    """The mappings of all that the set has."""
+
+    def other_keys(self, examples: Examples) -> OtherKeys:
+        return other_keys(examples if self.locked_by else Examples([], [], [], [], []), self.mapping, self.locked_by)
+
+    def all_keys(self, examples: Examples) -> tuple[Entries, Entries, OtherKeys]:
+        inputs = sorting.prefixes(input_digests(examples), DIGEST_BYTES)
+        return inputs, own_keys(examples), self.other_keys(examples)
+
+
+def piles_of_others(locked: Assignments, others: OtherKeys) -> Bits:
+    """For each key, a bit for each pile. A part of an input counts only if it is a test input."""
+    piles = assigner.input_piles(assigner.marks_of(locked.marks, others.keys))
+    return np.where(others.is_part, piles & TEST_BIT, piles).astype(np.uint8)
 
 
 def input_digests(examples: Examples) -> Entries:
     return bulk.input_digests(examples.inputs)
 
 
-def assign(split_set: SplitSet, examples: Examples) -> Assigned:
+def assign(split_set: SplitSet, lookout: Lookout, examples: Examples) -> Assigned:
     ids, inputs = np.frombuffer(examples.ids(), "S32"), input_digests(examples)
     keys = inputs if split_set.by == "input" else bulk.tagged_digests("example", map(bytes.decode, bulk.hex_texts(ids)))
     groups = np.zeros(len(ids), "S32")
@@ -39,6 +66,8 @@ def assign(split_set: SplitSet, examples: Examples) -> Assigned:
     return Assigned(
         assigner.proposals(ids, keys, groups, bulk.draw_piles(keys, split_set.salt, split_set.ratios), inputs),
         _rows_by_tag(examples),
+        own_keys(examples),
+        lookout.other_keys(examples),
     )
 
 

@@ -16,6 +16,7 @@ from cas.splits.assignments import (
     INPUT_SHIFT,
     KEY_BITS,
     PILE_AT,
+    SPELLING_BIT,
     Assignments,
 )
 from cas.store import sorting
@@ -33,7 +34,7 @@ _MOST_NAMED = 1000
 
 
 class AssignmentRefusedError(ConflictError):
-    """`what` is "example", "key" or "input"; `digests` are the first of the `count` at fault."""
+    """`what` is "example", "key", "input" or "spelling"; `digests` are the first of the `count` at fault."""
 
     def __init__(self, what: str, digests: Entries, count: int) -> None:
         super().__init__(f"the pile or group of {count:,} {what}s would change")
@@ -77,6 +78,16 @@ def marks_of(files: list[SortedFile], digests: Entries) -> Bits:
     return marks
 
 
+def input_piles(marks: Bits) -> Bits:
+    """A bit for each pile."""
+    return np.asarray(marks >> INPUT_SHIFT & KEY_BITS, np.uint8)
+
+
+def spelling_marks(keys: Entries, piles: Bits) -> Entries:
+    """`piles` are bits."""
+    return sorting.join_fields(keys, (piles << INPUT_SHIFT | SPELLING_BIT).astype(np.uint8))
+
+
 def several(bits: NDArray[Any]) -> sorting.Mask:
     return np.asarray(bits & (bits - 1) != 0)
 
@@ -87,7 +98,7 @@ class Assigner:
     def __init__(self, store: Store, seen: Assignments, writer: Writer | None) -> None:
         self._writer, self._seen = writer, seen
         self._proposals, self._marks = Sorter(store), Sorter(store)
-        self._faults: dict[str, list[Entries]] = {"example": [], "key": [], "input": []}
+        self._faults: dict[str, list[Entries]] = {"example": [], "key": [], "input": [], "spelling": []}
         self._fault_counts = dict.fromkeys(self._faults, 0)
         self._tolerated = [np.empty(0, _DIGEST)]
         self.new_examples = self.new_inputs = 0
@@ -95,13 +106,20 @@ class Assigner:
     @property
     def shared_inputs(self) -> int:
         """The inputs that come to lie in more than one pile."""
-        return self._fault_counts["input"]
+        return max(self._fault_counts["input"], self._fault_counts["spelling"])
 
     def propose(self, entries: Entries) -> None:
         self._proposals.add(sorting.sort_distinct(entries))
 
+    def mark_spellings(self, marks: Entries) -> None:
+        self._marks.add(sorting.sort_distinct(marks))
+
+    def object_to(self, spellings: Entries) -> None:
+        """Rows that have these in another form are about to go to another pile."""
+        self._note("spelling", np.sort(spellings))
+
     def tolerate(self, inputs: Entries) -> None:
-        """These inputs may lie in several piles."""
+        """These inputs or spellings may lie in several piles."""
         self._tolerated.append(inputs)
 
     def finish(self, allow_shared_inputs: bool, observe: Callable[[Entries], None]) -> None:
@@ -112,6 +130,7 @@ class Assigner:
         self._refuse("key")
         if not allow_shared_inputs:
             self._refuse("input")
+            self._refuse("spelling")
         if self._writer is not None:
             self._writer.on_publish(lambda txn: assignments.append(txn, self._seen, examples, marks))
 
@@ -153,11 +172,13 @@ class Assigner:
             digests = prefixes(entries, DIGEST_BYTES)[starts]
             old = marks_of(self._seen.marks, digests)
             marks = old | np.bitwise_or.reduceat(field(entries, DIGEST_BYTES, "u1"), starts)
-            old_inputs, inputs = old >> INPUT_SHIFT, marks >> INPUT_SHIFT
+            old_inputs, inputs, is_spelling = input_piles(old), input_piles(marks), marks >= SPELLING_BIT
             self._note("key", digests[several(marks & KEY_BITS)])
-            shared = digests[several(inputs) & (inputs != old_inputs)]
-            self._note("input", shared[~np.isin(shared, np.concatenate(self._tolerated))])
-            self.new_inputs += int(np.count_nonzero((inputs != 0) & (old_inputs == 0)))
+            shared = np.flatnonzero(several(inputs) & (inputs != old_inputs))
+            shared = shared[~np.isin(digests[shared], np.concatenate(self._tolerated))]
+            self._note("input", digests[shared[~is_spelling[shared]]])
+            self._note("spelling", digests[shared[is_spelling[shared]]])
+            self.new_inputs += int(np.count_nonzero((inputs != 0) & (old_inputs == 0) & ~is_spelling))
             yield sorting.join_fields(digests, marks)[marks != old]
 
     def _note(self, what: str, digests: Entries) -> None:

@@ -4,7 +4,8 @@ Each split that locks something new is a generation, and appends a layer of two 
 pile up.
 - examples: 16 bytes of the example's id, 16 of its key, 8 of its group's digest (zero for none), its pile;
 - marks: 16 bytes of a key or of an input's digest, and a byte with a bit for each pile that it lies in
-  as a key, and three higher bits for the piles that it lies in as an input.
+  as a key, and three higher bits for the piles that it lies in as an input. The next bit says that the 16 bytes are the
+  key of all the spellings of an input (`cas.matching.spelling`).
 """
 
 from functools import partial
@@ -20,7 +21,9 @@ DIGEST_BYTES = 16
 GROUP_AT, PILE_AT = 32, 40
 EXAMPLE_BYTES = 41
 MARK_BYTES = 17
-KEY_BITS, INPUT_SHIFT = 0b111, 3
+KEY_BITS, INPUT_SHIFT, SPELLING_BIT = 0b111, 3, 0b1000000
+
+TEST_BIT = 0b100
 
 # A set of format 1 may have hundreds of layers, and a map takes a descriptor.
 _MOST_MAPPED_LAYERS = 16
@@ -67,11 +70,11 @@ class Assignments(NamedTuple):
         return None
 
     def input_piles(self, digest: str) -> int:
-        """A bit for each pile that an input lies in."""
+        """A bit for each pile that an input, or a spelling, lies in."""
         piles = 0
         for file in self.marks:
             for entry in file.starting_with(bytes.fromhex(digest)[:DIGEST_BYTES]):
-                piles |= entry[DIGEST_BYTES] >> INPUT_SHIFT
+                piles |= entry[DIGEST_BYTES] >> INPUT_SHIFT & KEY_BITS
         return piles
 
 

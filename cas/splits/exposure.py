@@ -1,4 +1,4 @@
-"""Which of a dataset's rows are test rows: those whose input lies in the test pile of a set."""
+"""Which of a dataset's rows are test rows: those whose input lies, in any spelling, in the test pile of a set."""
 
 from collections.abc import Iterator
 from functools import cached_property
@@ -8,17 +8,14 @@ import numpy as np
 
 from cas.datasets.read.dataset import Dataset, load_dataset
 from cas.errors import NotFoundError
-from cas.identity.piles import PILES
 from cas.splits import assigner, sets
-from cas.splits.assignments import DIGEST_BYTES, INPUT_SHIFT, Assignments
+from cas.splits.assignments import TEST_BIT, Assignments
 from cas.splits.sets import Split
-from cas.store import sorting
 from cas.store.contents import RowList
 from cas.store.rows.row_reader import Numbers, load_numbers
 from cas.store.sorting import Mask
 from cas.store.store import Store
 
-TEST_BIT = 1 << PILES.index("test")
 _SPLITS_CONSULTED = 2
 # Looking at one split takes as long as reading this many rows.
 _ROWS_READ_PER_LOOK = 50
@@ -27,8 +24,8 @@ _ROWS_READ_PER_LOOK = 50
 def test_rows(store: Store, dataset: Dataset, numbers: Numbers, locked: Assignments, earlier: "EarlierSplits") -> Mask:
     """The piles of earlier splits settle the rows that they share by number. Only the others are read."""
     is_test, unsettled = np.zeros(len(numbers), bool), np.ones(len(numbers), bool)
-    for piles in islice(earlier.sharing_rows_with(dataset, len(numbers)), _SPLITS_CONSULTED):
-        for pile, rows in piles.items():
+    for cut in islice(earlier.sharing_rows_with(dataset, len(numbers)), _SPLITS_CONSULTED):
+        for pile, rows in cut.items():
             here = np.isin(numbers, load_numbers(store, rows.contents))
             unsettled &= ~here
             if pile == "test":
@@ -37,13 +34,20 @@ def test_rows(store: Store, dataset: Dataset, numbers: Numbers, locked: Assignme
             return is_test
 
     from cas.datasets.read.scan import scan
-    from cas.splits.assign import input_digests
+    from cas.splits.assign import Lookout, piles_of_others
 
+    with store.read() as txn:
+        lookout = Lookout(dataset.mapping, sets.mappings_in(txn, locked.split_set))
     places = np.flatnonzero(unsettled)
     places, start = places[np.argsort(numbers[places])], 0
-    for _, inputs in scan(store, dataset, numbers[places], input_digests, "looking for test rows"):
-        marks = assigner.marks_of(locked.marks, sorting.prefixes(inputs, DIGEST_BYTES))
-        is_test[places[start : start + len(inputs)]] = marks >> INPUT_SHIFT & TEST_BIT
+    for _, (inputs, spellings, others) in scan(
+        store, dataset, numbers[places], lookout.all_keys, "looking for test rows"
+    ):
+        piles = assigner.input_piles(
+            assigner.marks_of(locked.marks, inputs) | assigner.marks_of(locked.marks, spellings)
+        )
+        np.bitwise_or.at(piles, others.rows, piles_of_others(locked, others))
+        is_test[places[start : start + len(inputs)]] = piles & TEST_BIT
         start += len(inputs)
     return is_test
 

@@ -13,9 +13,8 @@ from cas.graph.kinds.base import Record
 from cas.graph.kinds.pile import PileRecord
 from cas.graph.links import Relation
 from cas.identity.formulas import input_digest
-from cas.identity.piles import PILES
 from cas.splits import access_log, sets
-from cas.splits.assignments import Assignments
+from cas.splits.assignments import TEST_BIT, Assignments
 from cas.store.store import Store
 
 if TYPE_CHECKING:
@@ -30,8 +29,10 @@ class PurposeRequiredError(CasError):
 
 def test_salts(locked: dict[str, Assignments], input: Any) -> list[str]:
     """The salts under which an input is in the test pile."""
-    digest = input_digest(input)
-    return [salt for salt, of_set in locked.items() if of_set.input_piles(digest) >> PILES.index("test") & 1]
+    from cas.matching.spelling import keys_of, spelled
+
+    digests = input_digest(input), keys_of([spelled(input)]).hex()
+    return [salt for salt, of_set in locked.items() if any(of_set.input_piles(each) & TEST_BIT for each in digests)]
 
 
 class Released:
@@ -62,10 +63,14 @@ class Released:
 
 
 class Gate:
-    """One for each command or API call, which the log calls `action`. It logs each split set at most once."""
+    """One for each command or API call, which the log calls `action`. It logs each split set at most once.
 
-    def __init__(self, store: Store, action: str, purpose: str | None = None) -> None:
-        self._store, self._action = store, action
+    With `by_name`, it does so once for each name that is read.
+    """
+
+    def __init__(self, store: Store, action: str, purpose: str | None = None, *, by_name: bool = False) -> None:
+        self._store, self._action, self._by_name = store, action, by_name
+        self._names: set[str] = set()
         self._purpose = purpose.strip() or None if purpose else None
         self._logged: set[str] = set()
         self._splits: dict[str, EarlierSplits] = {}
@@ -80,6 +85,9 @@ class Gate:
 
         if any(self._store.read_each(lambda _, each: self.is_test_pile(each[0]), wanted)):
             self.insist_for_test_pile(name)
+        if self._by_name and name not in self._names:
+            self._names.add(name)
+            self._logged.clear()
         locked, counts, released, revealed = self._unlogged_sets(), dict[str, int](), [], ""
         for id, positions in wanted:
             dataset = load_dataset(self._store, id)
@@ -159,4 +167,5 @@ class Gate:
         self.refresh()
 
     def _unlogged_sets(self) -> dict[str, Assignments]:
+        sets.complete_spellings(self._store)
         return {salt: found for salt, found in sets.open_sets(self._store).items() if salt not in self._logged}

@@ -1,10 +1,8 @@
 """What `NAME:train`, `NAME:dev` and `NAME:test` stand for."""
 
-import shlex
-from collections.abc import Iterable
-from itertools import chain
+from itertools import islice
 
-from cas.errors import AmbiguousNameError, NotFoundError, command
+from cas.errors import NotFoundError, command
 from cas.graph import objects, refs
 from cas.graph.kinds.pile import PileRecord
 from cas.graph.origins import inside
@@ -27,7 +25,7 @@ def find_pile(store: Store, name: str, whole: Target, pile: Pile, salt: str | No
     from cas.splits.split import Request
     from cas.splits.split import split as cut
 
-    report = cut(store, name, whole, Request(salt, declared=split.declared, dry_run=True))
+    report = cut(store, name, whole, Request(salt, dry_run=True))
     record = PileRecord(report.bodies[pile], report.id, pile)
     return target._replace(id=report.piles[pile], unstored=record)
 
@@ -41,7 +39,7 @@ def lock_version(store: Store, name: str, whole: Target, pile: Pile, salt: str |
     from cas.splits.split import Request
     from cas.splits.split import split as cut
 
-    report = cut(store, name, whole, Request(salt, declared=split.declared))
+    report = cut(store, name, whole, Request(salt))
     store.reporter.notice(f"locked this version of {name} into the split set {salt}: {report.new:,} new examples")
     for warning in report.warnings:
         store.reporter.notice(f"warning: {warning}")
@@ -54,29 +52,17 @@ def _is_cut(txn: Transaction, whole: Target, split: Split, pile: Pile) -> bool:
 
 
 def _choose_split(txn: Transaction, name: str, whole: Target, salt: str | None) -> tuple[str, Split]:
-    """The dataset's own split under that salt, or else the newest of its ref."""
-    own = sets.splits_of(txn, whole.id)
-    versions = [whole.version] if whole.version else [] if own else refs.naming(txn, whole.id)
-    inherited = (split for version in versions for split in sets.splits_of_ref(txn, version.ref, whole.output))
-    candidates = _by_salt(txn, chain(own, inherited))
-    if salt is not None and normalize_text(salt) not in candidates:
+    """The dataset's own split under that salt, or else the newest of its ref. With no salt, the ref's first set."""
+    candidates: dict[str, Split] = {}
+    first: dict[str, int] = {}
+    is_only_set = len(refs.all_current(txn, refs.SPLITS)) == 1
+    for split in islice(sets.lineage_of(txn, whole), 1 if is_only_set else None):
+        candidates.setdefault(split.split_set, split)
+        first[split.split_set] = min(split.number, first.get(split.split_set, split.number))
+    by_salt = {sets.load_set(txn, id).salt: candidates[id] for id in sorted(first, key=first.__getitem__)}
+    if salt is not None and normalize_text(salt) not in by_salt:
         raise NotFoundError(f"{name} was not split under the salt {salt}", command("split", name, "--salt", salt))
-    if not candidates:
+    if not by_salt:
         raise NotFoundError(f"{name} has not been split", command("split", name))
-    if salt is None and len(candidates) > 1:
-        raise AmbiguousNameError(
-            f"{name} was split under several salts: {', '.join(sorted(candidates))}",
-            f"say which, as in --salt {shlex.quote(min(candidates))}",
-        )
-    salt = next(iter(candidates)) if salt is None else normalize_text(salt)
-    return salt, candidates[salt]
-
-
-def _by_salt(txn: Transaction, splits: Iterable[Split]) -> dict[str, Split]:
-    first: dict[str, Split] = {}
-    salts = len(refs.all_current(txn, refs.SPLITS))
-    for split in splits:
-        first.setdefault(split.split_set, split)
-        if len(first) == salts:
-            break
-    return {sets.load_set(txn, id).salt: split for id, split in first.items()}
+    salt = next(iter(by_salt)) if salt is None else normalize_text(salt)
+    return salt, by_salt[salt]

@@ -19,11 +19,11 @@ from cas.errors import ConflictError, NotFoundError, command
 from cas.graph import refs
 from cas.graph.refs import Version
 from cas.identity import bulk
-from cas.identity.piles import PILES, Pile
+from cas.identity.piles import DEFAULT_SALT, PILES, Pile
 from cas.splits import assigner, sets
-from cas.splits.assign import assign
+from cas.splits.assign import Lookout, assign
 from cas.splits.assigner import AssignmentRefusedError
-from cas.splits.sets import SplitSet
+from cas.splits.sets import Join, SplitSet
 from cas.store.rows.row_reader import load_numbers
 from cas.store.sorting import Entries
 from cas.store.store import Store
@@ -40,12 +40,16 @@ class _Row(NamedTuple):
 
 
 def _faulty_rows(
-    split_set: SplitSet, what: str, digests: Entries, examples: Examples
+    split_set: SplitSet, lookout: Lookout, what: str, digests: Entries, examples: Examples
 ) -> tuple[int, list[tuple[bytes, int, str | None, int]]]:
-    proposals = assign(split_set, examples).proposals
-    parts, piles = _PARTS[what](proposals), assigner.piles_of(proposals)
-    rows = np.flatnonzero(np.isin(parts, digests)).tolist()
-    return len(proposals), [(parts[row], row, examples.groups[row], int(piles[row])) for row in rows]
+    proposals, _, spellings, others = assign(split_set, lookout, examples)
+    rows, piles = np.arange(len(proposals)), assigner.piles_of(proposals)
+    if what == "spelling":
+        rows, parts = np.concatenate([rows, others.rows]), np.concatenate([spellings, others.keys])
+    else:
+        parts = _PARTS[what](proposals)
+    found = ((parts[at], int(rows[at])) for at in np.flatnonzero(np.isin(parts, digests)))
+    return len(proposals), [(part, row, examples.groups[row], int(piles[row])) for part, row in found]
 
 
 def _find(
@@ -54,7 +58,9 @@ def _find(
     """For each digest at fault, one row of every group and pile that it occurs in."""
     places, start = Places.newest(store, dataset.id), 0
     found: dict[bytes, dict[object, _Row]] = defaultdict(dict)
-    look = partial(_faulty_rows, split_set, refusal.what, refusal.digests)
+    with store.read() as txn:
+        lookout = Lookout(dataset.mapping, sets.mappings_in(txn, split_set.id))
+    look = partial(_faulty_rows, split_set, lookout, refusal.what, refusal.digests)
     for _, (count, rows) in scan(store, dataset, load_numbers(store, dataset.contents), look, "finding rows"):
         for digest, row, group, pile in rows:
             found[digest].setdefault((group, pile), _Row(str(places.of(start + row)), group, PILES[pile]))
@@ -68,6 +74,7 @@ def explain(
     dataset: Dataset,
     split_set: SplitSet,
     declared: Pile | None,
+    join: Join | None,
     refusal: AssignmentRefusedError,
 ) -> ConflictError:
     ours = dict(list(_find(store, dataset, split_set, refusal).items())[:_NAMED])
@@ -100,16 +107,33 @@ def explain(
         if any(len({row.group for row in rows}) > 1 for rows in ours.values()):
             way_out = "give each example one group, or none, in the file; then add and split it again"
         return ConflictError(f"{refusal.count:,} example(s) would have two groups: {listing}", way_out)
+    own_salt = [] if split_set.salt == DEFAULT_SALT else ["--salt", split_set.salt]
+    joining = command("split", name, *own_salt, *([] if splits else split_set.flags()[2:]), *declare, "--join-copies")
+    if declared == "test":
+        others = f"then split the others there with {shlex.join(['--salt', fresh, '--join-copies'])}"
+        joining = f"those rows stay where they are, so declare it first in a new set: {again(salt=fresh)}; {others}"
+    elif declared:
+        joining = f"keep the shared rows where they are locked, and declare the rest: {joining}"
+    elif join:
+        joining = (
+            f"a group joins rows that are locked to two piles, so part it, or start a new set: {again(salt=fresh)}"
+        )
+    else:
+        joining = f"put each copy into its original's pile: {joining}"
     if refusal.what == "key":
         return ConflictError(
-            f"{refusal.count:,} key(s) are locked to another pile than {declared} already: {listing}",
-            f"declare the published split in a new set: {again(salt=fresh)}",
+            f"{refusal.count:,} key(s) are locked to another pile than {declared} already: {listing}", joining
+        )
+    if refusal.what == "spelling":
+        return ConflictError(
+            f"{refusal.count:,} input(s) would lie in two piles, in different forms: {listing}",
+            f"{joining} (or accept the leak with --allow-shared-inputs)",
         )
     grouped = any(row.group for rows in (*ours.values(), earlier.values()) for row in rows)
     if grouped and split_set.by != "example_id":
         way_out = "merge those groups first (into the locked one, if there is one), then add and split again"
     elif declared:
-        way_out = f"use a new set: {again(salt=fresh)}"
+        way_out = joining
     else:
         way_out = f"keep each input in one pile: {again(salt=fresh if splits else split_set.salt, by='input')}"
     return ConflictError(

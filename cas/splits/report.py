@@ -43,6 +43,9 @@ class SplitReport:
     edited_inputs: int = 0
     """At most this many inputs of the ref's last split version were edited, and so drew a pile afresh."""
     dry_run: bool = False
+    declared: Pile | None = None
+    joined: int = 0
+    """Rows that went to the pile of a copy, instead of their own."""
     warnings: list[str] = field(default_factory=list)
     bodies: dict[Pile, str] = field(default_factory=dict)
     """The dataset of each pile's own rows."""

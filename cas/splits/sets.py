@@ -1,18 +1,24 @@
 """Split sets, and the record of which datasets were split in them."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
+from cas.datasets.mapping.paths import FieldPath, path_from_json
 from cas.graph import links, objects, refs
 from cas.graph.kinds.build import load_build
+from cas.graph.kinds.dataset import DatasetRecord
 from cas.graph.kinds.split_set import SplitSetRecord
 from cas.graph.links import Link, Relation
+from cas.graph.target import Target
+from cas.identity.canonical import content_id
 from cas.identity.piles import Pile, SplitBy
 from cas.splits import assignments
 from cas.splits.assignments import Assignments
 from cas.store.catalogue.tables import Table
 from cas.store.catalogue.transaction import Transaction
 from cas.store.store import Store
+
+Join = Literal["copies", "near"]
 
 
 class SplitSet(NamedTuple):
@@ -36,6 +42,9 @@ class Split(NamedTuple):
     counts: dict[Pile, int]
     declared: Pile | None
     stamp: dict[str, Any]
+    joined: Join | None = None
+    is_spelled: bool = False
+    """Whether the spellings of its inputs were marked when it was made."""
 
 
 def load_set(txn: Transaction, id: str) -> SplitSet:
@@ -80,6 +89,38 @@ def splits_of_ref(txn: Transaction, ref: str, output: str | None) -> Iterator[Sp
 def save_split(txn: Transaction, split: Split) -> None:
     txn.save(Table.SPLITS, bytes.fromhex(split.dataset + split.split_set), split)
     links.add(txn, split.dataset, [Link(Relation.PILE, pile, id) for pile, id in split.piles.items()])
+    index_split(txn, split)
+
+
+def index_split(txn: Transaction, split: Split) -> None:
+    if record := objects.find_as(txn, split.dataset, DatasetRecord):
+        paths = record.mapping["input"]
+        txn.save(Table.SET_INPUTS, bytes.fromhex(split.split_set + content_id(paths)), paths)
+    if not split.is_spelled:
+        txn.put(Table.UNSPELLED, bytes.fromhex(split.split_set + split.dataset))
+
+
+def mappings_in(txn: Transaction, split_set: str) -> list[tuple[FieldPath, ...]]:
+    """The input paths of each mapping under which rows were locked."""
+    return [tuple(map(path_from_json, paths)) for _, paths in txn.load_all(Table.SET_INPUTS, bytes.fromhex(split_set))]
+
+
+def lineage_of(txn: Transaction, whole: Target) -> Iterator[Split]:
+    """A dataset's own splits, and then those of its ref, newest first. A bare id has the refs that name it."""
+    yield from splits_of(txn, whole.id)
+    versions = [whole.version] if whole.version else []
+    for ref in dict.fromkeys(version.ref for version in versions or refs.naming(txn, whole.id)):
+        yield from splits_of_ref(txn, ref, whole.output)
+
+
+def complete_spellings(store: Store) -> None:
+    """Call it before relying on them."""
+    with store.read() as txn:
+        keys = txn.keys(Table.UNSPELLED)
+    if keys and store.writable:
+        from cas.splits.respelling import respell
+
+        respell(store, keys)
 
 
 def open_sets(store: Store) -> dict[str, Assignments]:

@@ -23,12 +23,12 @@ from cas.graph.target import Target
 from cas.identity.bulk import line_ends
 from cas.identity.piles import DEFAULT_BY, DEFAULT_RATIOS, DEFAULT_SALT, PILES, Pile, SplitBy
 from cas.splits import assigner, assignments, refusals, sets
-from cas.splits.assign import Assigned, assign
-from cas.splits.assigner import Assigner, AssignmentRefusedError
+from cas.splits.assign import Assigned, Lookout, assign, piles_of_others
+from cas.splits.assigner import Assigner, AssignmentRefusedError, Bits
 from cas.splits.assignments import KEY_BITS, StaleAssignmentsError
 from cas.splits.layers import tidy_layers
 from cas.splits.report import Limits, SplitReport, warnings
-from cas.splits.sets import Split, SplitSet
+from cas.splits.sets import Join, Split, SplitSet
 from cas.splits.tally import Tally
 from cas.store.catalogue.transaction import Transaction
 from cas.store.chunks.chunk_writer import ChunkWriter
@@ -50,6 +50,7 @@ class Request(NamedTuple):
     allow_shared_inputs: bool = False
     dry_run: bool = False
     limits: Limits = Limits()
+    join: Join | None = None
 
 
 def split(store: Store, name: str, target: Target, request: Request) -> SplitReport:
@@ -60,7 +61,8 @@ def split(store: Store, name: str, target: Target, request: Request) -> SplitRep
     if dataset.mapping.traces:
         raise UsageError(f"{name} is a run", "split its examples' dataset, and pass --pile to judge and compare")
     with store.read() as txn:
-        _choose_set(txn, name, request)  # a quick refusal comes first
+        request = _as_before(txn, name, target, _choose_set(txn, name, request), request)  # a quick refusal comes first
+    sets.complete_spellings(store)
     refusals.refuse_whole_rows(store, name, None if target.build else target.version, dataset)
     while True:
         with store.read() as txn:
@@ -74,7 +76,21 @@ def split(store: Store, name: str, target: Target, request: Request) -> SplitRep
         except StaleAssignmentsError:
             continue  # what the other process locked may bear on our rows
         except AssignmentRefusedError as refusal:
-            raise refusals.explain(store, name, dataset, split_set, request.declared, refusal) from None
+            raise refusals.explain(store, name, dataset, split_set, request.declared, request.join, refusal) from None
+
+
+def _as_before(txn: Transaction, name: str, target: Target, split_set: SplitSet, request: Request) -> Request:
+    """A ref goes on being split as it last was in that set. One that was declared as test is so in every set."""
+    if target.version:  # a tag, or another ref of the same dataset
+        others = (split for v in refs.naming(txn, target.id) for split in sets.splits_of_ref(txn, v.ref, target.output))
+        earlier = [*sets.lineage_of(txn, target), *(others if target.version.ref.startswith(refs.TAGS) else ())]
+    else:
+        earlier = list(sets.lineage_of(txn, target))
+    last = next((split for split in earlier if split.split_set == split_set.id), None)
+    declared = "test" if any(split.declared == "test" for split in earlier) else last and last.declared
+    if declared == "test" and request.declared not in (None, "test"):
+        raise ConflictError(f"{name} was declared as test, and stays so", "add the other rows under a ref of their own")
+    return request._replace(declared=request.declared or declared, join=request.join or (last and last.joined))
 
 
 def _record(salt: str, ratios: Sequence[float], by: str) -> SplitSetRecord:
@@ -130,22 +146,23 @@ class _Splitter:
             if writer is not None:
                 writer.lease.hold(txn, [dataset.id])
             self._seen = assignments.open_assignments(store, txn, split_set.id)
+            self._lookout = Lookout(dataset.mapping, sets.mappings_in(txn, split_set.id))
             self._tally = Tally(
                 {salt: other for salt, other in sets.open_sets(store).items() if salt != split_set.salt}
             )
         chunks = ChunkWriter(writer) if writer else None
         self._assigner = Assigner(store, self._seen, writer)
+        self._joined = 0
         self._piles = {pile: _PileRows(chunks) for pile in PILES}
         self._tags: dict[str, Numbers] = defaultdict(lambda: np.zeros(len(PILES), np.int64))
 
     def run(self, target: Target) -> SplitReport:
-        numbers, start = load_numbers(self._store, self._dataset.contents), 0
-        with contextlib.closing(
-            scan(self._store, self._dataset, numbers, partial(assign, self._set), "splitting")
-        ) as blocks:
+        numbers, start, joined = load_numbers(self._store, self._dataset.contents), 0, self._join()
+        work = partial(assign, self._set, self._lookout)
+        with contextlib.closing(scan(self._store, self._dataset, numbers, work, "splitting")) as blocks:
             for lines, assigned in blocks:
-                self._take(lines, numbers[start : start + len(assigned.proposals)], assigned)
-                start += len(assigned.proposals)
+                rows = slice(start, start := start + len(assigned.proposals))
+                self._take(lines, numbers[rows], assigned, None if joined is None else joined[rows])
         del numbers
         self._assigner.finish(self._request.allow_shared_inputs, self._tally.observe)
         records = {pile: self._pile_record(pile) for pile in PILES}
@@ -156,15 +173,32 @@ class _Splitter:
                 self._publish(txn, records, report)
         return report
 
-    def _take(self, lines: bytes, numbers: Numbers, assigned: Assigned) -> None:
-        proposals = assigned.proposals.copy()
-        piles = assigner.piles_of(proposals)
-        if self._request.declared:
+    def _join(self) -> Bits | None:
+        """No row of a test set follows its copy into another pile."""
+        if self._request.join is None or self._request.declared == "test":
+            return None
+        from cas.splits.joining import joined_piles
+
+        given = self._set, self._seen, self._lookout, self._request.join, self._request.declared
+        piles, self._joined = joined_piles(self._store, self._dataset, *given)
+        return piles
+
+    def _take(self, lines: bytes, numbers: Numbers, assigned: Assigned, joined: Bits | None) -> None:
+        proposals, others = assigned.proposals.copy(), assigned.others
+        piles, locked = assigner.piles_of(proposals), assigner.marks_of(self._seen.marks, assigner.keys_of(proposals))
+        locked &= KEY_BITS
+        if joined is not None:
+            piles[:] = joined
+        elif self._request.declared:
             piles[:] = PILES.index(self._request.declared)
-        elif self._seen.marks:
-            locked = assigner.marks_of(self._seen.marks, assigner.keys_of(proposals)) & KEY_BITS
+        else:
             piles[locked != 0] = locked[locked != 0] >> 1  # the bits 1, 2 and 4 stand for piles 0, 1 and 2
         self._assigner.propose(proposals)
+        self._assigner.mark_spellings(assigner.spelling_marks(assigned.spellings, bits := np.uint8(1) << piles))
+        if len(others.keys):
+            elsewhere = piles_of_others(self._seen, others)
+            is_parted = (elsewhere != 0) & (elsewhere & bits[others.rows] == 0) & (locked[others.rows] == 0)
+            self._assigner.object_to(others.keys[is_parted])
         ends = line_ends(lines)
         for index, pile in enumerate(self._piles.values()):
             rows = np.flatnonzero(piles == index)
@@ -201,6 +235,8 @@ class _Splitter:
             shared_inputs=self._assigner.shared_inputs,
             edited_inputs=self._edited_inputs(target),
             dry_run=self._writer is None,
+            declared=self._request.declared,
+            joined=self._joined,
         )
         report.warnings = warnings(report, self._request.limits, largest_key, self._request.declared)
         return report
@@ -228,5 +264,5 @@ class _Splitter:
         refs.advance(txn, refs.SPLITS + self._set.salt, Use(self._set.id))
         old = sets.find_split(txn, self._dataset.id, self._set.id)
         number, declared = txn.next_number(b"splits"), self._request.declared
-        new = Split(self._dataset.id, self._set.id, number, report.piles, report.counts, declared, stamp())
-        sets.save_split(txn, new if old is None else old._replace(declared=declared or old.declared))
+        split = old or Split(self._dataset.id, self._set.id, number, report.piles, report.counts, declared, stamp())
+        sets.save_split(txn, split._replace(declared=declared, joined=self._request.join, is_spelled=True))

@@ -21,8 +21,8 @@ import zstandard
 
 import cas
 from tests.bench import data
-from tests.bench import rows as generators
 from tests.bench.ageing import ageing
+from tests.bench.auditing import auditing
 from tests.bench.commands import EVERYTHING, commands
 from tests.bench.data import made, shaped
 from tests.bench.harness import best, race, report, scratch, seconds, seconds_and_megabytes, stored
@@ -148,7 +148,7 @@ def formats(options):
 
 
 def derive(options):
-    with scratch(path := shaped(options)):
+    with scratch():
         Path("step.py").write_text("import json, numpy\njson.dump(numpy.ones(9).tolist(), open('out.json', 'w'))")
         shutil.copy(HERE.parents[1] / "examples" / "questions.jsonl", ".")
         seconds("cas add questions.jsonl")
@@ -162,11 +162,6 @@ def derive(options):
         for rungs in (500, 5000):
             make_ladder(cas.open(), rungs)
             report(f"describe {2 * rungs:,} derivations, {rungs:,} deep", best("cas describe top", 2), "s")
-
-        base = first_add(path, 1)
-        generators.write_rows("tests.jsonl", 10_000, seed=9)
-        base += seconds("cas add tests.jsonl")
-        report("audit against 10,000 / their add", seconds("cas audit d --against tests") / base, at_most=2)
 
 
 def traces(options):
@@ -306,6 +301,7 @@ SUITES = {
         formats,
         derive,
         watching,
+        auditing,
         traces,
         models,
         scale,

@@ -37,7 +37,7 @@ def anonymous_bytes(pid):
 def seconds(line, status=0):
     start = time.perf_counter()
     done = subprocess.run(line, shell=True, env=environment(), stdout=subprocess.DEVNULL, stderr=subprocess.PIPE)
-    if done.returncode != status:
+    if status not in (None, done.returncode):
         raise RuntimeError(f"{line}: {done.stderr.decode()[-2000:]}")
     return time.perf_counter() - start
 

@@ -149,3 +149,14 @@ def test_names_alone_are_taken_as_typer_takes_them(name, monkeypatch):
     plain = outcomes()
     monkeypatch.setattr(main, "_plain_call", lambda _: None)
     assert plain == outcomes()
+
+
+@pytest.mark.parametrize(
+    "line", ["split d --salt a --salt=b", "export d -o a --output b", "source bump s -m a -m b", "-C . -C . ls"]
+)
+def test_a_flag_that_takes_one_value_cannot_be_given_twice(cli, line):
+    assert "given twice" in cli(line, status=129).err
+
+
+def test_the_words_of_a_command_may_repeat(cli):
+    cli("derive --json --json --out o --set a=1 --set b=2 -- sh -c 'echo $0 $1 >o' --name --name")

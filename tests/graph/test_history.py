@@ -20,6 +20,10 @@ from tests.support import questions, read_rows, write_rows
 BENCH, CLEAN = questions(8, start=900), questions(40)
 
 
+def backwards(path):
+    return [{**row, "question": row["question"][::-1]} for row in read_rows(path)]
+
+
 def unchanged(space):
     space.outputs["out.jsonl"].write_bytes(space.inputs["x"].read_bytes())
 
@@ -101,13 +105,14 @@ class Team(RuleBasedStateMachine):
     def derive(self, data, work, ref, mode, by_path, reads_bench):
         store, version = self.pick(data)
         if by_path:
-            store.export(version, path := Path(self.folder.name, "out.jsonl"))
+            store.export(version, path := Path(self.folder.name, "out.jsonl"), overwrite=True)
         inputs = {"x": path if by_path else version, **({"b": "bench"} if reads_bench else {})}
         derived = step(store, work, ref, inputs=inputs, **mode)
         assert store.log(ref)[0].build == derived.build
         if not derived.hit and not by_path:
             assert version.subject in {build or id for id, build, _ in upstream(store, derived)}
-            assert (verdict(store, derived) == "SEEN") == (reads_bench or verdict(store, version) == "SEEN")
+            is_given = (reads_bench and work is not unchanged) or verdict(store, version) == "SEEN"
+            assert verdict(store, derived) in ({"SEEN", "UNKNOWN"} if is_given else {"NOT FOUND", "UNKNOWN"})
 
     @rule(data=st.data(), ref=st.sampled_from(["prod", "x"]))
     def release(self, data, ref):
@@ -161,7 +166,7 @@ def test_a_step_that_returns_its_input_hides_nothing_and_enters_no_history(bench
     check = step(bench, unchanged, "check", inputs={"x": "mix", "b": "bench"})
     bench.derive(["cp", "-r", "{d}", "out"], kind="copy", inputs={"d": "corpus"}, outputs=["out"])
     assert upstream(bench, "model") == before and verdict(bench, model) == "NOT FOUND"
-    assert (verdict(bench, "corpus"), verdict(bench, "corpus:part.jsonl"), verdict(bench, "check")) == ("SEEN",) * 3
+    assert (verdict(bench, "corpus"), verdict(bench, "corpus:part.jsonl")) == ("SEEN",) * 2
     for name in ("mix", mix.id):
         described = bench.describe(name)
         assert (len(described["upstream"]), [n["build"] for n in described["also_made_by"]]) == (1, [check.build])
@@ -179,18 +184,18 @@ def test_a_path_takes_the_history_that_its_bytes_have(bench):
 @pytest.mark.parametrize("options", [{}, {"blob": True}, {"input": "answer"}])
 def test_adding_an_output_does_not_hide_what_went_into_it(bench, options):
     def reword(space):
-        write_rows(space.outputs["out.jsonl"], [{**row, "question": row["question"][::-1]} for row in BENCH])
+        write_rows(space.outputs["out.jsonl"], backwards(space.inputs["x"]))
 
     made = step(bench, reword, "reworded", inputs={"x": "bench"}, copy_to=".")
     bench.add("out.jsonl", name="again", **options)
-    assert (builds_above(bench, "again"), verdict(bench, "again")) == ({made.build}, "SEEN")
+    assert (builds_above(bench, "again"), verdict(bench, "again")) == ({made.build}, "UNKNOWN")
     bench.rm("reworded")
     bench.gc(delete=True, grace="0d", purge=True)
-    assert verdict(bench, "again") == "SEEN"
+    assert "it read 8 of the inputs" in bench.audit("again", against="bench").unknown[0].cause
 
 
 def reworded_folder(space):
-    write_rows(space.outputs["out"] / "rows.jsonl", [{"question": row["question"][::-1]} for row in BENCH])
+    write_rows(space.outputs["out"] / "rows.jsonl", backwards(space.inputs["x"]))
     (space.outputs["out"] / "weights.bin").write_bytes(b"\x80\x00")
     (space.outputs["out"] / "log.txt").write_text("done")
     (space.outputs["out"] / "empty.txt").touch()
@@ -207,7 +212,9 @@ def test_a_folder_or_code_that_holds_outputs_has_their_history(bench):
     bench.derive(["cp", "out/weights.bin", "p"], kind="by-word", outputs=["p"])
     for name in ("out", pruned.id, "release", "release:sub", "release:sub/renamed.jsonl", "by-path", "by-word"):
         audit = bench.audit(name, against="bench")
-        assert (audit.verdict, audit.unknown, made.build in builds_above(bench, name)) == ("SEEN", [], True), name
+        has_weights = name in ("out", pruned.id, "by-word")
+        assert (audit.verdict, made.build in builds_above(bench, name)) == ("SEEN" if has_weights else "UNKNOWN", True)
+        assert {gap.id for gap in audit.unknown} <= {made.build}, name
     assert (verdict(bench, "release:empty.txt"), bench.fsck().ok) == ("NOT FOUND", True)
 
 
@@ -223,13 +230,13 @@ def test_a_script_owes_nothing_to_a_step_that_copied_it(bench):
 
 def test_an_exported_pile_has_the_history_of_the_pile(bench, tmp_path):
     def reword(space):
-        write_rows(space.outputs["out.jsonl"], [{**row, "question": row["question"][::-1]} for row in CLEAN])
+        write_rows(space.outputs["out.jsonl"], backwards(space.inputs["y"]))
 
     bench.split(step(bench, reword, "para", inputs={"x": "bench", "y": bench.add(CLEAN, name="raw")}))
     bench.export("para:train", "train.jsonl")
     step(bench, counted, "model", inputs={"x": Path("train.jsonl")})
     bench.add("train.jsonl")
-    assert (verdict(bench, "model"), verdict(bench, "train")) == ("SEEN", "SEEN")
+    assert (verdict(bench, "model"), verdict(bench, "train")) == ("UNKNOWN", "UNKNOWN")
     assert bench.audit("model", against="para:test").verdict == "NOT FOUND"
     bench.add_remote("origin", tmp_path / "remote")
     assert bench.push("origin", "model").rows == len(bench.dataset("train")) + 1

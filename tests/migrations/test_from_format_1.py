@@ -22,8 +22,8 @@ from tests.fixtures.make import HERE
 from tests.fixtures.make_history import digest, rows
 from tests.support import snapshot
 
-VERDICTS = dict.fromkeys(("early", "piled", "mix"), "NOT FOUND") | {"volatile": "UNKNOWN"}
-VERDICTS |= dict.fromkeys(("check", "late", "forced", "child", "on-pile", "copy", "output"), "SEEN")
+VERDICTS = dict.fromkeys(("early", "piled", "mix", "check", "late"), "NOT FOUND") | {"volatile": "UNKNOWN"}
+VERDICTS |= dict.fromkeys(("forced", "child", "on-pile", "copy", "output"), "SEEN")
 VERDICTS |= {"from-folder": "SEEN", "from-clean-folder": "NOT FOUND"}
 
 
@@ -59,6 +59,19 @@ def test_every_version_exports_what_it_did_and_has_the_history_of_its_time(expor
     assert [node.get("build") for node in store.describe("child")["upstream"]][1] == old
     assert (store.log("forced")[0].build, store.predictions(old)[0].value, store.predictions("forced")) == (new, 1, [])
     assert store.split(store.add(rows(2000, 40), name="daily")).new == 4
+
+
+@pytest.mark.parametrize("side", ["store", "clone"])
+def test_the_splits_of_format_1_guard_against_other_spellings(exports, side):
+    store = cas.open() if side == "store" else cas.clone("remote", "clone")
+    store.add([{"prompt": row["question"].upper()} for row in rows(0, 40)], name="shouted")
+    before = len(store.access_log())
+    store.dataset("shouted")
+    assert len(store.access_log()) == before + 1
+    with pytest.raises(cas.CasError, match="in different forms"):
+        store.split("shouted")
+    assert store.split("shouted", join_copies=True).counts == store.split("mix").counts
+    assert store.fsck().ok
 
 
 def test_the_store_and_its_remote_still_agree(exports):

@@ -153,7 +153,7 @@ def test_a_salt_means_one_configuration(cli):
     keys = [plain_id(["input", row["question"]]) for row in questions(200)]
     earlier = [plain_pile(key, "v1", (0.8, 0.1, 0.1)) for key in keys if plain_pile(key, "v2", (0.5, 0, 0.5)) == "test"]
     assert second["exposed"] == {"v1": {"train": earlier.count("train"), "dev": earlier.count("dev")}}
-    assert "--salt v1" in cli("export d:train", status=128).hint
+    assert len(cli("export d:train").rows) == first["counts"]["train"]
     assert len(cli("export d:train --salt v2").rows) == second["counts"]["train"]
 
 
@@ -212,7 +212,9 @@ def test_published_splits(store, cli):
     assert pile_rows(store, "all")["test"][:30] == questions(30)
     cli("add", write_rows("test.jsonl", questions(30) + questions(30, start=500)))
     assert len(pile_rows(store, "test")["test"]) == 60
-    cli(refused.hint.partition("set: ")[2])
+    cli("add", write_rows("train.jsonl", questions(40, start=25)))
+    cli("split train --salt v2 --as train")
+    assert "declare it first in a new set" in refusal(cli, "split test@{1} --salt v2 --as test").hint
 
 
 def test_a_dry_run_writes_nothing(cli):

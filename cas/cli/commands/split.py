@@ -1,11 +1,15 @@
 """An example's pile depends only on its key and on the set's salt and ratios, so it is the same on every machine. No
 command can change it afterwards. The piles are then `NAME:train`, `NAME:dev` and `NAME:test`.
 
+It refuses to put one input into two piles, also under another spelling: in a chat, under another mapping, or with
+other case or whitespace. --join-copies gives each copy its original's pile instead.
+
 A salt names one configuration in a store. A new salt does not make studied data unseen, so never try salts in
 search of a good score.
 
 $ cas split questions --dry-run
 $ cas split questions --salt large-train --ratios 0.8,0.1,0.1
+$ cas split questions --salt together --join-near
 $ cas split questions --salt published --as test
 """
 
@@ -35,6 +39,8 @@ def run(
     ] = None,
     by: Annotated[SplitBy | None, typer.Option(help="What keeps examples together; `input` for a new set.")] = None,
     as_pile: Annotated[Pile | None, typer.Option("--as", help="Declare a published split: all is this pile.")] = None,
+    join_copies: Annotated[bool, typer.Option("--join-copies", help="Lock each copy to its original's pile.")] = False,
+    join_near: Annotated[bool, typer.Option("--join-near", help="Do so for near duplicates too.")] = False,
     allow_shared_inputs: Annotated[
         bool, typer.Option("--allow-shared-inputs", help="Let one input lie in two piles.")
     ] = False,
@@ -51,6 +57,8 @@ def run(
         ratios=None if ratios is None else _parse_ratios(ratios),
         by=by,
         as_pile=as_pile,
+        join_copies=join_copies,
+        join_near=join_near,
         allow_shared_inputs=allow_shared_inputs,
         dry_run=dry_run,
         min_pile=min_pile,
@@ -78,6 +86,10 @@ def _report(name: str, report: SplitReport) -> None:
         f"{name}: {verb} {terminal.counted(report.new, 'new example')} under salt {report.salt} "
         f"(by {report.by}, ratios {','.join(map(str, report.ratios))})"
     )
+    if report.declared:
+        terminal.say(f"  it is declared as {report.declared}")
+    if report.joined:
+        terminal.say(f"  {terminal.counted(report.joined, 'row')} went to the pile of a copy")
     tags = sorted(report.tags, key=lambda tag: -sum(report.tags[tag].values()))
     lines = [("rows", report.counts), *((f"tag {tag}", report.tags[tag]) for tag in tags[:_TAGS_SHOWN])]
     if report.examples != report.counts:

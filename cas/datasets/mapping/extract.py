@@ -55,6 +55,7 @@ class Examples:
     is_normal: bool = False
     """Whether nothing in the block can need normalising."""
     _ids: bytes = b""
+    _plain: list[Any] = field(default_factory=list)
 
     def remove(self, rows: Collection[int]) -> None:
         columns: tuple[list[Any], ...] = (
@@ -67,6 +68,11 @@ class Examples:
         )
         for column in columns if rows else ():
             column[:] = [value for index, value in enumerate(column) if index not in rows]
+
+    def plain_inputs(self) -> list[Any]:
+        """As `json.loads` would give them."""
+        self._plain = self._plain or msgspec.json.decode(msgspec.json.encode(self.inputs))
+        return self._plain
 
     def ids(self) -> bytes:
         self._ids = self._ids or bulk.digests(self.canonical)

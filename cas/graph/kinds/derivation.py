@@ -52,6 +52,11 @@ class DerivationRecord(Record):
     def untracked(self) -> list[str]:
         return list(self.config.get("untracked", ()))
 
+    @property
+    def filter_roles(self) -> list[str]:
+        """Of the inputs that only say what to leave out."""
+        return list(self.config.get("filter_by", ()))
+
     def logical_id(self, logical_parents: Iterable[str]) -> str:
         """The id that ignores engine versions, here and upstream."""
         fields = {**self.hashed(), "parents": sorted(logical_parents)}

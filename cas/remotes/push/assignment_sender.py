@@ -8,17 +8,18 @@ import numpy as np
 from cas.datasets.mapping.extract import Examples
 from cas.datasets.read.dataset import load_dataset
 from cas.datasets.read.scan import scan
+from cas.datasets.read.spellings import own_keys
 from cas.errors import NotFoundError
 from cas.graph.kinds.dataset import row_list
 from cas.graph.kinds.pile import PileRecord
 from cas.remotes import files
 from cas.remotes.assignments import absorb, files_of, mark_absorbed
 from cas.remotes.exchange import Exchange
-from cas.remotes.files import File, Uploader
+from cas.remotes.files import File, Sort, Uploader
 from cas.remotes.mirror import Mirror, note_files
 from cas.splits import assigner, sets
 from cas.splits.assign import input_digests
-from cas.splits.assignments import DIGEST_BYTES, EXAMPLE_BYTES, INPUT_SHIFT, Assignments
+from cas.splits.assignments import DIGEST_BYTES, EXAMPLE_BYTES, INPUT_SHIFT, SPELLING_BIT, Assignments
 from cas.splits.sets import Split
 from cas.store import sorting
 from cas.store.catalogue.tables import Table, number_key
@@ -55,7 +56,7 @@ class AssignmentSender:
 
     def send(self, uploader: Uploader) -> None:
         for id, gatherer in self._gatherers.items():
-            sending = [uploader.start("assignments", data) for data in gatherer.encoded()]
+            sending = [uploader.start(sort, data) for sort, data in gatherer.encoded()]
             self._sent[id] = [task.result() for task in sending]
         with self._store.write() as txn:
             mark_absorbed(txn, [file for sent in self._sent.values() for file in sent])
@@ -106,7 +107,7 @@ class _Gatherer:
         self._covered = sorted(listed, key=lambda rows: -rows.rows)
         self._examples = assigner.searchable(locked.examples)
         self._rows, self._found = RowSet(), Sorter(store)
-        self._looked_at = RowSet()
+        self._looked_at, self._spellings = RowSet(), Sorter(store)
 
     def take(self, id: str) -> bool:
         """Whether any row of the dataset is locked."""
@@ -120,7 +121,8 @@ class _Gatherer:
         for numbered in sorting.merge(found.parts):  # in order, they are found several times faster
             known, entries = sorting.find_last(self._examples, assigner.example_ids(numbered), EXAMPLE_BYTES)
             self._add(entries[known], sorting.field(numbered, DIGEST_BYTES, f"S{DIGEST_BYTES}")[known])
-            self._rows.add(sorting.field(numbered, 2 * DIGEST_BYTES, "i8")[known])
+            self._add_spellings(sorting.field(numbered, 2 * DIGEST_BYTES, f"S{DIGEST_BYTES}")[known])
+            self._rows.add(sorting.field(numbered, 3 * DIGEST_BYTES, "i8")[known])
         self._looked_at.add(rest)
         return bool(self._rows.get(numbers).any())
 
@@ -134,19 +136,28 @@ class _Gatherer:
                 if is_all and all(pile.id in going and pile.mapping.group is None for pile in piles):
                     for entries in sorting.merge(self._examples):
                         self._add(entries, assigner.keys_of(entries))
+                    for marks in sorting.merge(assigner.searchable(self._locked.marks)):
+                        is_spelling = sorting.field(marks, DIGEST_BYTES, "u1") >= SPELLING_BIT
+                        self._add_spellings(sorting.prefixes(marks, DIGEST_BYTES)[is_spelling])
                     for pile in piles:
                         self._note_locked(pile.contents)
                     return
 
-    def encoded(self) -> Iterator[bytes]:
-        waiting = bytearray()
-        for entries in sorting.merge(self._found.parts):
-            waiting += entries.data
-            if len(waiting) >= files.FILE_BYTES:
-                yield compress(bytes(waiting))
-                waiting.clear()
-        if waiting:
-            yield compress(bytes(waiting))
+    def encoded(self) -> Iterator[tuple[Sort, bytes]]:
+        sorters: dict[Sort, Sorter] = {"assignments": self._found, "spellings": self._spellings}
+        for sort, sorter in sorters.items():
+            waiting = bytearray()
+            for entries in sorting.merge(sorter.parts):
+                waiting += entries.data
+                if len(waiting) >= files.FILE_BYTES:
+                    yield sort, compress(bytes(waiting))
+                    waiting.clear()
+            if waiting:
+                yield sort, compress(bytes(waiting))
+
+    def _add_spellings(self, keys: Entries) -> None:
+        piles = assigner.input_piles(assigner.marks_of(self._locked.marks, keys))
+        self._spellings.add(sorting.sort_distinct(assigner.spelling_marks(keys, piles)[piles != 0]))
 
     def _cover(self, contents: RowList, numbers: Numbers) -> None:
         if not len(rest := np.sort(numbers[~self._looked_at.get(numbers)])):
@@ -170,6 +181,6 @@ class _Gatherer:
 
 
 def _digests(examples: Examples) -> Entries:
-    """Of each row's example and input."""
-    columns = np.frombuffer(examples.ids(), "S32"), input_digests(examples)
+    """Of each row's example, input and spelling."""
+    columns = np.frombuffer(examples.ids(), "S32"), input_digests(examples), own_keys(examples)
     return sorting.join_fields(*(sorting.prefixes(column, DIGEST_BYTES) for column in columns))

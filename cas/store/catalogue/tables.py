@@ -32,6 +32,8 @@ class Table(bytes, Enum):
     TOUCHED = b"t"  # id: written or named since the running gc began
     ASSIGNMENTS = b"A"  # split set, generation -> a layer of sorted files
     SPLITS = b"s"  # dataset id, split set -> its piles
+    SET_INPUTS = b"q"  # split set, digest -> the input paths of a mapping under which rows were locked
+    UNSPELLED = b"Q"  # split set, dataset id: a split of format 1, whose spellings are still to be marked
     BUILDS = b"g"  # derivation or logical id, time, build id
     OUTPUT_FILES = b"w"  # the start of the blob id of each file that a build has given
     SOURCES = b"S"  # name, number -> a pin

@@ -17,8 +17,9 @@ def test_gsm8k(cli):
     cli("add", write_rows("wrapped.jsonl", [chat(row["question"]) for row in read_rows(corpus("gsm8k/test.jsonl"))]))
     seen = cli("audit wrapped --against test --json", status=1).json
     assert (seen["verdict"], seen["seen"], seen["total"]) == ("SEEN", 1319, 1319)
-    assert seen["findings"][0]["matches"][7] == {"place": "wrapped.jsonl, line 8", "against_row": 8, "by": "text"}
-    clean = cli("audit train --against test").out
+    match = {"place": "wrapped.jsonl, line 8", "against_row": 8, "by": "text", "score": 1, "found": None, "item": None}
+    assert seen["findings"][0]["matches"][7] == match
+    clean = cli("audit train --against test --exact").out
     assert clean.startswith("NOT FOUND")
     assert "7,473 rows" in clean
 

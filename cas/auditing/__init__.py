@@ -1,0 +1,1 @@
+"""`audit`: did some test data get into an object?"""

@@ -1,0 +1,52 @@
+"""Proof that a step only picked among its input rows, and so wrote nothing that could be a test item in other words."""
+
+from collections.abc import Iterable, Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+from xxhash import xxh3_64_intdigest
+
+from cas.auditing.searching import Searcher, Source
+from cas.auditing.unpacking import Piece
+from cas.auditing.wanted import Probe, parsed
+from cas.identity.bulk import split_lines
+from cas.matching.spelling import spelled
+from cas.matching.texts import is_prose, values_in
+from cas.matching.words import Hashes
+from cas.store.sorting import distinct
+from cas.support.sharing import Shared
+
+
+def only_picks(searcher: Searcher, number: int, outputs: Iterable[Source], inputs: Iterable[Source]) -> bool:
+    """Whether each text in the outputs stands in an input row that holds none of the `number`th wanted items.
+
+    Rows may be saved in another way, and lose or rename fields. Output rows that hold an item are findings anyway.
+    """
+    work = partial(_contents, searcher.probe, number)
+    written = [hashes for source in outputs for _, hashes in searcher.map(work, source)]
+    unexplained = distinct(np.concatenate([np.empty(0, np.uint64), *written]))
+    is_left = np.ones(len(unexplained), bool)
+    for source in inputs:
+        for _, hashes in searcher.map(work, source) if is_left.any() and not searcher.search(source).is_gone else ():
+            at = np.minimum(np.searchsorted(unexplained, hashes), len(unexplained) - 1)
+            is_left[at[unexplained[at] == hashes]] = False
+    return not is_left.any()
+
+
+def _contents(probe: Shared[Probe], number: int, piece: Piece) -> Hashes:
+    if piece.block is None:
+        return np.empty(0, np.uint64)
+    # In plain text, each line is taken for a row.
+    block, alone = piece.block._replace(are_rows=True), probe.value._replace(wanted=[probe.value.wanted[number]])
+    holding = {hit.line for hit in alone.all_hits(block)[0] if hit.by != "paraphrase"}
+    lines = (line for at, line in enumerate(split_lines(block.data)) if at not in holding and line.strip())
+    texts = (text for line in lines for text in _texts(parsed(line)))
+    return np.fromiter((xxh3_64_intdigest(text.encode(errors="replace")) for text in texts), np.uint64)
+
+
+def _texts(row: Any) -> Iterator[str]:
+    """A row with no prose counts whole."""
+    values = list(values_in(row))
+    prose = [" ".join(value.split()) for value in values if isinstance(value, str) and is_prose(value)]
+    return iter(prose or ["\0".join(sorted(filter(None, (spelled(value).strip() for value in values))))])

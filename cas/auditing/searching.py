@@ -1,0 +1,129 @@
+"""Searching datasets and files for all that a pass wants. Each is searched once."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Literal, NamedTuple, TypeVar
+
+import numpy as np
+
+from cas.auditing.unpacking import Piece, pieces_of
+from cas.auditing.wanted import Block, Hit, Looked, Probe
+from cas.datasets.read.dataset import load_dataset
+from cas.datasets.read.places import Places
+from cas.errors import NotFoundError
+from cas.files.blobs import read_blob
+from cas.formats.blocks import BLOCK_BYTES
+from cas.matching.paraphrases import LEAST_COSINE, Embedder
+from cas.store.rows.row_reader import load_numbers, read_blocks
+from cas.store.store import Store
+from cas.support.parallel import Workers
+from cas.support.sharing import Shared
+
+R = TypeVar("R")
+
+
+class Source(NamedTuple):
+    sort: Literal["rows", "blob", "outside", "record"]
+    key: str
+    """An id, a path, or the record's JSON."""
+    name: str = ""
+
+
+class Located(NamedTuple):
+    hit: Hit
+    place: str
+    row: int
+    """In a dataset, its position."""
+
+
+@dataclass
+class Found:
+    hits: list[dict[int, Located]]
+    """For each `Wanted`, by item."""
+    read: set[str] = field(default_factory=set)
+    unread: list[str] = field(default_factory=list)
+    """The names of files."""
+    is_gone: bool = False
+    has_prose: bool = False
+
+
+def _look(probe: Shared[Probe], piece: Piece) -> Looked | None:
+    return piece.block and probe.value.look(piece.block)
+
+
+class Searcher:
+    def __init__(self, store: Store, probe: Probe, workers: Workers, embedder: Embedder | None) -> None:
+        self._store, self._workers, self._embedder = store, workers, embedder
+        self.probe = Shared(probe)
+        self._look = partial(_look, self.probe)
+        self._found: dict[Source, Found] = {}
+        self.rows_checked = self.files_checked = 0
+
+    def search(self, source: Source) -> Found:
+        if source not in self._found:
+            self._found[source] = found = Found([{} for _ in self.probe.value.wanted])
+            try:
+                self._search(source, found)
+            except NotFoundError:
+                found.is_gone = True
+        return self._found[source]
+
+    def map(self, work: Callable[[Piece], R], source: Source) -> Iterator[tuple[Piece, R]]:
+        done = 0
+        with contextlib.closing(self._workers.map(work, self._pieces(source), _size)) as results:
+            for piece, result in results:
+                if (done := done + _size(piece)) > BLOCK_BYTES:
+                    self._store.reporter.progress("auditing", done, None)
+                yield piece, result
+
+    def _search(self, source: Source, found: Found) -> None:
+        order = places = None
+        if source.sort == "rows":
+            dataset = load_dataset(self._store, source.key)
+            order = np.argsort(load_numbers(self._store, dataset.contents), kind="stable")
+            places = Places.newest(self._store, dataset.id)
+            self.rows_checked += dataset.rows
+        for piece, looked in self.map(self._look, source):
+            if looked is None:
+                found.unread.append(piece.name)
+                continue
+            found.read.add(piece.name)
+            found.has_prose |= looked.has_prose
+            for number, (best, hits) in enumerate(zip(found.hits, looked.hits, strict=True)):
+                for hit in hits:
+                    if (old := best.get(hit.item)) and old.hit.rank[:2] <= hit.rank[:2] and old.hit.by != "paraphrase":
+                        continue
+                    if (sure := self._confirmed(number, hit)) and not (old and old.hit.rank[:2] <= sure.rank[:2]):
+                        row = piece.first + hit.line if order is None else int(order[piece.first + hit.line])
+                        place = piece.name if source.sort == "record" else f"{piece.name}, {piece.unit} {row + 1}"
+                        best[hit.item] = Located(sure, str(places.of(row)) if places else place, row)
+        self.files_checked += len(found.read) if source.sort in ("blob", "outside") else 0
+
+    def _confirmed(self, number: int, hit: Hit) -> Hit | None:
+        if hit.by != "paraphrase" or self._embedder is None:
+            return hit
+        item = self.probe.value.wanted[number].texts[hit.item]
+        cosine = self._embedder.cosine(item, hit.text or "")
+        return hit._replace(score=round(cosine, 3)) if cosine >= LEAST_COSINE else None
+
+    def _pieces(self, source: Source) -> Iterator[Piece]:
+        match source.sort:
+            case "rows":
+                dataset, first = load_dataset(self._store, source.key), 0
+                self._workers.expect(dataset.contents.size)
+                for lines in read_blocks(self._store, np.sort(load_numbers(self._store, dataset.contents))):
+                    yield Piece("", Block(lines, True, dataset.mapping), first)
+                    first += lines.count(b"\n")
+            case "blob":
+                yield from pieces_of(source.name, read_blob(self._store, source.key))
+            case "outside":
+                with open(source.key, "rb") as file:
+                    yield from pieces_of(source.key, iter(partial(file.read, BLOCK_BYTES), b""))
+            case "record":
+                yield Piece(source.name, Block(source.key.encode() + b"\n", True))
+
+
+def _size(piece: Piece) -> int:
+    return len(piece.block.data) if piece.block else 0

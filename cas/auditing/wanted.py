@@ -1,0 +1,221 @@
+"""The inputs of a test set, and finding them in a block of rows or text. Workers do the finding."""
+
+import json
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from xxhash import xxh3_64_intdigest
+
+from cas.auditing.report import WAYS
+from cas.datasets.mapping.extract import Examples
+from cas.datasets.mapping.fields import Mapping
+from cas.datasets.read.scan import examples_of
+from cas.datasets.read.spellings import Paths, as_keys, input_under, own_keys
+from cas.identity import bulk
+from cas.matching import search
+from cas.matching.exact import ShortItems, has_other_signs, sums_in
+from cas.matching.excerpts import excerpt
+from cas.matching.index import build_index
+from cas.matching.paraphrases import LEAST_WORD_SCORE
+from cas.matching.spelling import spelled
+from cas.matching.texts import Text, is_prose, texts_of
+from cas.matching.words import Hashes, Words, spread, words_of
+from cas.store import sorting
+
+# Arrays of this much text stay in the processor's cache.
+_STRETCH_BYTES = 256 << 10
+_WORDS_OF_A_SUM, _CANDIDATES_EACH, _LINES_AROUND = 24, 3, 40
+
+
+class Modes(NamedTuple):
+    exact: bool = False
+    paraphrases: bool = False
+    show: bool = False
+
+
+class Test(NamedTuple):
+    """One row of a test set."""
+
+    input_key: bytes
+    example: int
+    spelling: int
+    group: int | None
+    texts: list[Text]
+
+
+class Block(NamedTuple):
+    data: bytes
+    are_rows: bool
+    """JSON Lines, as opposed to text in which a line's end means nothing."""
+    mapping: Mapping | None = None
+
+
+class Hit(NamedTuple):
+    item: int
+    by: str
+    score: float
+    line: int
+    text: str | None = None
+
+    @property
+    def rank(self) -> tuple[int, float, int]:
+        return WAYS.index(self.by), -self.score, self.line
+
+
+def _group_key(group: str | None) -> int | None:
+    return None if group is None else xxh3_64_intdigest(group.encode())
+
+
+def tests_in(examples: Examples) -> list[Test]:
+    keys = bulk.input_keys(examples.inputs), map(xxh3_64_intdigest, examples.canonical)
+    rest = (
+        sorting.heads(own_keys(examples)).tolist(),
+        map(_group_key, examples.groups),
+        map(texts_of, examples.plain_inputs()),
+    )
+    return list(map(Test._make, zip(*keys, *rest, strict=True)))
+
+
+class _Keys:
+    """Which items have a key."""
+
+    def __init__(self, pairs: Iterable[tuple[int | None, int]]) -> None:
+        known = sorted({(key, item) for key, item in pairs if key is not None})
+        self._keys, self._items = np.array(known, np.uint64).reshape(-1, 2).T.copy()
+
+    @property
+    def count(self) -> int:
+        return len(np.unique(self._keys))
+
+    def hits(self, by: str, keys: Hashes, lines: Sequence[int] | None = None) -> Iterator[Hit]:
+        firsts = np.searchsorted(self._keys, keys)
+        owners, found = spread(firsts, np.searchsorted(self._keys, keys, "right") - firsts)
+        for line, item in zip(owners.tolist(), self._items[found].tolist(), strict=True):
+            yield Hit(item, by, 1.0, line if lines is None else lines[line])
+
+
+class Wanted:
+    """`tests` has the rows of each distinct input. An item's number is its place there."""
+
+    def __init__(self, tests: Sequence[Sequence[Test]], paths: Paths, modes: Modes) -> None:
+        self._paths, self._modes = paths, modes
+        self._examples, self._spellings, self.groups = (
+            _Keys((getattr(test, key), item) for item, rows in enumerate(tests) for test in rows)
+            for key in ("example", "spelling", "group")
+        )
+        items = [rows[0].texts for rows in tests]
+        self._index = index = build_index(items)
+        self._by_pairs = build_index(items, 2) if modes.paraphrases else None
+        is_anchored = np.bincount(index.units.items[index.anchors.units], minlength=len(items)) > 0
+        self.short = ShortItems({item: items[item] for item in np.flatnonzero(~is_anchored).tolist()})
+        small = index.units.items[(index.units.sizes <= _WORDS_OF_A_SUM) & ~index.units.is_part].tolist()
+        self._sums = {item: sums for item in small if (sums := sums_in(text_of(items[item]).encode(errors="replace")))}
+        self.texts = list(map(text_of, items)) if modes.paraphrases or modes.show else []
+
+    def by_fields(self, block: Block, examples: Examples | None) -> Iterator[Hit]:
+        if examples is not None:
+            yield from self._examples.hits(
+                "example", np.fromiter(map(xxh3_64_intdigest, examples.canonical), np.uint64)
+            )
+            yield from self._spellings.hits("input", sorting.heads(own_keys(examples)))
+            if any(examples.groups) and (
+                grouped := [at for at, group in enumerate(examples.groups) if group is not None]
+            ):
+                firsts = {_group_key(examples.groups[at]): at for at in reversed(grouped)}
+                yield from self.groups.hits("group", np.array(list(firsts), np.uint64), list(firsts.values()))
+        if block.are_rows and self.short.wants_rows:
+            inputs = {}
+            for line, row in enumerate(map(parsed, bulk.split_lines(block.data))):
+                if isinstance(row, dict) and all(self._paths) and (input := input_under(self._paths, row)) is not None:
+                    inputs[line] = spelled(input)
+                if line not in inputs or len(self._paths) == 1:
+                    yield from (Hit(item, "input", 1.0, line) for item in self.short.in_row(row))
+            yield from self._spellings.hits("input", sorting.heads(as_keys(inputs.values())), list(inputs))
+
+    def by_text(self, data: bytes, words: Words, are_rows: bool) -> Iterator[Hit]:
+        places, lines = search.matches(self._index, words, not are_rows), None
+        columns = places.items, places.is_copy, places.scores.round(3), places.lines
+        for item, is_copy, score, line in zip(*(column.tolist() for column in columns), strict=True):
+            if item in self._sums and has_other_signs(self._sums[item], (lines := lines or data.split(b"\n"))[line]):
+                continue
+            if is_copy or not self._modes.exact:
+                yield Hit(item, "text" if is_copy else "near", score, line)
+        if found := list(self.short.in_text(data)):
+            at = np.searchsorted(bulk.line_ends(data), [start for start, _ in found], "right").tolist()
+            yield from (Hit(item, "text", 1.0, line) for line, (_, item) in zip(at, found, strict=True))
+
+    def candidates(self, words: Words, are_rows: bool) -> Iterator[Hit]:
+        """What may be paraphrases, the likeliest first. The caller must confirm them."""
+        if self._by_pairs is not None:
+            places = search.search(self._by_pairs, words, LEAST_WORD_SCORE, not are_rows)
+            columns = (-places.word_scores).tolist(), places.items.tolist(), places.lines.tolist()
+            yield from (
+                Hit(item, "paraphrase", -score, line) for score, item, line in sorted(zip(*columns, strict=True))
+            )
+
+
+def text_of(item: Sequence[Text]) -> str:
+    return "\n".join(text.text for text in item)
+
+
+def parsed(line: bytes) -> Any:
+    """A line that is not JSON is one string."""
+    try:
+        return json.loads(line)
+    except (ValueError, RecursionError):
+        return line.decode(errors="replace")
+
+
+class Looked(NamedTuple):
+    lines: int
+    has_prose: bool
+    hits: list[list[Hit]]
+    """For each `Wanted`: the plainest for each item, or its candidates."""
+
+
+class Probe(NamedTuple):
+    """All that one pass looks for."""
+
+    wanted: list[Wanted]
+    modes: Modes
+
+    def all_hits(self, block: Block) -> list[list[Hit]]:
+        examples = examples_of(block.data, block.mapping) if block.mapping else None
+        hits, start, line = [list(each.by_fields(block, examples)) for each in self.wanted], 0, 0
+        while start < len(block.data):
+            stop = block.data.find(b"\n", start + _STRETCH_BYTES) + 1 if block.are_rows else 0
+            words = words_of(data := block.data[start : stop or None])
+            for each, own in zip(self.wanted, hits, strict=True):
+                found = [*each.by_text(data, words, block.are_rows), *each.candidates(words, block.are_rows)]
+                own += [hit._replace(line=hit.line + line) for hit in found]
+            start, line = start + len(data), line + len(words.ends)
+        return hits
+
+    def look(self, block: Block) -> Looked:
+        kept = list(map(_plainest, self.all_hits(block)))
+        if self.modes.show or self.modes.paraphrases:
+            lines = block.data.split(b"\n")
+            kept = [
+                [self._quoted(each, hit, lines, block) for hit in own]
+                for each, own in zip(self.wanted, kept, strict=True)
+            ]
+        return Looked(
+            block.data.count(b"\n"), is_prose(block.data[: _STRETCH_BYTES // 8].decode(errors="replace")), kept
+        )
+
+    def _quoted(self, wanted: Wanted, hit: Hit, lines: list[bytes], block: Block) -> Hit:
+        if not (self.modes.show or hit.by == "paraphrase"):
+            return hit
+        around = lines[max(hit.line - _LINES_AROUND // 4, 0) : hit.line + _LINES_AROUND]
+        data = lines[hit.line] if block.are_rows else b"\n".join(around)
+        return hit._replace(text=excerpt(data, block.are_rows, wanted.texts[hit.item]))
+
+
+def _plainest(hits: list[Hit]) -> list[Hit]:
+    kept: dict[int, list[Hit]] = {}
+    for hit in sorted(hits, key=lambda hit: hit.rank):
+        own = kept.setdefault(hit.item, [])
+        if not own or (own[0].by == "paraphrase" and len(own) < _CANDIDATES_EACH):
+            own.append(hit)
+    return [hit for own in kept.values() for hit in own]

@@ -1,0 +1,119 @@
+"""`--join-copies` and `--join-near`: rows that must not be parted all get one pile."""
+
+import contextlib
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+
+from cas.datasets.mapping.extract import Examples
+from cas.datasets.read.dataset import Dataset, load_dataset
+from cas.datasets.read.scan import scan
+from cas.errors import NotFoundError
+from cas.identity.piles import PILES, Pile
+from cas.matching import search
+from cas.matching.clusters import Pairs, components, near_duplicates, pairs_of
+from cas.matching.index import Index, build_index, words_of_texts
+from cas.matching.texts import Text, is_prose, texts_of
+from cas.splits import assigner, sets
+from cas.splits.assign import Lookout, assign, piles_of_others
+from cas.splits.assigner import Bits
+from cas.splits.assignments import KEY_BITS, TEST_BIT, Assignments
+from cas.splits.sets import Join, SplitSet
+from cas.store import sorting
+from cas.store.rows.lines import Indexes
+from cas.store.rows.row_reader import Numbers, load_numbers
+from cas.store.rows.row_sets import RowSet
+from cas.store.sorting import Entries
+from cas.store.store import Store
+
+_HIGHEST_PILE = np.array([0, 0, 1, 1, 2, 2, 2, 2], np.uint8)  # for each set of bits
+Links = tuple[Indexes, Indexes]
+
+
+def joined_piles(
+    store: Store,
+    dataset: Dataset,
+    split_set: SplitSet,
+    locked: Assignments,
+    lookout: Lookout,
+    join: Join,
+    to: Pile | None,
+) -> tuple[Bits, int]:
+    """Each row's pile, and how many that differs for from their own draw, or from `to`.
+
+    A cluster follows what is locked already, test before all. Otherwise it follows its first row.
+    """
+    keys, spellings, drawn, bound = [], [], [], []
+    numbers = load_numbers(store, dataset.contents)
+    for _, block in scan(store, dataset, numbers, partial(assign, split_set, lookout), "finding copies"):
+        keys.append(assigner.keys_of(block.proposals).copy())
+        spellings.append(block.spellings)
+        drawn.append(assigner.piles_of(block.proposals).copy())
+        bound.append(piles := assigner.input_piles(assigner.marks_of(locked.marks, block.spellings)))
+        piles |= assigner.input_piles(assigner.marks_of(locked.marks, assigner.inputs_of(block.proposals)))
+        np.bitwise_or.at(piles, block.others.rows, piles_of_others(locked, block.others))
+    if not keys:
+        return np.empty(0, np.uint8), 0
+    own = np.full(len(numbers), PILES.index(to), np.uint8) if to else np.concatenate(drawn)
+    fixed = assigner.marks_of(locked.marks, np.concatenate(keys)) & KEY_BITS
+    bits = (np.concatenate(bound) | fixed).astype(np.uint8)
+    links = [_equal(np.concatenate(keys)), _equal(np.concatenate(spellings))]
+    if join == "near":
+        bits = _with_near(store, dataset, numbers, split_set, bits, links)
+    first = components(len(bits), *map(np.concatenate, zip(*links, strict=True)))
+    np.bitwise_or.at(together := np.zeros(len(bits), np.uint8), first, bits)
+    together, first = together[first[: len(own)]], first[: len(own)]
+    piles = np.where(fixed, _HIGHEST_PILE[fixed], np.where(together, _HIGHEST_PILE[together], own[first]))
+    return piles, int(np.count_nonzero((piles != own) & ((fixed == 0) | (to is not None))))
+
+
+def _equal(keys: Entries) -> Links:
+    keys = keys[order := sorting.sort_order(keys)]
+    at = np.flatnonzero(keys[1:] == keys[:-1])
+    return order[at], order[at + 1]
+
+
+def _with_near(
+    store: Store, dataset: Dataset, numbers: Numbers, split_set: SplitSet, bits: Bits, links: list[Links]
+) -> Bits:
+    """The rows that were locked before become further nodes. Test rows are also sought as `audit` seeks them."""
+    earlier, piles, tests = [], [bits], []
+    for pile, other, rows in _locked_rows(store, split_set, numbers):
+        for _, items in scan(store, other, rows, _items, "reading locked rows"):
+            earlier.append(pairs_of(list(map(_prose, items))))
+            piles.append(np.full(len(items), 1 << PILES.index(pile), np.uint8))
+            tests += items if pile == "test" else []
+    blocks, start = [], 0
+    look = partial(_pairs_and_matches, build_index(tests) if tests else None)
+    for _, (pairs, matching) in scan(store, dataset, numbers, look, "finding near copies"):
+        blocks.append(pairs)
+        bits[start + matching] |= TEST_BIT
+        start += len(pairs.counts)
+    links += near_duplicates(blocks + earlier)
+    return np.concatenate(piles)
+
+
+def _locked_rows(store: Store, split_set: SplitSet, but_for: Numbers) -> Iterator[tuple[Pile, Dataset, Numbers]]:
+    with store.read() as txn:
+        splits, seen = sets.splits_in(txn, split_set.id), RowSet()
+    seen.add(but_for)
+    for pile, id in (each for split in splits for each in split.piles.items()):
+        with contextlib.suppress(NotFoundError):  # collected since
+            numbers = load_numbers(store, (dataset := load_dataset(store, id)).contents)
+            seen.add(fresh := np.unique(numbers[~seen.get(numbers)]))
+            yield from [(pile, dataset, fresh)] if len(fresh) else []
+
+
+def _items(examples: Examples) -> list[list[Text]]:
+    return list(map(texts_of, examples.plain_inputs()))
+
+
+def _prose(item: list[Text]) -> str:
+    """Rows of numbers and labels have no near duplicates."""
+    return " ".join(text.text for text in item) if any(is_prose(text.text) for text in item) else ""
+
+
+def _pairs_and_matches(tests: Index | None, examples: Examples) -> tuple[Pairs, Indexes]:
+    texts = list(map(_prose, _items(examples)))
+    return pairs_of(texts), search.matches(tests, words_of_texts(texts)).lines if tests else np.empty(0, np.intp)
