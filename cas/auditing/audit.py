@@ -25,7 +25,7 @@ from cas.store.store import Store
 from cas.support.parallel import Workers
 
 # One pass over all that is upstream looks for at most this much.
-PASS_ITEMS, PASS_CHARACTERS = 125_000, 32 << 20
+PASS_ITEMS, PASS_CHARACTERS = 100_000, 28 << 20
 
 
 class Slice(NamedTuple):

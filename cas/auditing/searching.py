@@ -104,7 +104,7 @@ class Searcher:
     def _confirmed(self, number: int, hit: Hit) -> Hit | None:
         if hit.by != "paraphrase" or self._embedder is None:
             return hit
-        item = self.probe.value.wanted[number].texts[hit.item]
+        item = self.probe.value.wanted[number].questions[hit.item]
         cosine = self._embedder.cosine(item, hit.text or "")
         return hit._replace(score=round(cosine, 3)) if cosine >= LEAST_COSINE else None
 

@@ -112,6 +112,7 @@ class Wanted:
         small = index.units.items[(index.units.sizes <= _WORDS_OF_A_SUM) & ~index.units.is_part].tolist()
         self._sums = {item: sums for item in small if (sums := sums_in(text_of(items[item]).encode(errors="replace")))}
         self.texts = list(map(text_of, items)) if modes.paraphrases or modes.show else []
+        self.questions = list(map(_question_of, items)) if modes.paraphrases else []
 
     def by_fields(self, block: Block, examples: Examples | None) -> Iterator[Hit]:
         if examples is not None:
@@ -157,6 +158,11 @@ class Wanted:
 
 def text_of(item: Sequence[Text]) -> str:
     return "\n".join(text.text for text in item)
+
+
+def _question_of(item: Sequence[Text]) -> str:
+    """A paraphrase often leaves the choices out, or keeps them in another field."""
+    return text_of([text for text in item if text.can_stand_alone] or item)
 
 
 def parsed(line: bytes) -> Any:
@@ -209,7 +215,8 @@ class Probe(NamedTuple):
             return hit
         around = lines[max(hit.line - _LINES_AROUND // 4, 0) : hit.line + _LINES_AROUND]
         data = lines[hit.line] if block.are_rows else b"\n".join(around)
-        return hit._replace(text=excerpt(data, block.are_rows, wanted.texts[hit.item]))
+        item = (wanted.questions if hit.by == "paraphrase" else wanted.texts)[hit.item]
+        return hit._replace(text=excerpt(data, block.are_rows, item))
 
 
 def _plainest(hits: list[Hit]) -> list[Hit]:

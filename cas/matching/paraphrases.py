@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from cas.errors import CasError, missing_extra
 
 MODEL, MODEL_VARIABLE = "Xenova/all-MiniLM-L6-v2", "CAS_PARAPHRASE_MODEL"
-LEAST_WORD_SCORE, LEAST_COSINE = 0.35, 0.85
+LEAST_WORD_SCORE, LEAST_COSINE = 0.3, 0.85
 _FILES = "onnx/model_quantized.onnx", "tokenizer.json"
 _TRUNCATION = {"max_length": 256, "direction": "Right", "strategy": "LongestFirst", "stride": 0}
 

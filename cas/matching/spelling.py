@@ -4,6 +4,7 @@ import functools
 import re
 import unicodedata
 from collections.abc import Iterable
+from itertools import pairwise
 from typing import Any
 
 from xxhash import xxh3_128_digest
@@ -17,6 +18,7 @@ _SPACES = b" \t\n\r\f\v"
 _QUOTES = {0x2018: "'", 0x2019: "'", 0x201C: '"', 0x201D: '"', 0x200B: None, 0xFEFF: None}
 _ODD_CHARACTER = re.compile("[\u2018\u2019\u201c\u201d\u200b\ufeff]")
 _SHAPES = bytes.maketrans(b"123456789\t\n\r\f\v", b"000000000     ")
+_LOWER_CASE = bytes(range(256)).lower()
 _BETWEEN_DIGITS = re.compile(rb"0 +(?=0)")
 
 
@@ -85,13 +87,16 @@ def _in_order(names: tuple[str, ...]) -> list[tuple[str, str]]:
 def keys_of(texts: Iterable[str]) -> bytes:
     """For texts that `spelled` gave, joined. Case and whitespace do not count, except for a gap between digits."""
     plain = [text if text.isascii() else _plain(text) for text in texts]
-    joined = "\0".join(plain)
-    if joined.count("\0") != len(plain) - 1:
-        joined = "\0".join(text.replace("\0", "\1") for text in plain)
-    data = bytearray(joined.encode(errors="replace").lower())
-    for gap in _BETWEEN_DIGITS.finditer(data.translate(_SHAPES)):
-        data[gap.start() + 1] = 2
-    return b"".join(map(xxh3_128_digest, bytes(data).translate(None, _SPACES).split(b"\0"))) if plain else b""
+    if len(folded := _folded(plain)) > max(len(plain), 1):  # some hold a NUL
+        folded = _folded([text.replace("\0", "\1") for text in plain])
+    return b"".join(map(xxh3_128_digest, folded)) if plain else b""
+
+
+def _folded(texts: list[str]) -> list[bytes]:
+    data = "\0".join(texts).encode(errors="replace")
+    cuts = [0, *(gap.start() + 1 for gap in _BETWEEN_DIGITS.finditer(data.translate(_SHAPES))), len(data)]
+    data = b"\2".join([data[start:stop] for start, stop in pairwise(cuts)])
+    return data.translate(_LOWER_CASE, _SPACES).split(b"\0")
 
 
 def _plain(text: str) -> str:

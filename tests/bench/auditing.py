@@ -2,10 +2,10 @@
 
 import json
 import os
-from itertools import islice
 from pathlib import Path
 
 from tests.bench import data
+from tests.bench import rows as generators
 from tests.bench.harness import best, report, scratch, seconds, seconds_and_megabytes
 from tests.support import CORPUS, write_rows
 
@@ -27,11 +27,10 @@ def auditing(options):
             _lay_out_for_decon(path)
             report("  decon / audit", seconds(f"{python} run.py") / ours, "x", at_least=4)
         for count in (100_000, 400_000):
-            with open(path, "rb") as rows:
-                Path("many.jsonl").write_bytes(b"".join(islice(rows, count)))
+            generators.write_rows("many.jsonl", count, seed=9)
             seconds("cas add many.jsonl")
-            took, memory = seconds_and_megabytes("cas audit d --against many; [ $? = 1 ]")
-            report(f"against {count:,} of its own rows ({took:.0f} s)", memory, "MB", at_most=1000)
+            took, memory = seconds_and_megabytes("cas audit d --against many; [ $? -le 1 ]")
+            report(f"against {count:,} other rows ({took:.0f} s)", memory, "MB", at_most=1000)
 
 
 def _lay_out_for_decon(path):
@@ -39,6 +38,9 @@ def _lay_out_for_decon(path):
         os.mkdir(folder)
     seconds(f"split -n l/8 --additional-suffix .jsonl {path.name} training/")  # it gives each file to one core
     rows = enumerate(map(json.loads, (CORPUS / "gsm8k/test.jsonl").read_text().splitlines()))
-    tests = ({**row, "eval_key": "gsm8k", "eval_instance_index": number, "split": "test"} for number, row in rows)
-    write_rows("evals/gsm8k.jsonl", tests)
+    tests = (
+        {**row, "eval_key": "gsm8k", "eval_instance_index": number, "doc_id": number, "split": "test"}
+        for number, row in rows
+    )
+    write_rows("evals/gsm8k.jsonl", ({**test, "fingerprint": str(test["doc_id"])} for test in tests))
     Path("run.py").write_text(DECON)
