@@ -2,7 +2,6 @@
 
 import _thread
 import contextlib
-import dataclasses
 import enum
 import functools
 import importlib
@@ -12,14 +11,25 @@ import logging
 import os
 import re
 import sys
-import textwrap
 import types
 import typing
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path, PurePath
-from typing import Any, cast
+from typing import Any
 
+from cas.derivations.anatomy import (
+    HEAP_TYPE,
+    WRAPPERS,
+    attributes_and_slots,
+    attributes_of,
+    class_parts,
+    closure_of,
+    is_found,
+    made_by_library,
+    public_name,
+    recipe_of,
+)
 from cas.derivations.bytecode import Uses, source_of, uses_of
 from cas.derivations.code import Code
 from cas.errors import BadInputError
@@ -28,25 +38,10 @@ from cas.identity.config import config_json
 from cas.matching.texts import is_prose
 
 _STANDARD = os.path.dirname(os.__file__)
-_WRAPPERS = {
-    staticmethod: ("__func__",),
-    classmethod: ("__func__",),
-    property: ("fget", "fset", "fdel"),
-    functools.cached_property: ("func",),
-    functools.partialmethod: ("func", "args", "keywords"),
-    functools.singledispatchmethod: ("dispatcher",),
-}
 _STATELESS = (logging.Logger, _thread.LockType, type(_thread.RLock()), _thread._local)
-# Members of a class that say where it was defined, or that are worked out from the others.
-_DERIVED = re.compile(
-    r"_abc_.*|__(module|dict|weakref|doc|firstlineno|static_attributes|annotat.*|slotnames|signature|orig_bases"
-    r"|parameters|type_params|abstractmethods|classdictcell|protocol_attrs|non_callable_proto_members|subclasshook"
-    r"|pydantic_(?!fields__|decorators__|computed_fields__).*|attrs_props|attrs_own_setattr)__"
-)
 _OF_A_CLASS = ("its text", "its annotations", "the command line")
 # How pandas and SQL engines name a variable of their caller's.
 _MENTION = re.compile(r"(?:@|\b(?:from|join)\s+)([A-Za-z_]\w*)", re.IGNORECASE)
-_HEAP_TYPE = 1 << 9
 _FACTORIES = ("types", "dataclasses", "abc", "collections", "enum", "pydantic.main", "attr._make")
 _READING_GLOBALS = {"globals", "eval", "exec"}
 _READING_ARGUMENTS = {"argv", "parse_args", "parse_known_args", "parse_args_into_dataclasses"}
@@ -81,7 +76,7 @@ class Reach:
         if isinstance(value, types.ModuleType):
             return self._module(value, uses if uses and where.rpartition(".")[2] not in uses.passed_on else None)
         if isinstance(value, type) or (isinstance(value, types.FunctionType) and not self._is_librarys(value)):
-            return _public_name(value) if self._is_librarys(value) else self._definition(value)
+            return public_name(value) if self._is_librarys(value) else self._definition(value)
         if id(value) in self._within:
             return {"again": self._within.index(id(value))}
         self._within.append(id(value))
@@ -101,25 +96,25 @@ class Reach:
                 own and {"own": inner(own)}
             )
         if (plain := self._plain(value, where)) is not NotImplemented:
-            state = None if isinstance(value, (PurePath, *_STATELESS)) or value is os.environ else _attributes(value)
+            state = None if isinstance(value, (PurePath, *_STATELESS)) or value is os.environ else attributes_of(value)
             is_plain = not state and self._is_librarys(sort)
             return plain if is_plain else {"value": plain, "of": inner(sort), "own": inner(state)}
-        if sort in _WRAPPERS:
-            parts = [part for name in _WRAPPERS[sort] if (part := getattr(value, name)) is not None]
+        if sort in WRAPPERS:
+            parts = [part for name in WRAPPERS[sort] if (part := getattr(value, name)) is not None]
             return inner(parts[0] if len(parts) == 1 else parts)
         if name := self._name_in_library(value):
             return name
         if isinstance(value, types.FunctionType):
-            return inner(_made_by_library(value))
+            return inner(made_by_library(value))
         if sort.__module__ == "typing" or isinstance(value, (types.GenericAlias, types.UnionType)):
             arguments = typing.get_args(value)
             return {"type": inner([typing.get_origin(value), arguments]) if arguments else repr(value)}
         if sort is functools._lru_cache_wrapper:
             self.caches.append(value)
             return inner(value.__wrapped__)
-        if not self._is_librarys(sort) and (state := _attributes_and_slots(value)) is not NotImplemented:
+        if not self._is_librarys(sort) and (state := attributes_and_slots(value)) is not NotImplemented:
             return {"instance": inner([sort, state])}
-        if (recipe := _recipe(value)) is not NotImplemented:
+        if (recipe := recipe_of(value)) is not NotImplemented:
             return {"made from": inner(recipe)}
         raise BadInputError(
             f"the function uses {where}, a {sort.__name__}, whose value cannot enter an id",
@@ -171,7 +166,7 @@ class Reach:
     def _is_librarys(self, value: types.FunctionType | type) -> bool:
         """Whether it was written in the standard library, in cas, or in a released engine."""
         if isinstance(value, type):  # a factory such as `make_dataclass` lends its own module to what it makes
-            is_made = value.__flags__ & _HEAP_TYPE and value.__module__ in _FACTORIES and not _is_found(value)
+            is_made = value.__flags__ & HEAP_TYPE and value.__module__ in _FACTORIES and not is_found(value)
             return not is_made and self.is_library_module(value.__module__)
         name = value.__globals__.get("__name__") or value.__module__ or ""  # `functools.wraps` copies the second
         return self.is_library_module(name)
@@ -198,11 +193,11 @@ class Reach:
             return None
         owner = getattr(value, "__self__", None)
         if isinstance(value, types.FunctionType):
-            return _public_name(value) if _is_found(value) or not (value.__closure__ or vars(value)) else None
+            return public_name(value) if is_found(value) or not (value.__closure__ or vars(value)) else None
         is_builtin = type(value).__module__ == "builtins" and (
             owner is None or isinstance(owner, (type, types.ModuleType))
         )
-        return _public_name(value) if is_builtin or _is_found(value) else None
+        return public_name(value) if is_builtin or is_found(value) else None
 
     def _module(self, module: types.ModuleType, uses: Uses | None) -> str:
         """With no `uses`, any part of it may be used."""
@@ -233,7 +228,7 @@ class Reach:
         self.definitions.add((value.__module__, value.__qualname__))
         uses = None
         if isinstance(value, type):
-            parts = _class_parts(value)
+            parts = class_parts(value)
         else:
             parts = self._function_parts(value, label, uses := uses_of(value))
         outer, self._within = self._within, []
@@ -254,7 +249,7 @@ class Reach:
             text for text in uses.strings if text != function.__doc__ and ("@" in text or "select" in text.lower())
         )
         names = uses.globals.union(*map(_MENTION.findall, queries))
-        parts = {name: scope[name] for name in sorted(names) if name in scope} | _closure(function)
+        parts = {name: scope[name] for name in sorted(names) if name in scope} | closure_of(function)
         self.values += [name for name, part in parts.items() if not (callable(part) or inspect.ismodule(part))]
         for statement in uses.imports:
             name = importlib.util.resolve_name(statement.module, scope.get("__package__"))
@@ -273,95 +268,6 @@ class Reach:
             parts["subclasses"] = [type.__subclasses__(each) for each in classes]
         if function.__defaults__ or function.__kwdefaults__:
             parts["its defaults"] = [function.__defaults__, function.__kwdefaults__]
-        if attributes := _attributes(function):
+        if attributes := attributes_of(function):
             parts["its attributes"] = attributes
         return parts
-
-
-def _class_parts(cls: type) -> dict[str, Any]:
-    def counts(name: str, member: Any) -> bool:
-        if isinstance(member, types.FunctionType):  # a dataclass's are written from its fields
-            code = inspect.unwrap(member).__code__
-            if code.co_qualname.startswith("__create_fn__") or code.co_filename.startswith("<attrs generated"):
-                return False
-        is_slot = inspect.isdatadescriptor(member) and not hasattr(member, "__dict__") and type(member) not in _WRAPPERS
-        is_enums_own = (
-            issubclass(cls, enum.Enum) and name.startswith("_") and not isinstance(member, types.FunctionType)
-        )
-        return not (is_slot or is_enums_own or _DERIVED.fullmatch(name))
-
-    parts = {name: member for name, member in vars(cls).items() if counts(name, member)}
-    if validators := parts.get("__pydantic_decorators__"):  # the rest of each is a method, and an address in memory
-        sorts = (getattr(validators, field.name) for field in dataclasses.fields(validators))
-        parts["__pydantic_decorators__"] = {name: each.info for sort in sorts for name, each in sort.items()}
-    parts["its bases"] = cls.__bases__
-    if type(cls).__module__ not in sys.stdlib_module_names:
-        parts["its metaclass"] = type(cls)
-    if issubclass(cls, enum.Enum):
-        parts["its members"] = dict(cls.__members__)
-    with contextlib.suppress(NameError):  # a validator goes by them
-        scope, hints = vars(sys.modules.get(cls.__module__, sys)), list(inspect.get_annotations(cls).values())
-        texts = [getattr(hint, "__forward_arg__", hint) for hint in hints]
-        named = [scope.get(word) for text in texts if isinstance(text, str) for word in re.findall(r"\w+", text)]
-        if found := [text for text in texts if not isinstance(text, str)] + [each for each in named if each]:
-            parts["its annotations"] = found
-    with contextlib.suppress(OSError, TypeError):
-        parts["its text"] = textwrap.dedent(inspect.getsource(cls))
-    return parts
-
-
-def _attributes(value: Any) -> dict[str, Any]:
-    """A method has none of its own."""
-    own = {} if isinstance(value, types.MethodType) else getattr(value, "__dict__", {})
-    return {name: item for name, item in own.items() if not str(name).startswith("__")}
-
-
-def _closure(function: types.FunctionType) -> dict[str, Any]:
-    found = {}
-    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
-        with contextlib.suppress(ValueError):  # not bound yet
-            found[name] = cell.cell_contents
-    return found
-
-
-def _made_by_library(function: types.FunctionType) -> Any:
-    """Such as a decorator's wrapper. What it was given lies in its closure."""
-    if isinstance(registry := vars(function).get("registry"), Mapping):  # the rest of `singledispatch` is a cache
-        return {"dispatches": registry}
-    if "raw_function" in vars(function):  # pydantic's `validate_call` keeps all of its caller's names
-        return {"validates": vars(function)["raw_function"]}
-    return {"made by": function.__code__.co_qualname, "with": [_closure(function), function.__defaults__]}
-
-
-def _attributes_and_slots(value: Any) -> Any:
-    """NotImplemented for an object that has more to it."""
-    if all(base is object or base.__flags__ & _HEAP_TYPE for base in type(value).__mro__):
-        with contextlib.suppress(TypeError):
-            return object.__getstate__(value)
-    return NotImplemented
-
-
-def _recipe(value: Any) -> Any:
-    """How pickle would make it again. Arrays and tables are data, which belongs among the inputs."""
-    with contextlib.suppress(Exception):
-        if not getattr(value, "shape", None) and not isinstance(value, Iterator) and not _is_store(value):
-            make, arguments, state, items, entries, *_ = [*cast(Any, value).__reduce_ex__(4)] + [None] * 3
-            return [make, arguments, state, list(items or ()), list(entries or ())]
-    return NotImplemented
-
-
-def _is_store(value: Any) -> bool:
-    return type(value).__module__.startswith(("cas.repository", "cas.access", "cas.store"))
-
-
-def _public_name(value: Any) -> str:
-    name = getattr(value, "__qualname__", None) or value.__name__
-    return f"{getattr(value, '__module__', None) or type(value).__module__}.{name}"
-
-
-def _is_found(value: Any) -> bool:
-    """Whether its module has it under its own name."""
-    found = sys.modules.get(getattr(value, "__module__", None) or type(value).__module__)
-    for name in (getattr(value, "__qualname__", None) or getattr(value, "__name__", "?")).split("."):
-        found = getattr(found, name, None)
-    return found is value
