@@ -137,7 +137,7 @@ class Following:
                 obscure += [] if site.build else sorted(file for file in found.read if not unpacking.is_plain(file))
         causes = [f"gc has taken {_some(gone)}"] if gone else []
         if unread or obscure:
-            causes.append(f"no recorded step made {_some(unread + obscure)}, which cannot be searched")
+            causes.append(f"no recorded step made {_some(unread + obscure)}, which is not plain text in UTF-8")
         yield from [Blind("; ".join(causes))] if causes else []
 
 

@@ -3,6 +3,7 @@
 import functools
 import re
 import unicodedata
+from array import array
 from collections.abc import Iterable
 from itertools import pairwise
 from typing import Any
@@ -12,7 +13,10 @@ from xxhash import xxh3_128_digest
 KEY_BYTES = 16
 
 _NUMBER = re.compile(r"\s*([-+]?(?:\d{1,40}(\.\d*)?|(\.\d+))([eE][-+]?\d{1,3})?)\s*", re.ASCII)
-_LONGEST_NUMBER = 48
+_LONGEST_NUMBER, _DIGITS_OF_32_BITS = 48, 10
+_MIDNIGHT = re.compile(r"(?<=^\d{4}-\d\d-\d\d)[T ]00:00:00(\.0+)?(Z|\+00:00)?$")
+# A request this short, beside a system prompt this long, is about that prompt: "Summarise the document."
+_SHORT_REQUEST, _LONG_PROMPT = 60, 100
 _SAYINGS = ("content", "value", "text", "parts")
 _SPACES = b" \t\n\r\f\v"
 _QUOTES = {0x2018: "'", 0x2019: "'", 0x201C: '"', 0x201D: '"', 0x200B: None, 0xFEFF: None}
@@ -26,9 +30,20 @@ def as_number(text: str) -> str | None:
     """One spelling for 7, 7.0 and "7"."""
     if len(text) > _LONGEST_NUMBER or not (match := _NUMBER.fullmatch(text)):
         return None
-    if not any(match.groups()[1:]):
-        return match[1].lstrip("+")
-    return repr(float(match[1])).removesuffix(".0")
+    return _number(float(match[1]) if any(match.groups()[1:]) else int(match[1]))
+
+
+def _number(value: float) -> str:
+    """One that has been through 32 bits gets the digits that it had before."""
+    text = repr(value)
+    if len(text) > _DIGITS_OF_32_BITS and "." in text and not text.endswith(".0") and _in_32_bits(value) == value:
+        shorter = (float(f"{value:.{digits}g}") for digits in (6, 7, 8))
+        text = repr(next((each for each in shorter if _in_32_bits(each) == value), value))
+    return text.removesuffix(".0")
+
+
+def _in_32_bits(value: float) -> float:
+    return array("f", [value])[0]
 
 
 def is_turn(value: Any) -> bool:
@@ -41,10 +56,14 @@ def said_in(turns: list[dict[str, Any]]) -> list[Any]:
     return [part for turn in spoken or turns for part in _parts_of(turn)]
 
 
-def _asked(turns: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """What follows the user's last turn is an answer."""
+def asked_in(turns: list[dict[str, Any]]) -> list[Any]:
+    """As `said_in`, up to the user's last turn: what follows that is an answer."""
     asking = [at for at, turn in enumerate(turns) if _speaker(turn) in ("user", "human")]
-    return turns[: asking[-1] + 1] if asking else turns
+    turns = turns[: asking[-1] + 1] if asking else turns
+    if len(request := said_in(turns)) == 1 and len(turns) > 1 and len(str(request[0])) < _SHORT_REQUEST:
+        everything = [part for turn in turns for part in _parts_of(turn)]
+        return everything if len(str(everything[0])) > _LONG_PROMPT else request
+    return request
 
 
 def _speaker(turn: dict[str, Any]) -> str:
@@ -60,13 +79,13 @@ def _parts_of(turn: dict[str, Any]) -> list[Any]:
 def spelled(value: Any) -> str:
     """An input as one text, without its nulls, the form of a chat, or the names of the fields that hold text."""
     if type(value) is str:
-        return value if len(value) > _LONGEST_NUMBER else as_number(value) or value
+        return value if len(value) > _LONGEST_NUMBER else as_number(value) or _MIDNIGHT.sub("", value)
     if isinstance(value, list):
         if len(value) > 1 and type(value[0]) in (int, float):  # a vector, for which this is far quicker
             from msgspec.json import encode
 
             return encode(value).decode().replace(".0,", ",").replace(".0]", "]")
-        parts = map(spelled, said_in(_asked(value)) if value and all(map(is_turn, value)) else value)
+        parts = map(spelled, asked_in(value) if value and all(map(is_turn, value)) else value)
         return "\x1f".join(parts).rstrip("\x1f")
     if isinstance(value, dict):
         if is_turn(value) and any(key in value for key in _SAYINGS) and len(value) == 2:
@@ -76,7 +95,7 @@ def spelled(value: Any) -> str:
             if (text := spelled(value[name])) and not text.isspace():
                 texts.append(label + text if text[0] in "-0123456789" and as_number(text) else text)
         return "\x1f".join(texts)
-    return "" if value is None else repr(value).removesuffix(".0")
+    return "" if value is None else _number(value)
 
 
 @functools.lru_cache(1024)

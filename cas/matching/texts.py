@@ -17,6 +17,7 @@ class Text(NamedTuple):
     text: str
     can_stand_alone: bool
     """Whether it might be the question. A choice or a number is not."""
+    is_choice: bool = False
 
 
 def is_prose(text: str) -> bool:
@@ -34,9 +35,8 @@ def texts_of(input: Any) -> list[Text]:
 
 def _texts(value: Any, key: str) -> Iterator[tuple[str, Text]]:
     if isinstance(value, str):
-        yield from (
-            [(key, Text(value, not _CHOICE.fullmatch(key) and as_number(value) is None))] if value.strip() else []
-        )
+        is_choice = bool(_CHOICE.fullmatch(key))
+        yield from [(key, Text(value, not is_choice and as_number(value) is None, is_choice))] if value.strip() else []
     elif isinstance(value, list):
         if value and all(map(is_turn, value)):
             yield from (found for said in said_in(value) for found in _texts(said, ""))
@@ -47,7 +47,7 @@ def _texts(value: Any, key: str) -> Iterator[tuple[str, Text]]:
         is_choices = bool(_CHOICE.fullmatch(key))
         yield from (found for name, item in value.items() for found in _texts(item, key if is_choices else name))
     elif value is not None:
-        yield key, Text(spelled(value), False)
+        yield key, Text(spelled(value), False, bool(_CHOICE.fullmatch(key)))
 
 
 def values_in(value: Any) -> Iterator[Any]:

@@ -11,7 +11,7 @@ from cas.remotes.files import File
 from cas.remotes.mirror import Mirror
 from cas.splits import assigner, assignments, sets
 from cas.splits.assigner import PROPOSAL_BYTES, Assigner, AssignmentRefusedError
-from cas.splits.assignments import DIGEST_BYTES, MARK_BYTES
+from cas.splits.assignments import DIGEST_BYTES, MARK_BYTES, SPELLING_BIT
 from cas.splits.sets import SplitSet
 from cas.store import sorting
 from cas.store.catalogue.tables import Table, key_number
@@ -55,9 +55,10 @@ def _take_spellings(checker: Assigner, data: bytes, address: str) -> None:
     if len(data) % MARK_BYTES:
         raise DamagedError(f"{address} holds no spellings", None)
     marks = np.frombuffer(data, f"S{MARK_BYTES}")
-    keys, piles = sorting.prefixes(marks, DIGEST_BYTES), assigner.input_piles(sorting.field(marks, DIGEST_BYTES, "u1"))
-    checker.mark_spellings(assigner.spelling_marks(keys, piles))
-    checker.tolerate(keys[assigner.several(piles)])
+    if ((bits := sorting.field(marks, DIGEST_BYTES, "u1")) < SPELLING_BIT).any():
+        raise DamagedError(f"{address} holds no spellings", None)
+    checker.mark_spellings(marks)
+    checker.tolerate(sorting.prefixes(marks, DIGEST_BYTES)[assigner.leaks(bits) != 0])
 
 
 def absorb(store: Store, mirror: Mirror, split_set: SplitSet, offered: list[File], writer: Writer | None) -> None:

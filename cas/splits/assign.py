@@ -7,11 +7,11 @@ import numpy as np
 
 from cas.datasets.mapping.extract import Examples
 from cas.datasets.mapping.fields import Mapping, clean_tags
-from cas.datasets.read.spellings import OtherKeys, Paths, other_keys, own_keys
+from cas.datasets.read.spellings import OtherKeys, Paths, Role, other_keys, own_keys
 from cas.identity import bulk
 from cas.splits import assigner
 from cas.splits.assigner import Bits
-from cas.splits.assignments import DIGEST_BYTES, TEST_BIT, Assignments
+from cas.splits.assignments import DIGEST_BYTES, KEY_BITS, TEST_BIT, Assignments
 from cas.splits.sets import SplitSet
 from cas.store import sorting
 from cas.store.rows.lines import Indexes
@@ -35,17 +35,27 @@ class Lookout(NamedTuple):
     """The mappings of all that the set has."""
 
     def other_keys(self, examples: Examples) -> OtherKeys:
-        return other_keys(examples if self.locked_by else Examples([], [], [], [], []), self.mapping, self.locked_by)
+        return other_keys(examples, self.mapping, self.locked_by)
 
     def all_keys(self, examples: Examples) -> tuple[Entries, Entries, OtherKeys]:
         inputs = sorting.prefixes(input_digests(examples), DIGEST_BYTES)
         return inputs, own_keys(examples), self.other_keys(examples)
 
 
-def piles_of_others(locked: Assignments, others: OtherKeys) -> Bits:
-    """For each key, a bit for each pile. A part of an input counts only if it is a test input."""
-    piles = assigner.input_piles(assigner.marks_of(locked.marks, others.keys))
-    return np.where(others.is_part, piles & TEST_BIT, piles).astype(np.uint8)
+def bound_piles(locked: Assignments, inputs: Entries, spellings: Entries, others: OtherKeys) -> Bits:
+    """For each row, a bit for each pile in which a copy of it lies."""
+    marks = assigner.marks_of(locked.marks, spellings)
+    piles = assigner.input_piles(marks | assigner.marks_of(locked.marks, inputs)) | marks & KEY_BITS
+    np.bitwise_or.at(piles, others.rows, assigner.input_piles(assigner.marks_of(locked.marks, others.keys)))
+    return np.asarray(piles, np.uint8)
+
+
+def marks_for(spellings: Entries, others: OtherKeys, piles: Bits) -> Entries:
+    """`piles` has a bit for each row. A test row's earlier turns are left out, since they may be worked examples."""
+    theirs = piles[others.rows]
+    kept = (others.roles != Role.UNDER_MAPPING) & ~((others.roles == Role.EARLIER_TURN) & (theirs == TEST_BIT))
+    further = assigner.spelling_marks(others.keys, theirs, others.roles >= Role.PART)[kept]
+    return np.concatenate([assigner.spelling_marks(spellings, piles), further])
 
 
 def input_digests(examples: Examples) -> Entries:

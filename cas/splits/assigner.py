@@ -17,9 +17,11 @@ from cas.splits.assignments import (
     KEY_BITS,
     PILE_AT,
     SPELLING_BIT,
+    TEST_BIT,
     Assignments,
 )
 from cas.store import sorting
+from cas.store.catalogue.tables import Table
 from cas.store.sorted_files import SortedFile
 from cas.store.sorting import Entries, Sorted, Sorter, field, firsts, prefixes
 from cas.store.store import Store
@@ -83,9 +85,16 @@ def input_piles(marks: Bits) -> Bits:
     return np.asarray(marks >> INPUT_SHIFT & KEY_BITS, np.uint8)
 
 
-def spelling_marks(keys: Entries, piles: Bits) -> Entries:
+def spelling_marks(keys: Entries, piles: Bits, is_part: "sorting.Mask | bool" = False) -> Entries:
     """`piles` are bits."""
-    return sorting.join_fields(keys, (piles << INPUT_SHIFT | SPELLING_BIT).astype(np.uint8))
+    return sorting.join_fields(keys, (np.where(is_part, piles, piles << INPUT_SHIFT) | SPELLING_BIT).astype(np.uint8))
+
+
+def leaks(marks: Bits) -> Bits:
+    """Zero unless an input lies in several piles, or it and a row that has it as a part are on two sides of test."""
+    wholes, parts = input_piles(marks), marks & KEY_BITS * (marks >= SPELLING_BIT)
+    across = ((wholes >= TEST_BIT) & (parts & TEST_BIT - 1 != 0)) | ((parts >= TEST_BIT) & (wholes & TEST_BIT - 1 != 0))
+    return np.asarray(np.where(across, wholes | parts << INPUT_SHIFT, wholes * several(wholes)), np.uint8)
 
 
 def several(bits: NDArray[Any]) -> sorting.Mask:
@@ -102,6 +111,7 @@ class Assigner:
         self._fault_counts = dict.fromkeys(self._faults, 0)
         self._tolerated = [np.empty(0, _DIGEST)]
         self.new_examples = self.new_inputs = 0
+        self._leaks = False
 
     @property
     def shared_inputs(self) -> int:
@@ -133,6 +143,8 @@ class Assigner:
             self._refuse("spelling")
         if self._writer is not None:
             self._writer.on_publish(lambda txn: assignments.append(txn, self._seen, examples, marks))
+            if self._leaks or self.shared_inputs:
+                self._writer.on_publish(lambda txn: txn.put(Table.LEAKING_SETS, bytes.fromhex(self._seen.split_set)))
 
     def _write(self, slices: Iterator[Entries]) -> assignments.FilePlace | None:
         if self._writer is not None:
@@ -173,8 +185,10 @@ class Assigner:
             old = marks_of(self._seen.marks, digests)
             marks = old | np.bitwise_or.reduceat(field(entries, DIGEST_BYTES, "u1"), starts)
             old_inputs, inputs, is_spelling = input_piles(old), input_piles(marks), marks >= SPELLING_BIT
-            self._note("key", digests[several(marks & KEY_BITS)])
-            shared = np.flatnonzero(several(inputs) & (inputs != old_inputs))
+            self._note("key", digests[several(marks & KEY_BITS) & ~is_spelling])
+            shared = np.flatnonzero(leaks(marks))
+            shared = shared[leaks(marks[shared]) != leaks(old[shared])]
+            self._leaks |= len(shared) > 0
             shared = shared[~np.isin(digests[shared], np.concatenate(self._tolerated))]
             self._note("input", digests[shared[~is_spelling[shared]]])
             self._note("spelling", digests[shared[is_spelling[shared]]])

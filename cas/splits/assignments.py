@@ -5,7 +5,8 @@ pile up.
 - examples: 16 bytes of the example's id, 16 of its key, 8 of its group's digest (zero for none), its pile;
 - marks: 16 bytes of a key or of an input's digest, and a byte with a bit for each pile that it lies in
   as a key, and three higher bits for the piles that it lies in as an input. The next bit says that the 16 bytes are the
-  key of all the spellings of an input (`cas.matching.spelling`).
+  key of all the spellings of an input (`cas.matching.spelling`). The low bits are then the piles in which that is
+  a part of a larger input.
 """
 
 from functools import partial
@@ -69,13 +70,11 @@ class Assignments(NamedTuple):
             return entry[PILE_AT], entry[DIGEST_BYTES:GROUP_AT].hex()
         return None
 
-    def input_piles(self, digest: str) -> int:
-        """A bit for each pile that an input, or a spelling, lies in."""
-        piles = 0
-        for file in self.marks:
-            for entry in file.starting_with(bytes.fromhex(digest)[:DIGEST_BYTES]):
-                piles |= entry[DIGEST_BYTES] >> INPUT_SHIFT & KEY_BITS
-        return piles
+    def is_test(self, digest: str) -> bool:
+        """Whether an input or a spelling lies in the test pile."""
+        start = bytes.fromhex(digest)[:DIGEST_BYTES]
+        marks = (entry[DIGEST_BYTES] for file in self.marks for entry in file.starting_with(start))
+        return any((mark >> INPUT_SHIFT | mark * (mark >= SPELLING_BIT)) & TEST_BIT for mark in marks)
 
 
 def split_sets(txn: Transaction) -> list[str]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from cas.datasets.read.dataset import Dataset, load_dataset
 from cas.errors import NotFoundError
-from cas.splits import assigner, sets
+from cas.splits import sets
 from cas.splits.assignments import TEST_BIT, Assignments
 from cas.splits.sets import Split
 from cas.store.contents import RowList
@@ -21,10 +21,12 @@ _SPLITS_CONSULTED = 2
 _ROWS_READ_PER_LOOK = 50
 
 
-def test_rows(store: Store, dataset: Dataset, numbers: Numbers, locked: Assignments, earlier: "EarlierSplits") -> Mask:
+def test_rows(
+    store: Store, dataset: Dataset, numbers: Numbers, locked: Assignments, earlier: "EarlierSplits | None"
+) -> Mask:
     """The piles of earlier splits settle the rows that they share by number. Only the others are read."""
     is_test, unsettled = np.zeros(len(numbers), bool), np.ones(len(numbers), bool)
-    for cut in islice(earlier.sharing_rows_with(dataset, len(numbers)), _SPLITS_CONSULTED):
+    for cut in islice(earlier.sharing_rows_with(dataset, len(numbers)), _SPLITS_CONSULTED) if earlier else ():
         for pile, rows in cut.items():
             here = np.isin(numbers, load_numbers(store, rows.contents))
             unsettled &= ~here
@@ -34,7 +36,7 @@ def test_rows(store: Store, dataset: Dataset, numbers: Numbers, locked: Assignme
             return is_test
 
     from cas.datasets.read.scan import scan
-    from cas.splits.assign import Lookout, piles_of_others
+    from cas.splits.assign import Lookout, bound_piles
 
     with store.read() as txn:
         lookout = Lookout(dataset.mapping, sets.mappings_in(txn, locked.split_set))
@@ -43,11 +45,7 @@ def test_rows(store: Store, dataset: Dataset, numbers: Numbers, locked: Assignme
     for _, (inputs, spellings, others) in scan(
         store, dataset, numbers[places], lookout.all_keys, "looking for test rows"
     ):
-        piles = assigner.input_piles(
-            assigner.marks_of(locked.marks, inputs) | assigner.marks_of(locked.marks, spellings)
-        )
-        np.bitwise_or.at(piles, others.rows, piles_of_others(locked, others))
-        is_test[places[start : start + len(inputs)]] = piles & TEST_BIT
+        is_test[places[start : start + len(inputs)]] = bound_piles(locked, inputs, spellings, others) & TEST_BIT
         start += len(inputs)
     return is_test
 

@@ -14,7 +14,8 @@ from cas.graph.kinds.pile import PileRecord
 from cas.graph.links import Relation
 from cas.identity.formulas import input_digest
 from cas.splits import access_log, sets
-from cas.splits.assignments import TEST_BIT, Assignments
+from cas.splits.assignments import Assignments
+from cas.store.catalogue.tables import Table
 from cas.store.store import Store
 
 if TYPE_CHECKING:
@@ -32,7 +33,7 @@ def test_salts(locked: dict[str, Assignments], input: Any) -> list[str]:
     from cas.matching.spelling import keys_of, spelled
 
     digests = input_digest(input), keys_of([spelled(input)]).hex()
-    return [salt for salt, of_set in locked.items() if any(of_set.input_piles(each) & TEST_BIT for each in digests)]
+    return [salt for salt, of_set in locked.items() if any(map(of_set.is_test, digests))]
 
 
 class Released:
@@ -143,14 +144,19 @@ class Gate:
     def _count_test_rows(self, id: str, dataset: Dataset, numbers: "Numbers", locked: Assignments, whole: bool) -> int:
         with self._store.read() as txn:
             pile, split = objects.find_as(txn, id, PileRecord), sets.find_split(txn, dataset.id, locked.split_set)
-        if pile and pile.split_set == locked.split_set:
+            is_sound = not txn.has(Table.LEAKING_SETS, bytes.fromhex(locked.split_set))
+        if pile and pile.split_set == locked.split_set and (is_sound or pile.pile == "test"):
             return len(numbers) if pile.pile == "test" else 0
-        if whole and split is not None:
+        if whole and split is not None and is_sound:
             return split.counts["test"]
         from cas.splits.exposure import EarlierSplits, test_rows
 
         earlier = self._splits.setdefault(locked.split_set, EarlierSplits(self._store, locked.split_set))
-        return int(test_rows(self._store, dataset, numbers, locked, earlier).sum()) if len(numbers) else 0
+        return (
+            int(test_rows(self._store, dataset, numbers, locked, earlier if is_sound else None).sum())
+            if len(numbers)
+            else 0
+        )
 
     def _log(self, name: str, id: str, counts: dict[str, int]) -> None:
         if not counts:

@@ -9,6 +9,7 @@ import numpy as np
 from cas.datasets.mapping.extract import Examples
 from cas.datasets.read.dataset import Dataset, load_dataset
 from cas.datasets.read.scan import scan
+from cas.datasets.read.spellings import Role
 from cas.errors import NotFoundError
 from cas.identity.piles import PILES, Pile
 from cas.matching import search
@@ -16,7 +17,7 @@ from cas.matching.clusters import Pairs, components, near_duplicates, pairs_of
 from cas.matching.index import Index, build_index, words_of_texts
 from cas.matching.texts import Text, is_prose, texts_of
 from cas.splits import assigner, sets
-from cas.splits.assign import Lookout, assign, piles_of_others
+from cas.splits.assign import Lookout, assign, bound_piles
 from cas.splits.assigner import Bits
 from cas.splits.assignments import KEY_BITS, TEST_BIT, Assignments
 from cas.splits.sets import Join, SplitSet
@@ -24,7 +25,7 @@ from cas.store import sorting
 from cas.store.rows.lines import Indexes
 from cas.store.rows.row_reader import Numbers, load_numbers
 from cas.store.rows.row_sets import RowSet
-from cas.store.sorting import Entries
+from cas.store.sorting import Entries, Mask
 from cas.store.store import Store
 
 _HIGHEST_PILE = np.array([0, 0, 1, 1, 2, 2, 2, 2], np.uint8)  # for each set of bits
@@ -44,21 +45,23 @@ def joined_piles(
 
     A cluster follows what is locked already, test before all. Otherwise it follows its first row.
     """
-    keys, spellings, drawn, bound = [], [], [], []
+    keys, drawn, bound, start = [], [], [], 0
+    spelled: list[tuple[Indexes, Entries, Mask]] = []
     numbers = load_numbers(store, dataset.contents)
     for _, block in scan(store, dataset, numbers, partial(assign, split_set, lookout), "finding copies"):
         keys.append(assigner.keys_of(block.proposals).copy())
-        spellings.append(block.spellings)
         drawn.append(assigner.piles_of(block.proposals).copy())
-        bound.append(piles := assigner.input_piles(assigner.marks_of(locked.marks, block.spellings)))
-        piles |= assigner.input_piles(assigner.marks_of(locked.marks, assigner.inputs_of(block.proposals)))
-        np.bitwise_or.at(piles, block.others.rows, piles_of_others(locked, block.others))
+        bound.append(bound_piles(locked, assigner.inputs_of(block.proposals), block.spellings, others := block.others))
+        own_rows, stored = np.arange(len(block.spellings)), others.roles != Role.UNDER_MAPPING
+        spelled.append((own_rows + start, block.spellings, np.ones(len(own_rows), bool)))
+        spelled.append((others.rows[stored] + start, others.keys[stored], others.roles[stored] == Role.UNORDERED))
+        start += len(own_rows)
     if not keys:
         return np.empty(0, np.uint8), 0
     own = np.full(len(numbers), PILES.index(to), np.uint8) if to else np.concatenate(drawn)
     fixed = assigner.marks_of(locked.marks, np.concatenate(keys)) & KEY_BITS
     bits = (np.concatenate(bound) | fixed).astype(np.uint8)
-    links = [_equal(np.concatenate(keys)), _equal(np.concatenate(spellings))]
+    links = [_equal(np.concatenate(keys)), _copies(*map(np.concatenate, zip(*spelled, strict=True)))]
     if join == "near":
         bits = _with_near(store, dataset, numbers, split_set, bits, links)
     first = components(len(bits), *map(np.concatenate, zip(*links, strict=True)))
@@ -66,6 +69,13 @@ def joined_piles(
     together, first = together[first[: len(own)]], first[: len(own)]
     piles = np.where(fixed, _HIGHEST_PILE[fixed], np.where(together, _HIGHEST_PILE[together], own[first]))
     return piles, int(np.count_nonzero((piles != own) & ((fixed == 0) | (to is not None))))
+
+
+def _copies(rows: Indexes, keys: Entries, is_whole: Mask) -> Links:
+    """Rows that share a key, if it is all of the input of one of them."""
+    kept = is_whole if is_whole.all() else np.isin(keys, keys[is_whole])
+    first, second = _equal(keys[kept])
+    return rows[kept][first], rows[kept][second]
 
 
 def _equal(keys: Entries) -> Links:

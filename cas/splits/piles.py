@@ -53,13 +53,13 @@ def _is_cut(txn: Transaction, whole: Target, split: Split, pile: Pile) -> bool:
 
 def _choose_split(txn: Transaction, name: str, whole: Target, salt: str | None) -> tuple[str, Split]:
     """The dataset's own split under that salt, or else the newest of its ref. With no salt, the ref's first set."""
-    candidates: dict[str, Split] = {}
-    first: dict[str, int] = {}
     is_only_set = len(refs.all_current(txn, refs.SPLITS)) == 1
-    for split in islice(sets.lineage_of(txn, whole), 1 if is_only_set else None):
-        candidates.setdefault(split.split_set, split)
-        first[split.split_set] = min(split.number, first.get(split.split_set, split.number))
-    by_salt = {sets.load_set(txn, id).salt: candidates[id] for id in sorted(first, key=first.__getitem__)}
+    lineage = list(islice(sets.lineage_of(txn, whole), 1 if is_only_set else None))
+    candidates = {split.split_set: split for split in reversed(lineage)}
+    if (first := sets.first_set(lineage)) and objects.exists(txn, first):
+        # If that set has no split of the ref any more, any other does to say that this one has to be cut.
+        candidates = {first: lineage[0]._replace(dataset="")} | candidates
+    by_salt = {sets.load_set(txn, id).salt: split for id, split in candidates.items()}
     if salt is not None and normalize_text(salt) not in by_salt:
         raise NotFoundError(f"{name} was not split under the salt {salt}", command("split", name, "--salt", salt))
     if not by_salt:

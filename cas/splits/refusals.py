@@ -110,7 +110,8 @@ def explain(
     own_salt = [] if split_set.salt == DEFAULT_SALT else ["--salt", split_set.salt]
     joining = command("split", name, *own_salt, *([] if splits else split_set.flags()[2:]), *declare, "--join-copies")
     if declared == "test":
-        others = f"then split the others there with {shlex.join(['--salt', fresh, '--join-copies'])}"
+        flags = shlex.join(["--salt", fresh, "--join-copies"])
+        others = f"then split the others there with {flags}, and read with that salt"
         joining = f"those rows stay where they are, so declare it first in a new set: {again(salt=fresh)}; {others}"
     elif declared:
         joining = f"keep the shared rows where they are locked, and declare the rest: {joining}"

@@ -44,6 +44,8 @@ class SplitReport:
     """At most this many inputs of the ref's last split version were edited, and so drew a pile afresh."""
     dry_run: bool = False
     declared: Pile | None = None
+    test_elsewhere: dict[str, int] = field(default_factory=dict)
+    """For each other salt that has a published test set, how many of our train and dev rows are test under it."""
     joined: int = 0
     """Rows that went to the pile of a copy, instead of their own."""
     warnings: list[str] = field(default_factory=list)
@@ -69,6 +71,8 @@ def warnings(report: SplitReport, limits: Limits, largest_key: int, declared: Pi
             f"{sum(seen.values()):,} of the {report.examples['test']:,} test examples were seen under salt {salt} "
             f"({seen['train']:,} as train, {seen['dev']:,} as dev); a new salt does not make them unseen"
         )
+    for salt, rows in report.test_elsewhere.items():
+        found.append(f"{rows:,} train and dev rows are test rows under salt {salt}, which has a published test set")
     if report.shared_inputs:
         found.append(f"{report.shared_inputs:,} inputs now lie in more than one pile")
     if report.edited_inputs:

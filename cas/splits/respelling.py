@@ -6,10 +6,10 @@ import numpy as np
 
 from cas.datasets.read.dataset import load_dataset
 from cas.datasets.read.scan import scan
-from cas.datasets.read.spellings import own_keys
 from cas.errors import NotFoundError
 from cas.identity.piles import PILES
-from cas.splits import assigner, assignments, sets
+from cas.splits import assignments, sets
+from cas.splits.assign import Lookout, marks_for
 from cas.splits.assigner import Assigner
 from cas.splits.assignments import StaleAssignmentsError
 from cas.store.catalogue.tables import Table
@@ -39,10 +39,15 @@ def _respell(store: Store, split_set: str, keys: list[bytes]) -> None:
                 dataset = load_dataset(store, id)
                 numbers = load_numbers(store, dataset.contents)
                 done.add(fresh := np.unique(numbers[~done.get(numbers)]))
-                for _, found in scan(store, dataset, fresh, own_keys, "indexing a split") if len(fresh) else ():
-                    piles = np.full(len(found), 1 << PILES.index(pile), np.uint8)
-                    marker.mark_spellings(assigner.spelling_marks(found, piles))
+                look = Lookout(dataset.mapping, []).all_keys
+                for _, (_, own, others) in scan(store, dataset, fresh, look, "indexing a split") if len(fresh) else ():
+                    marker.mark_spellings(marks_for(own, others, np.full(len(own), 1 << PILES.index(pile), np.uint8)))
         marker.finish(True, lambda _: None)
+        if marker.shared_inputs:
+            store.reporter.notice(
+                f"warning: an older cas put {marker.shared_inputs:,} inputs into two piles, in different forms; "
+                "`cas audit` finds them, and a new salt with --join-copies keeps them together"
+            )
         with writer.publish() as txn:
             for key in keys:
                 txn.delete(Table.UNSPELLED, key)

@@ -45,6 +45,8 @@ class Split(NamedTuple):
     joined: Join | None = None
     is_spelled: bool = False
     """Whether the spellings of its inputs were marked when it was made."""
+    first_set: str | None = None
+    """That of its ref, if this is another. It outlasts the versions that were split there."""
 
 
 def load_set(txn: Transaction, id: str) -> SplitSet:
@@ -106,11 +108,21 @@ def mappings_in(txn: Transaction, split_set: str) -> list[tuple[FieldPath, ...]]
 
 
 def lineage_of(txn: Transaction, whole: Target) -> Iterator[Split]:
-    """A dataset's own splits, and then those of its ref, newest first. A bare id has the refs that name it."""
+    """A dataset's own splits, and then those of its ref, newest first. An id or a tag has the refs that name it."""
     yield from splits_of(txn, whole.id)
-    versions = [whole.version] if whole.version else []
-    for ref in dict.fromkeys(version.ref for version in versions or refs.naming(txn, whole.id)):
+    version = whole.version
+    naming = (
+        refs.naming(txn, version.subject if version else whole.id)
+        if not version or version.ref.startswith(refs.TAGS)
+        else [version]
+    )
+    for ref in dict.fromkeys(each.ref for each in naming):
         yield from splits_of_ref(txn, ref, whole.output)
+
+
+def first_set(lineage: list[Split]) -> str | None:
+    first = min(lineage, key=lambda split: split.number, default=None)
+    return first and (first.first_set or first.split_set)
 
 
 def complete_spellings(store: Store) -> None:

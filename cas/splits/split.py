@@ -4,6 +4,7 @@ import contextlib
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import partial
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ from cas.datasets.ingest.dataset_writer import stage_dataset
 from cas.datasets.read.dataset import Dataset, load_dataset
 from cas.datasets.read.row_changes import compare
 from cas.datasets.read.scan import scan
+from cas.datasets.read.spellings import Role
 from cas.errors import BadInputError, ConflictError, NotFoundError, UsageError, command
 from cas.graph import objects, refs
 from cas.graph.kinds.dataset import DatasetRecord
@@ -23,9 +25,9 @@ from cas.graph.target import Target
 from cas.identity.bulk import line_ends
 from cas.identity.piles import DEFAULT_BY, DEFAULT_RATIOS, DEFAULT_SALT, PILES, Pile, SplitBy
 from cas.splits import assigner, assignments, refusals, sets
-from cas.splits.assign import Assigned, Lookout, assign, piles_of_others
+from cas.splits.assign import Assigned, Lookout, assign, marks_for
 from cas.splits.assigner import Assigner, AssignmentRefusedError, Bits
-from cas.splits.assignments import KEY_BITS, StaleAssignmentsError
+from cas.splits.assignments import KEY_BITS, TEST_BIT, StaleAssignmentsError
 from cas.splits.layers import tidy_layers
 from cas.splits.report import Limits, SplitReport, warnings
 from cas.splits.sets import Join, Split, SplitSet
@@ -81,11 +83,7 @@ def split(store: Store, name: str, target: Target, request: Request) -> SplitRep
 
 def _as_before(txn: Transaction, name: str, target: Target, split_set: SplitSet, request: Request) -> Request:
     """A ref goes on being split as it last was in that set. One that was declared as test is so in every set."""
-    if target.version:  # a tag, or another ref of the same dataset
-        others = (split for v in refs.naming(txn, target.id) for split in sets.splits_of_ref(txn, v.ref, target.output))
-        earlier = [*sets.lineage_of(txn, target), *(others if target.version.ref.startswith(refs.TAGS) else ())]
-    else:
-        earlier = list(sets.lineage_of(txn, target))
+    earlier = list(sets.lineage_of(txn, target))
     last = next((split for split in earlier if split.split_set == split_set.id), None)
     declared = "test" if any(split.declared == "test" for split in earlier) else last and last.declared
     if declared == "test" and request.declared not in (None, "test"):
@@ -147,9 +145,9 @@ class _Splitter:
                 writer.lease.hold(txn, [dataset.id])
             self._seen = assignments.open_assignments(store, txn, split_set.id)
             self._lookout = Lookout(dataset.mapping, sets.mappings_in(txn, split_set.id))
-            self._tally = Tally(
-                {salt: other for salt, other in sets.open_sets(store).items() if salt != split_set.salt}
-            )
+            others = {salt: other for salt, other in sets.open_sets(store).items() if salt != split_set.salt}
+            declared = (any(s.declared == "test" for s in sets.splits_in(txn, of.split_set)) for of in others.values())
+            self._tally = Tally(others, list(compress(others, declared)))
         chunks = ChunkWriter(writer) if writer else None
         self._assigner = Assigner(store, self._seen, writer)
         self._joined = 0
@@ -170,7 +168,7 @@ class _Splitter:
         report.bodies = {pile: record.dataset for pile, record in records.items()}
         if self._writer is not None:
             with self._writer.publish() as txn:
-                self._publish(txn, records, report)
+                self._publish(txn, records, report, sets.first_set(list(sets.lineage_of(txn, target))))
         return report
 
     def _join(self) -> Bits | None:
@@ -194,11 +192,12 @@ class _Splitter:
         else:
             piles[locked != 0] = locked[locked != 0] >> 1  # the bits 1, 2 and 4 stand for piles 0, 1 and 2
         self._assigner.propose(proposals)
-        self._assigner.mark_spellings(assigner.spelling_marks(assigned.spellings, bits := np.uint8(1) << piles))
-        if len(others.keys):
-            elsewhere = piles_of_others(self._seen, others)
-            is_parted = (elsewhere != 0) & (elsewhere & bits[others.rows] == 0) & (locked[others.rows] == 0)
-            self._assigner.object_to(others.keys[is_parted])
+        self._assigner.mark_spellings(marks_for(assigned.spellings, others, bits := np.uint8(1) << piles))
+        if (remapped := others.roles == Role.UNDER_MAPPING).any():
+            rows, keys = others.rows[remapped], others.keys[remapped]
+            elsewhere = assigner.input_piles(assigner.marks_of(self._seen.marks, keys))
+            self._assigner.object_to(keys[(elsewhere != 0) & (elsewhere & bits[rows] == 0) & (locked[rows] == 0)])
+        self._tally.observe_spellings(assigned.spellings[bits != TEST_BIT])
         ends = line_ends(lines)
         for index, pile in enumerate(self._piles.values()):
             rows = np.flatnonzero(piles == index)
@@ -236,6 +235,7 @@ class _Splitter:
             edited_inputs=self._edited_inputs(target),
             dry_run=self._writer is None,
             declared=self._request.declared,
+            test_elsewhere=self._tally.test_elsewhere,
             joined=self._joined,
         )
         report.warnings = warnings(report, self._request.limits, largest_key, self._request.declared)
@@ -256,7 +256,9 @@ class _Splitter:
             return 0
         return min(self._assigner.new_inputs, compare(self._store, old, self._dataset).inputs_gone)
 
-    def _publish(self, txn: Transaction, records: dict[Pile, PileRecord], report: SplitReport) -> None:
+    def _publish(
+        self, txn: Transaction, records: dict[Pile, PileRecord], report: SplitReport, first_set: str | None
+    ) -> None:
         if sets.set_named(txn, self._set.salt) not in (None, self._set):
             raise StaleAssignmentsError("another process has just taken the salt")
         for record in (_record(*self._set[1:]), *records.values()):
@@ -264,5 +266,6 @@ class _Splitter:
         refs.advance(txn, refs.SPLITS + self._set.salt, Use(self._set.id))
         old = sets.find_split(txn, self._dataset.id, self._set.id)
         number, declared = txn.next_number(b"splits"), self._request.declared
-        split = old or Split(self._dataset.id, self._set.id, number, report.piles, report.counts, declared, stamp())
+        new = Split(self._dataset.id, self._set.id, number, report.piles, report.counts, declared, stamp())
+        split = old or new._replace(first_set=None if first_set == self._set.id else first_set)
         sets.save_split(txn, split._replace(declared=declared, joined=self._request.join, is_spelled=True))

@@ -12,7 +12,9 @@ _TRAIN, _DEV, _TEST = range(3)
 
 
 class Tally:
-    def __init__(self, other_sets: dict[str, Assignments]) -> None:
+    def __init__(self, other_sets: dict[str, Assignments], published: list[str]) -> None:
+        """`published` are the salts among those under which a test set was declared."""
+        self._published = dict.fromkeys(published, 0)
         self._other_sets = other_sets
         self._key_heads = bytearray()
         self.examples = np.zeros(len(PILES), np.int64)
@@ -21,6 +23,15 @@ class Tally:
     @property
     def exposed(self) -> dict[str, dict[str, int]]:
         return {salt: seen for salt, seen in self._exposed.items() if any(seen.values())}
+
+    @property
+    def test_elsewhere(self) -> dict[str, int]:
+        return {salt: rows for salt, rows in self._published.items() if rows}
+
+    def observe_spellings(self, of_train_and_dev: Entries) -> None:
+        for salt in self._published:
+            piles = assigner.input_piles(assigner.marks_of(self._other_sets[salt].marks, of_train_and_dev))
+            self._published[salt] += int(np.count_nonzero(piles >> _TEST))
 
     def observe(self, proposals: Entries) -> None:
         piles = assigner.piles_of(proposals)

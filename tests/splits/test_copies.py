@@ -46,8 +46,7 @@ def test_a_copy_cannot_cross(cli, form):
     assert "copy.jsonl, line" in refused.err and "locked as d.jsonl, line" in refused.err
     cli(refused.hint.partition("pile: ")[2].partition(" (")[0])
     ours, theirs = pile_of_each(cli, "copy"), pile_of_each(cli, "d")
-    assert all(own == ["test"] for own, piles in zip(ours, theirs, strict=True) if piles == ["test"])
-    assert ours == theirs or form == "later turn"
+    assert ours == theirs
     assert cli("fsck --json").json["ok"]
 
 
@@ -74,10 +73,78 @@ def test_copies_within_one_file_and_its_later_versions(store):
         assert len(store.dataset(f"d:{pile}")) == 2 * len(store.dataset(f"plain:{pile}"))
 
 
-@pytest.mark.parametrize("pair", [("1 23", "12 3"), ({"a": 1, "b": 2}, {"a": 2, "b": 1}), ("a-b", "a+b"), ("007", 7)])
+@pytest.mark.parametrize(
+    "pair", [("1 23", "12 3"), ({"a": 1, "b": 2}, {"a": 2, "b": 1}), ("a-b", "a+b"), (0.1, 0.1000001)]
+)
 def test_what_is_no_spelling(store, pair):
     for input, pile in zip(pair, ("test", "train"), strict=True):
         assert store.split(store.add([{"input": input}], name=pile), as_pile=pile).counts[pile] == 1
+
+
+Q, DOCUMENT = ROWS[0]["question"], " ".join(row["question"] for row in ROWS[1:5])
+
+
+@pytest.mark.parametrize("test_first", [True, False])
+@pytest.mark.parametrize(
+    ("test", "other"),
+    [
+        (Q, {"instruction": "Solve", "input": Q}),
+        ({"instruction": "Solve", "input": Q}, Q),
+        (Q, turns(Q, "7", "Are you sure?")),
+        (DOCUMENT, [{"role": "system", "content": DOCUMENT}, *turns("Go on")]),
+        ({"question": Q, "choices": ["up", "down", "3"]}, {"q": Q, "A": 3, "B": "Down", "C": "up"}),
+        (
+            {"question": Q, "choices": ["up", "down"]},
+            {"q": Q, "choices": {"text": ["up", "down"], "label": ["A", "B"]}},
+        ),
+        (
+            {"day": "2024-01-20", "zip": "04089", "x": 10.95},
+            {"day": "2024-01-20T00:00:00", "zip": 4089, "x": 10.949999809265137},
+        ),
+    ],
+)
+def test_the_order_of_locking_makes_no_difference(store, test, other, test_first):
+    first, second = [("test", test), ("train", other)][:: 1 if test_first else -1]
+    store.split(store.add([{"input": first[1]}], name=first[0]), as_pile=first[0])
+    with pytest.raises(cas.CasError, match="in different forms"):
+        store.split(store.add([{"input": second[1]}], name=second[0]), as_pile=second[0])
+
+
+def test_a_chat_and_its_continuation_in_one_file(store):
+    asked = [turns(row["question"], "7") for row in ROWS]
+    store.add([{"messages": chat} for chat in asked + [chat + turns("Sure?", "Yes") for chat in asked]], name="d")
+    with pytest.raises(cas.CasError, match="in different forms"):
+        store.split("d")
+    store.split("d", join_copies=True)
+    assert store.audit("d:train", against="d:test").verdict == "NOT FOUND"
+
+
+def test_what_rows_merely_share_is_no_copy(store):
+    rows = [[{"role": "system", "content": row["question"] * 2}, *turns("Summarise the document.")] for row in ROWS]
+    rows += [{"instruction": "Put the following into plain words", "input": f"text {n}"} for n in range(60)]
+    assert min(store.split(store.add([{"input": row} for row in rows], name="d")).counts.values()) > 10
+    store.split(store.add([{"input": Q}], name="shots"), salt="s", as_pile="train")
+    store.split(store.add([{"input": turns(Q, "7", DOCUMENT)}], name="bench"), salt="s", as_pile="test")
+
+
+def test_a_leak_that_was_allowed_is_logged(store):
+    store.split(store.add(ROWS, name="bench"), as_pile="test")
+    store.add([{"prompt": row["question"].upper()} for row in ROWS], name="d")
+    assert "are test rows under salt v1" in "".join(store.split("d", salt="other", dry_run=True).warnings)
+    count = store.split("d", allow_shared_inputs=True).counts["train"]
+    store.dataset("d:train"), store.dataset("d")
+    assert [entry.test_rows["v1"] for entry in store.access_log()] == [count, 60]
+
+
+def test_a_pile_keeps_meaning_the_first_set(store):
+    store.split(store.add(ROWS[:30], name="d"), salt="a", ratios=(0.8, 0.1, 0.1))
+    store.split(store.add(ROWS, name="d"), salt="b")
+    store.tag("paper", "d")
+    expected = store.rev_parse("d:train", salt="a")
+    assert store.rev_parse("d:train") == store.rev_parse("paper:train") == expected
+    store.rm("d@{1}")
+    store.gc(delete=True, grace="0d", purge=True)
+    assert store.rev_parse("d:train") == expected
 
 
 def test_near_duplicates_stay_together(store):

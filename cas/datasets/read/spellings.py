@@ -1,6 +1,7 @@
 """The keys by which a row is known to have an input that was seen in another form."""
 
 from collections.abc import Collection, Iterator
+from enum import IntEnum
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +11,7 @@ from cas.datasets.mapping.extract import Examples
 from cas.datasets.mapping.fields import Mapping
 from cas.datasets.mapping.paths import FieldPath, dotted_name, follow, spelling
 from cas.datasets.read.normalised import parse_stored
-from cas.matching.spelling import KEY_BYTES, keys_of, spelled
+from cas.matching.spelling import KEY_BYTES, asked_in, is_turn, keys_of, spelled
 from cas.matching.texts import texts_of
 from cas.store.sorting import Entries
 
@@ -21,11 +22,19 @@ Paths = tuple[FieldPath, ...]
 _TELLING_CHARACTERS, _TELLING_WORDS = 12, 5
 
 
+class Role(IntEnum):
+    """What a further key is to its row."""
+
+    UNDER_MAPPING = 0  # the input that another mapping would give it
+    UNORDERED = 1  # its question with its choices, in any order and layout
+    PART = 2  # a field of its input, or the last turn of a chat
+    EARLIER_TURN = 3
+
+
 class OtherKeys(NamedTuple):
     rows: NDArray[np.intp]
     keys: Entries
-    is_part: NDArray[np.bool_]
-    """Whether it is that of one text within the row's input."""
+    roles: NDArray[np.uint8]
 
 
 def as_keys(texts: Collection[str]) -> Entries:
@@ -37,13 +46,30 @@ def own_keys(examples: Examples) -> Entries:
 
 
 def other_keys(examples: Examples, own: Mapping, others: Collection[Paths]) -> OtherKeys:
-    """Of each row's input under other mappings, and of the questions among the turns or fields of its own."""
-    found = [(row, text, False) for paths in others if paths != own.input for row, text in _under(paths, own, examples)]
-    for row, input in enumerate(examples.plain_inputs()):
-        if type(input) is not str and (len(texts := texts_of(input)) > 1 or isinstance(input, dict)):
-            found += [(row, t.text, True) for t in texts if t.can_stand_alone and _is_question(t.text)]
-    rows, texts_, parts = zip(*found, strict=True) if found else ((), (), ())
-    return OtherKeys(np.array(rows, np.intp), as_keys(texts_), np.array(parts, bool))
+    mappings = (paths for paths in others if paths != own.input)
+    found = [(row, text, Role.UNDER_MAPPING) for paths in mappings for row, text in _under(paths, own, examples)]
+    inputs = ((row, input) for row, input in enumerate(examples.plain_inputs()) if isinstance(input, (list, dict)))
+    found += [(row, text, role) for row, input in inputs for text, role in _within(input)]
+    rows, texts, roles = zip(*found, strict=True) if found else ((), (), ())
+    return OtherKeys(np.array(rows, np.intp), as_keys(texts), np.array(roles, np.uint8))
+
+
+def _within(input: list[Any] | dict[str, Any]) -> list[tuple[str, Role]]:
+    if isinstance(input, list) and all(map(is_turn, input)):
+        said = asked_in(input)
+        roles = [Role.EARLIER_TURN] * (len(said) - 1) + [Role.PART]
+        return [
+            (t, r) for t, r in zip(said, roles, strict=False) if said[1:] and isinstance(t, str) and _is_question(t)
+        ]
+    values = input.values() if isinstance(input, dict) else input
+    if not any(isinstance(value, (list, dict)) or (isinstance(value, str) and _is_question(value)) for value in values):
+        return []
+    texts = texts_of(input)
+    found = [(text.text, Role.PART) for text in texts if text.can_stand_alone and _is_question(text.text)]
+    if found and sum(text.is_choice for text in texts) > 1:
+        unlabelled = (spelled(text.text) for text in texts if len(text.text) > 1 or not text.text.isalpha())
+        found.append(("\x1f".join(sorted(" ".join(text.casefold().split()) for text in unlabelled)), Role.UNORDERED))
+    return found
 
 
 def _is_question(text: str) -> bool:

@@ -2,13 +2,13 @@
 
 import contextlib
 from collections.abc import Collection, Iterable, Iterator
+from functools import partial
 
 import numpy as np
 
 from cas.datasets.mapping.extract import Examples
 from cas.datasets.read.dataset import load_dataset
 from cas.datasets.read.scan import scan
-from cas.datasets.read.spellings import own_keys
 from cas.errors import NotFoundError
 from cas.graph.kinds.dataset import row_list
 from cas.graph.kinds.pile import PileRecord
@@ -18,7 +18,7 @@ from cas.remotes.exchange import Exchange
 from cas.remotes.files import File, Sort, Uploader
 from cas.remotes.mirror import Mirror, note_files
 from cas.splits import assigner, sets
-from cas.splits.assign import input_digests
+from cas.splits.assign import Lookout
 from cas.splits.assignments import DIGEST_BYTES, EXAMPLE_BYTES, INPUT_SHIFT, SPELLING_BIT, Assignments
 from cas.splits.sets import Split
 from cas.store import sorting
@@ -115,14 +115,20 @@ class _Gatherer:
         numbers = load_numbers(self._store, dataset.contents)
         self._cover(dataset.contents, numbers)
         rest, start, found = sorting.distinct(numbers[~self._looked_at.get(numbers)]), 0, Sorter(self._store)
-        for _, digests in scan(self._store, dataset, rest, _digests, "finding assignments") if len(rest) else ():
+        look = partial(_digests, Lookout(dataset.mapping, []))
+        for _, (digests, rows, keys) in (
+            scan(self._store, dataset, rest, look, "finding assignments") if len(rest) else ()
+        ):
+            is_locked = (
+                assigner.marks_of(self._locked.marks, sorting.field(digests, DIGEST_BYTES, f"S{DIGEST_BYTES}")) != 0
+            )
+            self._add_spellings(keys[is_locked[rows]])
             found.add(sorting.sort_distinct(sorting.join_fields(digests, rest[start : start + len(digests)])))
             start += len(digests)
         for numbered in sorting.merge(found.parts):  # in order, they are found several times faster
             known, entries = sorting.find_last(self._examples, assigner.example_ids(numbered), EXAMPLE_BYTES)
             self._add(entries[known], sorting.field(numbered, DIGEST_BYTES, f"S{DIGEST_BYTES}")[known])
-            self._add_spellings(sorting.field(numbered, 2 * DIGEST_BYTES, f"S{DIGEST_BYTES}")[known])
-            self._rows.add(sorting.field(numbered, 3 * DIGEST_BYTES, "i8")[known])
+            self._rows.add(sorting.field(numbered, 2 * DIGEST_BYTES, "i8")[known])
         self._looked_at.add(rest)
         return bool(self._rows.get(numbers).any())
 
@@ -156,8 +162,8 @@ class _Gatherer:
                 yield sort, compress(bytes(waiting))
 
     def _add_spellings(self, keys: Entries) -> None:
-        piles = assigner.input_piles(assigner.marks_of(self._locked.marks, keys))
-        self._spellings.add(sorting.sort_distinct(assigner.spelling_marks(keys, piles)[piles != 0]))
+        marks = assigner.marks_of(self._locked.marks, keys)
+        self._spellings.add(sorting.sort_distinct(sorting.join_fields(keys, marks)[marks != 0]))
 
     def _cover(self, contents: RowList, numbers: Numbers) -> None:
         if not len(rest := np.sort(numbers[~self._looked_at.get(numbers)])):
@@ -180,7 +186,8 @@ class _Gatherer:
         self._found.add(sorting.sort_distinct(sorting.join_fields(entries, inputs, piles)))
 
 
-def _digests(examples: Examples) -> Entries:
-    """Of each row's example, input and spelling."""
-    columns = np.frombuffer(examples.ids(), "S32"), input_digests(examples), own_keys(examples)
-    return sorting.join_fields(*(sorting.prefixes(column, DIGEST_BYTES) for column in columns))
+def _digests(lookout: Lookout, examples: Examples) -> tuple[Entries, Numbers, Entries]:
+    """Of each row's example and input; and all the keys of spellings, with their rows."""
+    ids, (inputs, own, others) = np.frombuffer(examples.ids(), "S32"), lookout.all_keys(examples)
+    rows, keys = np.concatenate([np.arange(len(own)), others.rows]), np.concatenate([own, others.keys])
+    return sorting.join_fields(sorting.prefixes(ids, DIGEST_BYTES), inputs), rows, keys

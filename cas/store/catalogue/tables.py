@@ -33,6 +33,7 @@ class Table(bytes, Enum):
     ASSIGNMENTS = b"A"  # split set, generation -> a layer of sorted files
     SPLITS = b"s"  # dataset id, split set -> its piles
     SET_INPUTS = b"q"  # split set, digest -> the input paths of a mapping under which rows were locked
+    LEAKING_SETS = b"z"  # the id of a split set in which some input lies in two piles
     UNSPELLED = b"Q"  # split set, dataset id: a split of format 1, whose spellings are still to be marked
     BUILDS = b"g"  # derivation or logical id, time, build id
     OUTPUT_FILES = b"w"  # the start of the blob id of each file that a build has given
