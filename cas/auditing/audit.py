@@ -12,9 +12,9 @@ from cas.auditing.survey import Survey
 from cas.auditing.tally import Tally
 from cas.auditing.trust import Trust
 from cas.auditing.wanted import Modes, Probe, Test, Wanted, tests_in
-from cas.datasets.read.dataset import Dataset
+from cas.datasets.read.dataset import Dataset, load_dataset
 from cas.datasets.read.scan import scan
-from cas.errors import NotFoundError, UsageError
+from cas.errors import NotFoundError, UsageError, command
 from cas.graph import refs
 from cas.graph.target import Target
 from cas.matching.paraphrases import Embedder
@@ -49,9 +49,10 @@ def audit(
     if modes.exact and modes.paraphrases:
         raise UsageError("--exact looks for copies only, so it cannot go with --paraphrases")
     subject, sets = resolve(store, name, salt, locks=True), _test_sets(store, against, salt)
-    gate, trust = Gate(store, "audit", purpose, by_name=True), Trust(store, trusted)
+    gate, trust = Gate(store, "audit", purpose), Trust(store, trusted)
     for label, tests in sets.items() if modes.show else ():
         gate.require_purpose(label, tests.id)
+        gate.apart.add(label)
     embedder = Embedder() if modes.paraphrases else None
     with (
         holding(store, [*subject.needs, *(tests.id for tests in sets.values())]),
@@ -85,6 +86,9 @@ def _test_sets(store: Store, against: Sequence[str], salt: str | None) -> dict[s
         if not names:
             raise NotFoundError(f"no ref fits {pattern}", "cas ls")
         found |= {name: resolve_rows(store, name, salt, locks=True) for name in names}
+    for name, tests in found.items():
+        if not load_dataset(store, tests.id, name).rows:
+            raise UsageError(f"{name} has no rows, so there is nothing to look for", command("describe", name))
     return found
 
 

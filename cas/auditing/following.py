@@ -41,6 +41,15 @@ def _joined(parts: list[Carried]) -> Carried:
     return joined
 
 
+def _doubting(carried: Carried, doubted: int, step: Use) -> Carried:
+    """Of those items, it is no longer known whether they are there."""
+    lost = reduce(or_, (items for cause, items in carried.items() if cause.source), 0) & doubted
+    if not lost:
+        return carried
+    sure = {cause: left for cause, items in carried.items() if (left := items & ~lost if cause.source else items)}
+    return _joined([sure, {Cause(step, None): lost}])
+
+
 class Following:
     """For the `number`th of the searcher's wanted sets."""
 
@@ -48,6 +57,8 @@ class Following:
         self._survey, self._sites, self._searcher, self._number = survey, survey.sites, searcher, number
         self._carried: dict[Use, Carried] = {}
         self.blind: list[tuple[Use, Blind]] = []
+        self.cleared: set[Use] = set()
+        """The steps whose word is taken that they used the items only to filter."""
         for use in self._from_the_top():
             site = self._sites[use]
             self.blind += [(use, blind) for blind in (*site.blind, *self._unsearchable(site))]
@@ -74,22 +85,26 @@ class Following:
         carried, step, site = self._carried.get(above, {}), self._sites[above], self._sites[use]
         if step.build is None or site.build is not None or not (carried or step.filters):
             return carried
+        filters = (source for each in step.filters for source in self._sites[each].sources)
+        filtered = reduce(or_, map(self._items_in, filters), 0)
         if not self._is_data(use, step):
-            filtered = (self._items_in(source) for each in step.filters for source in self._sites[each].sources)
-            return _joined([carried, {Cause(above, None): items} if (items := reduce(or_, filtered, 0)) else {}])
+            kept = carried if step.makes_model else _doubting(carried, filtered, above)
+            return _joined([kept, {Cause(above, None): filtered} if filtered else {}])
+
         shown, searched = reduce(or_, own.values(), 0), list(map(self._searcher.search, site.sources))
         for whole in site.wholes:  # those went to another pile
             shown |= self._items_in(whole)
-        if not (carried := {cause: left for cause, items in carried.items() if (left := items & ~shown)}):
+        carried = {cause: left for cause, items in carried.items() if (left := items & ~shown)}
+        if not carried:
+            self.cleared.update([above] if filtered else [])
             return {}
         is_gone = any(found.is_gone for found in searched)
         if not is_gone and (picked := self._picked(site, step)) is not None:
             return {cause: items for cause, items in carried.items() if cause in picked}
+        self.cleared.update([above] if filtered else [])
         if not is_gone and not any(found.has_prose for found in searched):  # features, or scores
-            return carried
-        doubts = {cause: items for cause, items in carried.items() if not cause.source}
-        lost = reduce(or_, (items for cause, items in carried.items() if cause.source), 0)
-        return _joined([doubts, {Cause(above, None): lost} if lost else {}])
+            return _doubting(carried, filtered, above)
+        return _doubting(carried, -1, above)
 
     def _is_data(self, use: Use, step: Site) -> bool:
         """Whether its own rows say what it holds. Anything else, such as a model, holds all that went into it."""
@@ -122,8 +137,12 @@ class Following:
     def _unsearchable(self, site: Site) -> Iterator[Blind]:
         """The files of one object make one gap."""
         unread, obscure, gone = list[str](), list[str](), list[str]()
+        wants_words = self._searcher.probe.value.wanted[self._number].has_words
         for source in (*site.sources, *site.glanced):
             found, name = self._searcher.search(source), source.name
+            if site.was_added and source.sort != "record" and found.has_unreadable_rows and wants_words:
+                cause = f"{name or 'it'} has rows of token ids or other codes, which no recorded step made"
+                yield Blind(cause, name if source.sort == "outside" else None)
             if source.sort == "outside":
                 if found.unread or not all(map(unpacking.is_plain, found.read)):
                     yield Blind(f"it read {name}, which no recorded step made, and which is not plain text", name)

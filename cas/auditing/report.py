@@ -53,7 +53,7 @@ class Audit:
     unknown: list[Gap] = field(default_factory=list)
     trusted: list[Gap] = field(default_factory=list)
     limits: list[Gap] = field(default_factory=list)
-    """The functions upstream, and the builds of an older cas: not all that these read could be seen."""
+    """What the answer rests on: the steps not all of whose reads could be seen, and each `--filter-by`."""
     checks: list[str] = field(default_factory=list)
     rows_checked: int = 0
     files_checked: int = 0

@@ -47,6 +47,7 @@ class Found:
     """The names of files."""
     is_gone: bool = False
     has_prose: bool = False
+    has_unreadable_rows: bool = False
 
 
 def _look(probe: Shared[Probe], piece: Piece) -> Looked | None:
@@ -91,6 +92,7 @@ class Searcher:
                 continue
             found.read.add(piece.name)
             found.has_prose |= looked.has_prose
+            found.has_unreadable_rows |= looked.has_unreadable_rows
             for number, (best, hits) in enumerate(zip(found.hits, looked.hits, strict=True)):
                 for hit in hits:
                     if (old := best.get(hit.item)) and old.hit.rank[:2] <= hit.rank[:2] and old.hit.by != "paraphrase":

@@ -27,6 +27,7 @@ class Tally:
         self._found: dict[Cause, dict[int, Located]] = defaultdict(dict)
         self._doubted: dict[Use, set[int]] = defaultdict(set)
         self._blind: dict[tuple[Use, Blind], None] = {}
+        self._cleared: set[Use] = set()
         self._rows: set[int] = set()
         """Throughout, an item goes by its first row in the test set."""
         self._texts: dict[int, str] = {}
@@ -45,6 +46,7 @@ class Tally:
             self._found[cause] |= {rows[item]: hits[item] for item in items}
             self._texts |= {rows[item]: wanted.texts[item] for item in items if wanted.texts}
         self._blind |= dict.fromkeys(following.blind)
+        self._cleared |= following.cleared
         self._rows.update(rows)
         self._counts.update(groups=wanted.groups.count, short=wanted.short.count, fields=wanted.short.needs_fields)
         self._checked = searcher.rows_checked, searcher.files_checked
@@ -106,7 +108,9 @@ class Tally:
             (audit.trusted if is_trusted else audit.unknown).extend(
                 gap(use, b) for b in blinds[:_MOST_GAPS_EACH] + rest
             )
-        audit.limits = [gap(use, Blind(site.limit)) for use, site in self._survey.sites.items() if site.limit]
+        for use, site in self._survey.sites.items():
+            limits = [site.limit, "it was given the inputs with --filter-by" if use in self._cleared else None]
+            audit.limits += [gap(use, Blind(limit)) for limit in limits if limit]
 
     def _checks(self, modes: Modes, embedder: Embedder | None) -> list[str]:
         total, short, fields = len(self._rows), self._counts["short"], self._counts["fields"]

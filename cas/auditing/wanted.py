@@ -1,5 +1,6 @@
 """The inputs of a test set, and finding them in a block of rows or text. Workers do the finding."""
 
+import functools
 import json
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -14,18 +15,25 @@ from cas.datasets.read.scan import examples_of
 from cas.datasets.read.spellings import Paths, as_keys, input_under, own_keys
 from cas.identity import bulk
 from cas.matching import search
-from cas.matching.exact import ShortItems, has_other_signs, sums_in
+from cas.matching.encoded import is_unreadable
+from cas.matching.exact import ShortItems
 from cas.matching.excerpts import excerpt
 from cas.matching.index import build_index
+from cas.matching.measures import Measures
 from cas.matching.paraphrases import LEAST_WORD_SCORE
 from cas.matching.spelling import spelled
 from cas.matching.texts import Text, is_prose, texts_of
+from cas.matching.wording import Wording
 from cas.matching.words import Hashes, Words, spread, words_of
 from cas.store import sorting
 
 # Arrays of this much text stay in the processor's cache.
 _STRETCH_BYTES = 256 << 10
-_WORDS_OF_A_SUM, _CANDIDATES_EACH, _LINES_AROUND = 24, 3, 40
+_CANDIDATES_EACH, _LINES_AROUND = 3, 40
+# An item is short if it has few words, or few that tell. With fewer still, it is nothing without its signs.
+_SHORT_WORDS, _SHORT_WEIGHT, _TELLING_WEIGHT = 24, 6, 3
+# Rows with fewer words than this for their size may be encoded. Some of each stretch are looked at.
+_BYTES_A_WORD, _SUSPECTS = 20, 20
 
 
 class Modes(NamedTuple):
@@ -108,9 +116,16 @@ class Wanted:
         self._index = index = build_index(items)
         self._by_pairs = build_index(items, 2) if modes.paraphrases else None
         is_anchored = np.bincount(index.units.items[index.anchors.units], minlength=len(items)) > 0
-        self.short = ShortItems({item: items[item] for item in np.flatnonzero(~is_anchored).tolist()})
-        small = index.units.items[(index.units.sizes <= _WORDS_OF_A_SUM) & ~index.units.is_part].tolist()
-        self._sums = {item: sums for item in small if (sums := sums_in(text_of(items[item]).encode(errors="replace")))}
+        unanchored = {item: items[item] for item in np.flatnonzero(~is_anchored).tolist()}
+        self.short, self._measures = ShortItems(unanchored), Measures(unanchored)
+        self.has_words = bool(is_anchored.any())
+        units, weights = index.units, index.totals[0]
+        is_short = ((units.sizes <= _SHORT_WORDS) | (weights < _SHORT_WEIGHT)) & ~units.is_part
+        self._brief = {
+            item: (alone[0].encode(errors="replace"), weight >= _TELLING_WEIGHT)
+            for item, weight in zip(units.items[is_short].tolist(), weights[is_short].tolist(), strict=True)
+            if len(alone := [text.text for text in items[item] if text.can_stand_alone]) == 1
+        }
         self.texts = list(map(text_of, items)) if modes.paraphrases or modes.show else []
         self.questions = list(map(_question_of, items)) if modes.paraphrases else []
 
@@ -135,16 +150,31 @@ class Wanted:
             yield from self._spellings.hits("input", sorting.heads(as_keys(inputs.values())), list(inputs))
 
     def by_text(self, data: bytes, words: Words, are_rows: bool) -> Iterator[Hit]:
-        places, lines = search.matches(self._index, words, not are_rows), None
+        places, split = search.matches(self._index, words, not are_rows), functools.cache(lambda: data.split(b"\n"))
+
+        @functools.lru_cache(_LINES_AROUND)
+        def wording(line: int) -> Wording:
+            return Wording(_around(split(), line, are_rows))
+
         columns = places.items, places.is_copy, places.scores.round(3), places.lines
         for item, is_copy, score, line in zip(*(column.tolist() for column in columns), strict=True):
-            if item in self._sums and has_other_signs(self._sums[item], (lines := lines or data.split(b"\n"))[line]):
-                continue
-            if is_copy or not self._modes.exact:
-                yield Hit(item, "text" if is_copy else "near", score, line)
+            by = self._second_look(item, is_copy, wording(line)) if item in self._brief else _by(is_copy)
+            if by == "text" or (by and not self._modes.exact):
+                yield Hit(item, by, score if by == "text" else min(score, 0.99), line)
+        for line, item, share in self._measures.in_text(data):
+            if share == 1 or not self._modes.exact:
+                yield Hit(item, _by(share == 1), round(share, 3), line)
         if found := list(self.short.in_text(data)):
             at = np.searchsorted(bulk.line_ends(data), [start for start, _ in found], "right").tolist()
             yield from (Hit(item, "text", 1.0, line) for line, (_, item) in zip(at, found, strict=True))
+
+    def _second_look(self, item: int, is_copy: bool, there: Wording) -> str | None:
+        text, tells = self._brief[item]
+        if there.has_verbatim(text):
+            return _by(is_copy)
+        if not (there.has_signs(text) or (tells and there.has_no_signs(text))):
+            return "near" if tells else None
+        return _by(is_copy and there.has_a_sentence(text))
 
     def candidates(self, words: Words, are_rows: bool) -> Iterator[Hit]:
         """What may be paraphrases, the likeliest first. The caller must confirm them."""
@@ -154,6 +184,23 @@ class Wanted:
             yield from (
                 Hit(item, "paraphrase", -score, line) for score, item, line in sorted(zip(*columns, strict=True))
             )
+
+
+def _by(is_copy: bool) -> str:
+    return "text" if is_copy else "near"
+
+
+def _around(lines: list[bytes], line: int, are_rows: bool) -> bytes:
+    return lines[line] if are_rows else b"\n".join(lines[max(line - _LINES_AROUND // 4, 0) : line + _LINES_AROUND])
+
+
+def _has_unreadable_rows(data: bytes, words: Words) -> bool:
+    stops = np.array(bulk.line_ends(data))[: len(words.ends)]
+    numbers = np.searchsorted(np.flatnonzero(words.hashes & np.uint64(1)), words.ends)
+    sizes, counts = np.diff(stops, prepend=0), np.diff(words.ends - numbers, prepend=0)[: len(stops)]
+    suspects = np.flatnonzero(sizes > _BYTES_A_WORD * counts)
+    suspects = suspects[:: len(suspects) // _SUSPECTS + 1]
+    return any(is_unreadable(parsed(data[stops[at] - sizes[at] : stops[at]])) for at in suspects)
 
 
 def text_of(item: Sequence[Text]) -> str:
@@ -174,8 +221,8 @@ def parsed(line: bytes) -> Any:
 
 
 class Looked(NamedTuple):
-    lines: int
     has_prose: bool
+    has_unreadable_rows: bool
     hits: list[list[Hit]]
     """For each `Wanted`: the plainest for each item, or its candidates."""
 
@@ -186,7 +233,9 @@ class Probe(NamedTuple):
     wanted: list[Wanted]
     modes: Modes
 
-    def all_hits(self, block: Block) -> list[list[Hit]]:
+    def all_hits(self, block: Block) -> tuple[list[list[Hit]], bool]:
+        """And whether some rows could not be read."""
+        is_blind = False
         examples = examples_of(block.data, block.mapping) if block.mapping else None
         hits, start, line = [list(each.by_fields(block, examples)) for each in self.wanted], 0, 0
         while start < len(block.data):
@@ -196,25 +245,24 @@ class Probe(NamedTuple):
                 found = [*each.by_text(data, words, block.are_rows), *each.candidates(words, block.are_rows)]
                 own += [hit._replace(line=hit.line + line) for hit in found]
             start, line = start + len(data), line + len(words.ends)
-        return hits
+            is_blind = is_blind or (block.are_rows and _has_unreadable_rows(data, words))
+        return hits, is_blind
 
     def look(self, block: Block) -> Looked:
-        kept = list(map(_plainest, self.all_hits(block)))
+        hits, is_blind = self.all_hits(block)
+        kept = list(map(_plainest, hits))
         if self.modes.show or self.modes.paraphrases:
             lines = block.data.split(b"\n")
             kept = [
                 [self._quoted(each, hit, lines, block) for hit in own]
                 for each, own in zip(self.wanted, kept, strict=True)
             ]
-        return Looked(
-            block.data.count(b"\n"), is_prose(block.data[: _STRETCH_BYTES // 8].decode(errors="replace")), kept
-        )
+        return Looked(is_prose(block.data[: _STRETCH_BYTES // 8].decode(errors="replace")), is_blind, kept)
 
     def _quoted(self, wanted: Wanted, hit: Hit, lines: list[bytes], block: Block) -> Hit:
         if not (self.modes.show or hit.by == "paraphrase"):
             return hit
-        around = lines[max(hit.line - _LINES_AROUND // 4, 0) : hit.line + _LINES_AROUND]
-        data = lines[hit.line] if block.are_rows else b"\n".join(around)
+        data = _around(lines, hit.line, block.are_rows)
         item = (wanted.questions if hit.by == "paraphrase" else wanted.texts)[hit.item]
         return hit._replace(text=excerpt(data, block.are_rows, item))
 

@@ -35,13 +35,14 @@ class Request:
         options = {**options, "inputs": {**options.get("inputs", {}), **filters}}
         self.store, self.lease, self.ref, self.outputs, self.options = lease.store, lease, ref, outputs, options
         self.name, self.warnings = refs.short_name(ref), list[str]()
-        self.gate = Gate(self.store, "derive", options.get("purpose"), by_name=True)
+        self.gate = Gate(self.store, "derive", options.get("purpose"))
         copy_to = options.get("copy_to", None if callable(work) else ".")
         self.copy_to = None if copy_to is None else Path(copy_to).absolute()
         self.secrets = pick(options.get("environment", os.environ), options.get("secrets", ()), "--secret")
         self.inputs = resolve_inputs(lease, self.gate, options.get("inputs", {}), options.get("salt"), self.secrets)
         for input in self.inputs.values():
             self.gate.require_purpose(input.name, input.target.id)
+            self.gate.apart.add(input.name)
         self.consumed = {role: input.consumed for role, input in self.inputs.items()}
         with self.store.read() as txn:
             self.given = cache.consumed(txn, self.consumed)

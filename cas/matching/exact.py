@@ -1,7 +1,6 @@
 """Inputs that have too few words to be sought by them. Each must stand there exactly."""
 
 import json
-import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
@@ -14,7 +13,6 @@ from cas.matching.texts import Text, values_in
 
 # A shorter text must be a whole string: inside a longer one it would be found everywhere.
 SHORTEST_CONTAINED = 8
-_SUM = re.compile(rb"(\d+) ?([-+*/^<>%]) ?(?=(\d+))")
 
 
 def _plain(value: Any) -> str:
@@ -73,13 +71,3 @@ def _cuts_word(text: bytes, start: int, stop: int) -> bool:
     """So that "item 1" is not found in "item 12"."""
     before = start > 0 and text[start - 1 : start + 1].isalnum() and text[start - 2 : start - 1] != b"\\"
     return before or (stop < len(text) and text[stop - 1 : stop + 1].isalnum())
-
-
-def sums_in(text: bytes) -> set[tuple[bytes, ...]]:
-    """Words leave out signs, which are all that tells `7 + 8` from `7 * 8`."""
-    return set(_SUM.findall(text))
-
-
-def has_other_signs(item: set[tuple[bytes, ...]], text: bytes) -> bool:
-    theirs = sums_in(text)
-    return not {(a, b) for a, _, b in item - theirs}.isdisjoint((a, b) for a, _, b in theirs)

@@ -11,6 +11,8 @@ _CHOICE = re.compile(
 )
 _NAME = re.compile(r"(.*[_. -])?(id|uid|uuid|guid|idx|index|hash|url)", re.IGNORECASE)
 _PROSE = re.compile(r"[^\W\d_]{2}[,.:?]? [^\s\"]+ [^\s\"{\[]|[\u0e00-\u0eff\u2e80-\ud7ff]{4}")
+# A shorter input goes with many instructions, and a shorter instruction with many inputs.
+_OWN_TO_ONE_TASK = 50, 120
 
 
 class Text(NamedTuple):
@@ -30,7 +32,16 @@ def texts_of(input: Any) -> list[Text]:
     if type(input) is str:
         return [Text(input, as_number(input) is None)]
     found = list(_texts(input, ""))
-    return [text for key, text in found if not _NAME.fullmatch(key)] or [text for _, text in found]
+    found = [(key.lower(), text) for key, text in found if not _NAME.fullmatch(key)] or found
+    alone = [key for key, text in found if text.can_stand_alone]
+    if len(alone) > 1 and "instruction" in alone:
+        return [
+            text._replace(
+                can_stand_alone=text.can_stand_alone and len(text.text) > _OWN_TO_ONE_TASK[key == "instruction"]
+            )
+            for key, text in found
+        ]
+    return [text for _, text in found]
 
 
 def _texts(value: Any, key: str) -> Iterator[tuple[str, Text]]:

@@ -96,7 +96,7 @@ def _entity(name: bytes) -> bytes:
     return b" " if text.isspace() else text.encode()
 
 
-def _without_markup(text: bytes) -> bytes:
+def without_markup(text: bytes) -> bytes:
     if b"\\u00" in text:  # as Go writes JSON
         text = text.replace(b"\\u003c", b"<").replace(b"\\u003e", b">").replace(b"\\u0026", b"&")
     if b"&" in text:
@@ -159,9 +159,9 @@ def _up_to_end(pieces: Hashes) -> Hashes:
     return pieces
 
 
-def words_of(text: bytes) -> Words:
+def words_of(text: bytes, with_endings: bool = False) -> Words:
     """Of UTF-8, which may be JSON."""
-    text = _without_markup(text)
+    text = without_markup(text)
     spelled = bytearray(b" %b%b" % (text, _PADDING))
     wide = _fold_characters(text, np.frombuffer(spelled, np.uint8))
     coded = spelled.translate(_CODES, b"'\xff")
@@ -172,7 +172,7 @@ def words_of(text: bytes) -> Words:
     hashes = _up_to_end(eight_from[starts].view(_U))
     numbered = np.flatnonzero(hashes & _DIGIT_BITS)
     numbers = hashes[numbered]
-    hashes &= _STEM
+    hashes &= ~_U(0) if with_endings else _STEM
     if len(alone := numbered[numbers == _WIDE]) == len(wide):  # bytes that are not UTF-8 may mimic one
         hashes[alone] = wide << _U(40)
     numbered, numbers = numbered[numbers != _WIDE], numbers[numbers != _WIDE]

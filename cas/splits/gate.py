@@ -66,12 +66,12 @@ class Released:
 class Gate:
     """One for each command or API call, which the log calls `action`. It logs each split set at most once.
 
-    With `by_name`, it does so once for each name that is read.
+    It does so once more for each name in `apart`.
     """
 
-    def __init__(self, store: Store, action: str, purpose: str | None = None, *, by_name: bool = False) -> None:
-        self._store, self._action, self._by_name = store, action, by_name
-        self._names: set[str] = set()
+    def __init__(self, store: Store, action: str, purpose: str | None = None) -> None:
+        self._store, self._action = store, action
+        self.apart: set[str] = set()
         self._purpose = purpose.strip() or None if purpose else None
         self._logged: set[str] = set()
         self._splits: dict[str, EarlierSplits] = {}
@@ -86,10 +86,8 @@ class Gate:
 
         if any(self._store.read_each(lambda _, each: self.is_test_pile(each[0]), wanted)):
             self.insist_for_test_pile(name)
-        if self._by_name and name not in self._names:
-            self._names.add(name)
-            self._logged.clear()
-        locked, counts, released, revealed = self._unlogged_sets(), dict[str, int](), [], ""
+        locked, counts, released, revealed = self._unlogged_sets(name in self.apart), dict[str, int](), [], ""
+        self.apart.discard(name)
         for id, positions in wanted:
             dataset = load_dataset(self._store, id)
             numbers = load_numbers(self._store, dataset.contents)
@@ -172,6 +170,6 @@ class Gate:
         self._logged.update(counts)
         self.refresh()
 
-    def _unlogged_sets(self) -> dict[str, Assignments]:
+    def _unlogged_sets(self, anew: bool = False) -> dict[str, Assignments]:
         sets.complete_spellings(self._store)
-        return {salt: found for salt, found in sets.open_sets(self._store).items() if salt not in self._logged}
+        return {salt: found for salt, found in sets.open_sets(self._store).items() if anew or salt not in self._logged}

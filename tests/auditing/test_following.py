@@ -83,9 +83,40 @@ def test_another_field_of_a_test_row_is_no_pick(cli):
 
 
 def test_features_hold_what_they_were_made_from(cli):
-    model_on(cli, "put({'input': list(row['question'].encode())} for row in rows)", flag="--filter-by")
+    model_on(cli, "put({'input': list(row['question'].encode())} for row in rows)")
     cli("derive --kind head --in d=clean --out h.jsonl -- sh -c 'head -5 {d} >h.jsonl'")
-    assert [audit(cli, name)["seen"] for name in ("model", "head")] == [2, 2]
+    assert [audit(cli, name)["seen"] for name in ("model", "head")] == [10, 10]
+
+
+@pytest.mark.parametrize(
+    ("source", "rows", "flag"),
+    [
+        ("put({'input': list(row['question'].encode())} for row in kept)", "mix", "--filter-by"),
+        ("put({**row, 'ids': list(b['question'].encode())} for row, b in zip(kept, bench))", "pure", "--in"),
+        ("put({**row, 'h': rows[0]['question'].encode().hex()} for row in kept)", "mix", "--filter-by"),
+    ],
+)
+def test_codes_that_may_or_may_not_hold_an_item(cli, source, rows, flag):
+    model_on(cli, source, rows=rows, flag=flag)
+    assert audit(cli)["verdict"] == "UNKNOWN"
+
+
+def test_counts_beside_the_picked_rows_change_nothing(cli):
+    source = (
+        "import os; os.mkdir('o'); sys.argv[3] = 'o/kept.jsonl'; put(kept); json.dump({'n': 2}, open('o/n.json', 'w'))"
+    )
+    model_on(cli, source, "o")
+    assert audit(cli)["verdict"] == "NOT FOUND"
+
+
+def test_the_answer_says_that_it_rests_on_a_filter(cli):
+    model_on(cli, TEMPLATE, rows="pure", flag="--filter-by")
+    assert "given the inputs with --filter-by" in cli("audit model --against bench").out
+
+
+def test_no_rows_are_no_test_set(cli):
+    cli("split bench --as test")
+    assert "no rows" in cli("audit mix --against bench:train", status=129).err
 
 
 def test_a_model_is_not_cleared_by_calling_its_data_a_filter(cli):

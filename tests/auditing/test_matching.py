@@ -1,5 +1,6 @@
 """Which changes to a text leave it a copy, a near copy, or neither."""
 
+import base64
 import bz2
 import gzip
 import html
@@ -75,6 +76,8 @@ def test_any_bytes_have_words():
         assert len(words_of(data).ends) <= data.count(b"\n")
 
 
+TASK = {"instruction": "Rewrite the sentence using a simile.", "input": "The red car goes very fast."}
+CELLS = {"a": 17.99, "b": 10.38, "c": 122.8, "d": 0.1184, "e": "benign"}
 STEM = {
     "question": "Which of the following statements is true?",
     "choices": [f"It is so that {q}" for q in QUESTIONS[:3]],
@@ -91,6 +94,28 @@ STEM = {
         ({"id": "0e3b8f1c-77aa-4c0e", "text": QUESTIONS[0], "label": 1}, {"text": QUESTIONS[0]}, "SEEN"),
         ("What is 712 + 85?", {"input": "Q: what is 712+85?"}, "SEEN"),
         ("What is 712 + 85?", {"input": "What is 712 * 85?"}, "NOT FOUND"),
+        ("What is 95 + 66?", {"input": "What is 95.66?"}, "NOT FOUND"),
+        ("What is 95 * 66?", {"input": "What is **95** \u00d7 **66**?"}, "SEEN"),
+        ("Solve x^2 - 4 = 0", {"input": "solve $x^{2} - 4 = 0$"}, "SEEN"),
+        ("not ( True ) and ( True ) is", {"input": "not ( True and True ) is"}, "NOT FOUND"),
+        (
+            "Name a well-known painter (born abroad) of Paris",
+            {"input": "name a well known painter born abroad of paris"},
+            "SEEN",
+        ),
+        (
+            "Write one sentence using the word innovative",
+            {"input": "Write one sentence using the word innovate"},
+            "NEAR",
+        ),
+        (TASK, {**TASK, "input": "The soup is hot today, friends."}, "NOT FOUND"),
+        (TASK, {"input": "\n\n### Input:\n".join(TASK.values())}, "SEEN"),
+        (CELLS, {"input": ", ".join(f"{name} is {value}" for name, value in CELLS.items())}, "SEEN"),
+        (CELLS, {"input": 0, **CELLS, "d": None}, "NEAR"),
+        (CELLS, {"input": 0, **CELLS, "c": 1, "d": 2}, "NOT FOUND"),
+        (QUESTIONS[0], {"input": list(QUESTIONS[0].encode())}, "UNKNOWN"),
+        (QUESTIONS[0], {"input": base64.b64encode(QUESTIONS[0].encode()).decode()}, "UNKNOWN"),
+        (QUESTIONS[0], {"input": QUESTIONS[1], "ids": list(QUESTIONS[1].encode())}, "NOT FOUND"),
         ("Where is order 1234567890123?", {"input": "Where is order 1234567890124?"}, "NOT FOUND"),
         ("今天天气很好，我们去公园散步吧。", {"input": "问：今天 天气 很好,\n我们 去 公园 散步 吧"}, "SEEN"),  # noqa: RUF001
         (100042, {"input": "100042"}, "SEEN"),
@@ -100,6 +125,14 @@ STEM = {
 )
 def test_shapes_of_input(store, item, row, verdict):
     assert ways(store, [row], [{"input": item}])[0] == verdict
+
+
+def test_items_that_differ_only_in_their_signs(store):
+    items = [
+        f"Close all the open brackets of this sequence. Input: {signs}" for signs in ("[ [", "< [ ( ) ]", "{ ( < > )")
+    ]
+    rows = [{"input": f"Task: {items[1]}"}, {"input": items[0].replace("[ [", "{ { { < <")}]
+    assert ways(store, rows, [{"input": item} for item in items]) == ("SEEN", {2: "text"})
 
 
 def _archived(opener, add):

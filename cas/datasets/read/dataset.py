@@ -27,11 +27,11 @@ def mapping_of(txn: Transaction, id: str) -> Mapping:
     return Mapping.from_json(objects.load_as(txn, id, DatasetRecord).mapping)
 
 
-def load_dataset(store: Store, id: str) -> Dataset:
+def load_dataset(store: Store, id: str, name: str | None = None) -> Dataset:
     """A dataset, or the dataset of a pile's rows."""
     with store.read() as txn:
         if isinstance(record := objects.load(txn, id), PileRecord):
             record = objects.load(txn, id := record.dataset)
         if not isinstance(record, DatasetRecord):
-            raise UsageError(f"{id[:12]} is a {objects.kind_of(txn, id)}, not a dataset")
+            raise UsageError(f"{name or id[:12]} is a {objects.kind_of(txn, id)}, not a dataset")
         return Dataset(id, record.rows_digest, Mapping.from_json(record.mapping), objects.contents_as(txn, id, RowList))

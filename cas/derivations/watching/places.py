@@ -82,7 +82,7 @@ class Places:
         if _TOOL_CACHES.search(path):
             return True
         starts = self._caches_within_folder if is_within(path, self.folder) else self._caches
-        if not f"{path}/".startswith(starts):
+        if not f"{path}/".startswith(starts) or (path.endswith(_TABLES) and is_within(path, self.datasets_cache)):
             return False
         return not path.endswith(_TABLES) or "cache" in path.lower() or is_within(path, self.hf_home)
 
