@@ -54,15 +54,13 @@ def audit(
         gate.require_purpose(label, tests.id)
         gate.apart.add(label)
     embedder = Embedder() if modes.paraphrases else None
-    with (
-        holding(store, [*subject.needs, *(tests.id for tests in sets.values())]),
-        Workers(Searcher.__module__) as workers,
-    ):
+    with holding(store, [*subject.needs, *(tests.id for tests in sets.values())]):
         tallies = [Tally(store, label, tests.id, Survey(store, subject, tests.id)) for label, tests in sets.items()]
         for slices in _passes(store, tallies, modes):
-            searcher = Searcher(store, Probe([each.wanted for each in slices], modes), workers, embedder)
-            for number, each in enumerate(slices):
-                each.tally.take(each.rows, searcher, number)
+            with Workers(Searcher.__module__) as workers:  # new ones, which hold nothing of the last pass
+                searcher = Searcher(store, Probe([each.wanted for each in slices], modes), workers, embedder)
+                for number, each in enumerate(slices):
+                    each.tally.take(each.rows, searcher, number)
             slices.clear()
             del searcher, each
         results = [tally.result(trust, modes, embedder, gate) for tally in tallies]
@@ -104,7 +102,10 @@ def _passes(store: Store, tallies: list[Tally], modes: Modes) -> Iterator[list[S
             slices.append(Slice(tally, rows, Wanted(tests, tally.dataset.mapping.input, modes)))
             load += share
             tests.clear()
-    yield slices
+            if load >= 1:  # before the next rows are read, and take memory too
+                yield slices
+                load = 0
+    yield from [slices] if slices else []
 
 
 def _cuts(store: Store, dataset: Dataset) -> Iterator[tuple[list[int], list[list[Test]], float]]:
