@@ -6,7 +6,7 @@ import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO, Literal, TypeVar, Unpack, cast
+from typing import TYPE_CHECKING, Any, BinaryIO, Literal, TypeVar, Unpack
 
 from cas.errors import NotFoundError, UsageError
 from cas.support.reporting import Reporter
@@ -18,9 +18,12 @@ if TYPE_CHECKING:
     from cas.derivations.request import Work
     from cas.derivations.step import DeriveOptions
     from cas.evaluation.callers import Ask
+    from cas.evaluation.cases import Case, Shown
+    from cas.evaluation.compare import CompareOptions
     from cas.evaluation.definitions import Definition
     from cas.evaluation.importing import AddRunOptions
     from cas.evaluation.judging import JudgeOptions, ScoreOptions
+    from cas.evaluation.scores import Scored, TableOptions
     from cas.formats.output import Destination
     from cas.identity.piles import Pile, SplitBy
     from cas.results import (
@@ -226,7 +229,9 @@ class Repository:
 
         return diff(self._opened(), _name(old), _name(new), rows=rows, salt=salt, purpose=purpose)
 
-    def derive(self, work: Work, *, kind: str, outputs: Sequence[StrPath], **options: Unpack[DeriveOptions]) -> Derived:
+    def derive(
+        self, work: Work, *, kind: str, outputs: Sequence[StrPath] = (), **options: Unpack[DeriveOptions]
+    ) -> Derived:
         """Run a command (a list of words) or a function of a `Workspace`, unless its outputs are stored."""
         from cas.derivations.derive import derive
         from cas.derivations.step import DeriveOptions, FieldOptions
@@ -323,15 +328,13 @@ class Repository:
         return audit(self._opened(), _name(name), _names(against), salt, _names(trust), modes, purpose)
 
     def add_run(
-        self, source: Source | Sequence[Source], *, run: str, output: str, **options: Unpack[AddRunOptions]
+        self, source: Source | Name | Sequence[Source | Name], *, run: str, **options: Unpack[AddRunOptions]
     ) -> Added:
-        """Store rows of model outputs as traces of the run of that name."""
-        from cas.access.intake import open_source
+        """Store an evaluator's log, or rows that have an `output`, as traces of the run of that name."""
         from cas.evaluation.importing import AddRunOptions, import_run
 
         _check_keywords(options, AddRunOptions)
-        given = list(map(open_source, _listed(source)))
-        return import_run(self._opened(create=True), given, run, output, options)
+        return import_run(self._opened(create=True), _listed(source), run, options)
 
     def judge(
         self,
@@ -357,11 +360,12 @@ class Repository:
         criterion: Definition | None = None,
         **options: Unpack[ScoreOptions],
     ) -> Judged:
-        """Turn the scores that a run's rows already have into verdicts."""
-        from cas.evaluation.judging import JudgeOptions, ScoreOptions, import_scores
+        """Take a field of a run's rows as one of its scores."""
+        from cas.evaluation.judging import ScoreOptions
+        from cas.evaluation.recorded import import_scores
 
         _check_keywords(options, ScoreOptions)
-        return import_scores(self._opened(), _name(run), field, pass_at, criterion, cast(JudgeOptions, options))
+        return import_scores(self._opened(), _name(run), field, pass_at, criterion, options)
 
     def label(
         self, run: Name, source: Source, *, criterion: Definition | None = None, annotator: str | None = None
@@ -375,17 +379,31 @@ class Repository:
 
     def pairs(self, run: Name, *, purpose: str | None, pile: Pile | None = None, salt: str | None = None) -> list[Pair]:
         """Each trace that has labels or verdicts, with all of them."""
-        from cas.evaluation.labels import paired
+        from cas.evaluation.remarks import paired
 
         return paired(self._opened(), _name(run), pile, salt, purpose)
 
-    def compare(
-        self, a: Name, b: Name, *, pile: Pile | None = None, salt: str | None = None, purpose: str | None = None
-    ) -> list[Comparison]:
-        """Two runs' verdicts, paired by example: a row for each criterion, judge and tag."""
-        from cas.evaluation.compare import compare
+    def compare(self, a: Name, b: Name, **options: Unpack[CompareOptions]) -> list[Comparison]:
+        """Two runs' scores, paired by example: a row for each score and tag."""
+        return self.compare_examples(a, b, "losses", **options)[0]
 
-        return compare(self._opened(), _name(a), _name(b), pile, salt, purpose)
+    def compare_examples(
+        self, a: Name, b: Name, show: Shown, *, limit: int | None = None, **options: Unpack[CompareOptions]
+    ) -> tuple[list[Comparison], Iterator[Case]]:
+        """What `compare` gives, and the "losses" or "wins" of `a`, which are read as they are asked for."""
+        from cas.evaluation.cases import cases
+        from cas.evaluation.compare import CompareOptions, Comparing
+
+        _check_keywords(options, CompareOptions)
+        comparing = Comparing(self._opened(), _name(a), _name(b), options)
+        return comparing.rows(), cases(comparing, show, limit)
+
+    def scores(self, patterns: Name | Sequence[Name] = (), **options: Unpack[TableOptions]) -> list[Scored]:
+        """The scores of runs and the metrics of steps, with the settings that differ. With no pattern, of all."""
+        from cas.evaluation.scores import TableOptions, score_table
+
+        _check_keywords(options, TableOptions)
+        return score_table(self._opened(), _names(patterns), options)
 
     def access_log(self) -> list[Access]:
         """Every read that revealed test rows, oldest first."""

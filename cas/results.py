@@ -6,9 +6,12 @@ from cas.auditing.report import Audit
 from cas.derivations.predictions import Prediction
 from cas.derivations.sources import Pin
 from cas.derivations.step import Derived, Workspace
+from cas.evaluation.cases import Case
 from cas.evaluation.compare import Comparison
 from cas.evaluation.judging import Judged
-from cas.evaluation.labels import Labelled, Pair
+from cas.evaluation.labels import Labelled
+from cas.evaluation.remarks import Pair
+from cas.evaluation.scores import Score, Scored
 from cas.files.models import Tensor
 from cas.fsck.checker import FsckReport
 from cas.gc.report import GcReport
@@ -27,6 +30,7 @@ __all__ = [
     "Access",
     "Added",
     "Audit",
+    "Case",
     "Change",
     "Comparison",
     "Counts",
@@ -45,6 +49,8 @@ __all__ = [
     "Remote",
     "Result",
     "Rows",
+    "Score",
+    "Scored",
     "SplitReport",
     "Tensor",
     "TreeEntry",

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple, TypedDict, cast
+from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple, TypedDict, cast
 
 from cas.access.default_names import default_name, source_path
 from cas.datasets.ingest.dataset_writer import DatasetWriter, mend_index
@@ -36,6 +36,9 @@ from cas.store.locks.leases import Lease
 from cas.store.store import Store
 from cas.store.writer import Writer
 from cas.version import __version__
+
+if TYPE_CHECKING:
+    from cas.datasets.ingest.slots import Fillings
 
 Source = str | os.PathLike[str] | BinaryIO | Iterable[Any]
 """A path or `hf://` address, a binary file, an iterable of dicts, a DataFrame, Arrow data or a Hugging Face dataset."""
@@ -91,6 +94,8 @@ class Added:
     """For a run: those in this file, which is stored as `dataset`."""
     dataset: str | None = None
     unmatched: list[Skipped] = field(default_factory=list)
+    tasks: list[str] | None = None
+    """For an evaluator's log: those that it names."""
     version: int | None = None
     """The number of the ref's version."""
 
@@ -102,6 +107,7 @@ class Staged(NamedTuple):
     added: Added
     files: list[SourceFile]
     file_digests: Sequence[str] = ()
+    fillings: Sequence["Fillings"] = ()
 
     def use(self, txn: Transaction) -> Use:
         """The history that its bytes have now."""
@@ -112,8 +118,7 @@ class Staged(NamedTuple):
         """Unless `again`, an add that is just like an earlier one is not noted."""
         id, unicode = self.added.dataset or self.added.id, None if self.added.rows is None else UNICODE_VERSION
         event = WasAdded(ref, message, self.files, __version__, Stamp.now(), unicode)
-        if again or not any(known._replace(by=event.by) == event for known in events.of(txn, id, WasAdded)):
-            events.add(txn, id, event)
+        (events.add if again else events.add_once)(txn, id, event)
 
 
 @dataclass
@@ -210,7 +215,7 @@ def staging(store: Store, items: list[Item], options: AddOptions) -> Iterator[tu
 
 
 def plan(store: Store, given: list[Input | RowSource], options: AddOptions, must_be_rows: bool = False) -> Item:
-    files = [each if isinstance(each, Input) else None for each in given]
+    files = [each if isinstance(each, Input) else each.file for each in given]
     sources = [_source_of(store, file) for file in files]
     name, first = options.get("name"), files[0]
     if name is None:
@@ -222,10 +227,8 @@ def plan(store: Store, given: list[Input | RowSource], options: AddOptions, must
 
 def row_sources(given: Sequence[Input | RowSource], options: AddOptions, must_be_rows: bool = False) -> list[RowSource]:
     """Empty if it is to be stored as bytes."""
-    reading = ReadOptions(**{key: value for key, value in options.items() if key in ReadOptions._fields})  # type: ignore[arg-type]
-    if reading.header_line is not None and reading.header_line < 1:
-        raise UsageError("--header-line counts from 1")
-    has_fields, found = must_be_rows or _fields(options).given, []
+    reading = read_options(options)
+    has_fields, found = must_be_rows or asked_fields(options).given, []
     for each in given:
         rows = each if isinstance(each, RowSource) else None
         if isinstance(each, Input) and not options.get("blob") and not is_index(each.label):
@@ -239,17 +242,24 @@ def row_sources(given: Sequence[Input | RowSource], options: AddOptions, must_be
     return found
 
 
+def read_options(options: AddOptions) -> ReadOptions:
+    reading = ReadOptions(**{key: value for key, value in options.items() if key in ReadOptions._fields})  # type: ignore[arg-type]
+    if reading.header_line is not None and reading.header_line < 1:
+        raise UsageError("--header-line counts from 1")
+    return reading
+
+
 def _as_list(value: str | Sequence[str]) -> list[str]:
     return [value] if isinstance(value, str) else list(value)
 
 
-def _fields(options: AddOptions) -> Fields:
+def asked_fields(options: AddOptions) -> Fields:
     inputs, tags = _as_list(options.get("input", ())), _as_list(options.get("tags", ()))
     return Fields(inputs, options.get("reference"), options.get("group"), tags, options.get("raw", False))
 
 
 def _stage(writer: Writer, chunks: ChunkWriter, datasets: DatasetWriter, item: Item, options: AddOptions) -> Staged:
-    asked, name = _fields(options)._replace(traces=item.traces), refs.short_name(item.ref)
+    asked, name = asked_fields(options)._replace(traces=item.traces), refs.short_name(item.ref)
     if item.file is not None and not item.rows:
         stored = FileWriter(writer, chunks, find_tensors=not options.get("blob")).path(item.file)
         return Staged(Added(stored.id, stored.kind, name, stored.size, model=stored.model), [SourceFile(item.source)])
@@ -276,7 +286,7 @@ def _stage(writer: Writer, chunks: ChunkWriter, datasets: DatasetWriter, item: I
     files = [
         SourceFile(path, f.unit, f.rows, tuple(f.gaps)) for path, f in zip(item.sources, staged.files, strict=True)
     ]
-    return Staged(added, files, staged.file_digests)
+    return Staged(added, files, staged.file_digests, staged.fillings)
 
 
 def _last_mapping(store: Store, ref: str) -> Mapping | None:

@@ -83,6 +83,8 @@ class Following:
     def _from(self, above: Use, use: Use, own: Carried) -> Carried:
         """What gets into `use` from one thing above it."""
         carried, step, site = self._carried.get(above, {}), self._sites[above], self._sites[use]
+        if above in site.speakers and use not in self._survey.ends:  # what a model has seen, it may say
+            return _doubting(carried, -1, above)
         if step.build is None or site.build is not None or not (carried or step.filters):
             return carried
         filters = (source for each in step.filters for source in self._sites[each].sources)

@@ -12,8 +12,8 @@ from cas.errors import CasError, NotFoundError
 from cas.formats.hub import without_revision
 from cas.graph import events, names
 from cas.graph.events import WasAdded
+from cas.graph.names import names_of
 from cas.graph.origins import Use
-from cas.provenance.nodes import names_of
 from cas.store.store import Store
 
 

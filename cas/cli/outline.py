@@ -49,6 +49,8 @@ def _occurrence(place: Facts) -> str:
 
 def _remark(remark: Facts, by: str) -> str:
     note = f": {remark['note']}" if remark["note"] else ""
+    if "name" in remark:
+        return f"{remark['name']}: {'withheld or unknown' if remark['score'] is None else remark['score']}, as recorded"
     return f"{remark['outcome'] or 'withheld'} on criterion {short(remark['criterion'])}, by {by}{note}"
 
 
@@ -98,6 +100,8 @@ _LINES: dict[str, Callable[[Any], str]] = {
     "output": _json,
     "contexts": _json,
     "model": str,
+    "linked_to": caption,
+    "tasks": ", ".join,
     "time": str,
     "label_count": str,
     "trace": str,
@@ -110,6 +114,7 @@ _LINES: dict[str, Callable[[Any], str]] = {
     "command": shlex.join,
     "function": _json,
     "settings": lambda settings: terminal.assignments(settings),
+    "metrics": lambda metrics: terminal.assignments(metrics),
     "variables": ", ".join,
     "untracked": ", ".join,
     "filter_by": ", ".join,

@@ -18,7 +18,7 @@ COMMANDS = {
         "help",
     ),
     "Provenance": ("derive", "audit", "source", "engine", "stream", "prediction"),
-    "Evaluation": ("judge", "label", "pairs", "compare"),
+    "Evaluation": ("scores", "compare", "judge", "label", "pairs"),
     "Remotes": ("remote", "push", "pull", "clone"),
     "Upkeep": ("archive", "unarchive", "rm", "restore", "gc", "fsck"),
     "Plumbing": ("hash-object", "cat-file", "ls-tree", "rev-parse", "update-ref", "show-ref", "count-objects"),

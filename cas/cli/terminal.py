@@ -175,6 +175,11 @@ def when(time: str) -> str:
     return time[:16].replace("T", " ") + " UTC" if _is_terminal(sys.stdout) else time
 
 
+def value(given: Any) -> str:
+    """A text as it is, and anything else as JSON."""
+    return given if isinstance(given, str) and given else json.dumps(given, ensure_ascii=False)
+
+
 def assignments(values: dict[str, Any]) -> str:
     return " ".join(f"{key}={value}" for key, value in values.items())
 

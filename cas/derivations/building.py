@@ -8,7 +8,7 @@ from typing import Any, cast
 
 from cas.access.intake import AddOptions
 from cas.access.writing import write_object
-from cas.derivations import attempts, cache, restore
+from cas.derivations import attempts, cache, metrics, restore
 from cas.derivations.attempts import Attempt
 from cas.derivations.environment import refuse_secrets
 from cas.derivations.outputs import store_outputs
@@ -53,6 +53,7 @@ def build(request: Request, why: Callable[[], Sequence[str]]) -> Derived:
         started = time.monotonic()
         activity = step.run(space, attempt.log_path)
         seconds = round(time.monotonic() - started, 3)
+        metrics.check_written(space.folder, list(map(str, request.options.get("metrics", ()))))
         fields = cast(AddOptions, request.options.get("fields") or {})
         outputs = store_outputs(request.lease, space, fields, request.secrets, request.warn)
         for path in outputs.from_outside:

@@ -7,6 +7,9 @@ from cas.graph.kinds.derivation import DerivationRecord
 from cas.identity.canonical import canonical_json
 from cas.store.catalogue.transaction import Transaction
 
+WITH_VALUES = ("setting ", "metric ", "source ", "engine ")
+"""The parts of a step whose values are short, and mean something to a user."""
+
 
 def changed_parts(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, str]:
     """For each part that differs: "added", "removed" or "changed"."""
@@ -27,7 +30,7 @@ def reasons(txn: Transaction, old: DerivationRecord, new: DerivationRecord) -> l
         if part == "parents":
             if not any(other.startswith("input ") for other in changes):
                 found.append("an input was built with other engine versions")
-        elif change == "changed" and part.startswith(("setting ", "source ", "engine ")):
+        elif change == "changed" and part.startswith(WITH_VALUES):
             found.append(f"{part} changed from {before[part]!s:.60} to {after[part]!s:.60}")
         else:
             found.append(f"{part} {'changed' if change == 'changed' else f'was {change}'}")

@@ -59,7 +59,7 @@ def _option_of(words: Sequence[str], index: int, letter: str) -> str:
     return ""
 
 
-class _Command:
+class Command:
     def __init__(
         self,
         words: Sequence[str],
@@ -245,7 +245,7 @@ def command_step(
     """`input_files` are the inputs that were given as paths, by role."""
     if not words or isinstance(words, str):
         raise UsageError("a command is a list of words", "cas derive --kind model --out m.pkl -- python train.py")
-    command = _Command(words, outputs, input_files, options)
+    command = Command(words, outputs, input_files, options)
     with contextlib.closing(command.interpreter):
         command.analyse()
         for engine in engines:

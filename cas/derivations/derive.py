@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 
+from cas.derivations import metrics
 from cas.derivations.request import Request, Work
 from cas.derivations.reuse import Fetch, Reuse
-from cas.derivations.step import Derived, DeriveOptions, StrPath, output_names
+from cas.derivations.step import Derived, DeriveOptions, StrPath
 from cas.derivations.watching.agent.python import hooks
 from cas.errors import ConflictError, UsageError
 from cas.graph import refs
@@ -18,7 +19,9 @@ def derive(
 ) -> Derived:
     if options.get("policy", "exact") not in ("exact", "logical"):
         raise UsageError(f"there is no policy {options['policy']!r}", "use exact or logical")
-    ref, names = refs.root_ref(options.get("name") or kind), output_names(outputs)
+    ref = refs.root_ref(options.get("name") or kind)
+    names, measured = metrics.with_metrics(outputs, options.get("metrics", ()))
+    options = {**options, "metrics": measured}
     with store.read() as txn:
         old = refs.current(txn, ref)
         refs.refuse_move(txn, ref)
@@ -28,8 +31,9 @@ def derive(
         request = Request(lease, work, kind, ref, names, options)
         with claim(store, request.id, "waiting for another process that is building the same derivation"):
             reuse = Reuse(request)
-            if derived := reuse.local() or (fetch and reuse.remote(fetch)):
-                return derived
-            from cas.derivations.building import build
+            if not (derived := reuse.local() or (fetch and reuse.remote(fetch))):
+                from cas.derivations.building import build
 
-            return build(request, reuse.reasons)
+                derived = build(request, reuse.reasons)
+        metrics.record(store, derived.build, measured)
+    return derived

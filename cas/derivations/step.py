@@ -42,6 +42,8 @@ class DeriveOptions(TypedDict, total=False):
     filter_by: Mapping[str, "StrPath | Result"]
     """Further inputs, which only say what to leave out."""
     config: Mapping[str, Any]
+    metrics: Sequence[StrPath]
+    """JSON files of numbers that it writes. Each is an output, unless it lies in one."""
     sources: Sequence[str]
     fingerprints: Mapping[str, Mapping[str, Any]]
     engines: Sequence[str]

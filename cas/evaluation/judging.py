@@ -2,24 +2,25 @@
 
 import contextlib
 import copy
-import math
 import os
 import threading
 import time
 from collections import Counter, deque
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypedDict
+from typing import NamedTuple, TypedDict
 
-from cas.datasets.mapping.paths import dotted_name, follow, parse_path
-from cas.errors import BadInputError, CasError, UsageError
+from cas.errors import CasError, UsageError
 from cas.evaluation import verdicts
 from cas.evaluation.callers import Ask, CannotStartError, command_caller, function_caller
 from cas.evaluation.definitions import Definition, criterion_of, judge_of
-from cas.evaluation.runs import Run, Trace, Traces, keep_for_ever
+from cas.evaluation.lookup import Trace
+from cas.evaluation.measures import is_recorded
+from cas.evaluation.programs import Program
+from cas.evaluation.runs import Run, Traces, keep_for_ever
 from cas.evaluation.verdicts import OUTCOMES, Outcome, as_outcome
-from cas.graph import objects
+from cas.graph import events, objects
 from cas.graph.kinds.base import Record
 from cas.graph.links import Relation
 from cas.graph.trace_table import TraceEntry
@@ -30,10 +31,7 @@ from cas.store.locks.claims import LockFile, claim_offset
 from cas.store.locks.leases import Lease
 from cas.store.store import Store
 
-_VERDICTS_PER_TRANSACTION = 5000
 _POLL_SECONDS = 0.05
-# As Inspect writes them.
-_LETTERS: dict[object, Outcome] = {"C": "PASS", "I": "FAIL", "N": "UNKNOWN"}
 
 
 class ScoreOptions(TypedDict, total=False):
@@ -46,6 +44,8 @@ class JudgeOptions(ScoreOptions, total=False):
     jobs: int
     timeout: float
     environment: Mapping[str, str]
+    same_judge: bool
+    """Its program has changed, and its answers have not."""
 
 
 class Failure(NamedTuple):
@@ -65,9 +65,18 @@ class Judged:
     """Traces, by their verdict."""
     failures: list[Failure] = field(default_factory=list)
     """Nothing is stored for these, so the next call tries them again."""
+    mean: float | None = None
+    """Of recorded scores. One that is neither 0 nor 1 has no outcome without `pass_at`."""
 
     def as_name(self) -> str:
         return self.run
+
+
+def keep_judged(txn: Transaction, run: str, records: Sequence[Record]) -> None:
+    """Takes a criterion, a judge and its wrappers."""
+    ids = [objects.put(txn, record) for record in records]
+    verdicts.note_pair(txn, run, ids[0], ids[-1])
+    keep_for_ever(txn, run, Relation.JUDGED_WITH, *ids)
 
 
 class Judging:
@@ -78,11 +87,14 @@ class Judging:
     ) -> None:
         self._store, self._options = store, options
         self._records: list[Record] = [criterion_of(store, criterion), *judge_of(judge)]
+        if is_recorded(self._records[-1]):
+            raise UsageError("that judge stands for recorded scores", "give --score, or name another adapter")
         self._run = Run(store, name, options.get("pile"), options.get("salt"))
-        self._result = Judged(self._run.id, self._records[0].id, self._records[-1].id, len(self._run.entries))
+        self._entries = self._run.entries(self._run.distinct())
+        self._result = Judged(self._run.id, self._records[0].id, self._records[-1].id, len(self._entries))
         self._suffix = verdicts.key_suffix(self._result.criterion, self._result.judge)
         self._known: dict[bytes, Outcome] = {}
-        self._mutex = threading.Lock()
+        self._mutex, self._is_kept = threading.Lock(), False
 
     def ask(self, work: Sequence[str] | Ask) -> Judged:
         jobs, timeout = self._options.get("jobs", 1), self._options.get("timeout", 300.0)
@@ -90,38 +102,21 @@ class Judging:
             raise UsageError("a judge is a command or a function, with at least one job and a timeout above 0")
         environment = dict(self._options.get("environment", os.environ))
         caller = function_caller(work, timeout) if callable(work) else command_caller(work, environment, timeout)
-        with self._session() as (traces, waiting), caller as ask, contextlib.closing(LockFile(self._store)) as claims:
-            while waiting := self._round(ask, claims, traces, waiting, jobs):
-                time.sleep(_POLL_SECONDS)  # another process is asking about these
-        return self._result
-
-    def take_recorded(self, score: Callable[[dict[str, Any]], Any], pass_at: float | None) -> Judged:
-        with self._session() as (traces, waiting):
-            found = []
-            for entry, row in zip(waiting, traces.rows(waiting), strict=True):
-                try:
-                    found.append((entry, _recorded_outcome(score(row), pass_at), None))
-                except BadInputError as error:
-                    self._result.failures.append(Failure(entry.id, error.message))
-            for start in range(0, len(found), _VERDICTS_PER_TRANSACTION):
-                with self._store.write() as txn:
-                    self._commit(txn, found[start : start + _VERDICTS_PER_TRANSACTION])
-        return self._result
-
-    @contextlib.contextmanager
-    def _session(self) -> Iterator[tuple[Traces, list[TraceEntry]]]:
-        """Gives one trace for each verdict that is lacking. Cached verdicts are logged like fresh ones."""
+        self._program = Program(self._store, work, environment, self._result.criterion, self._result.judge)
+        self._program.check(self._options.get("same_judge", False))
         with Lease(self._store, [self._run.id]):
-            traces = self._run.release(Gate(self._store, "judge", self._options.get("purpose")))
-            distinct = list({entry.content: entry for entry in self._run.entries}.values())
+            traces = self._run.release(Gate(self._store, "judge", self._options.get("purpose")))  # cached ones too
+            distinct = list({entry.content: entry for entry in self._entries}.values())
             deque(self._store.read_each(self._look_up, distinct), maxlen=0)
-            self._total, self._is_kept = len(distinct), False
-            yield traces, [entry for entry in distinct if entry.content not in self._known]
+            self._total, waiting = len(distinct), [entry for entry in distinct if entry.content not in self._known]
+            with caller as ask, contextlib.closing(LockFile(self._store)) as claims:
+                while waiting := self._round(ask, claims, traces, waiting, jobs):
+                    time.sleep(_POLL_SECONDS)  # another process is asking about these
             if self._known:
-                with self._store.write() as txn:
-                    self._keep(txn)
-        counts = Counter(self._known.get(entry.content) for entry in self._run.entries)
+                self._keep(was_run=self._result.new > 0)
+        counts = Counter(self._known.get(entry.content) for entry in self._entries)
         self._result.outcomes = {outcome: counts[outcome] for outcome in OUTCOMES}
+        return self._result
 
     def _key(self, entry: TraceEntry) -> bytes:
         return entry.content + self._suffix
@@ -131,20 +126,20 @@ class Judging:
             self._known[entry.content] = outcome
         return outcome is not None
 
-    def _keep(self, txn: Transaction) -> None:
-        if not self._is_kept:
-            keep_for_ever(
-                txn, self._run.id, Relation.JUDGED_WITH, *(objects.put(txn, record) for record in self._records)
-            )
-            self._is_kept = True
+    def _keep(self, was_run: bool) -> None:
+        asked = self._program.as_event(was_run)
+        with self._store.write() as txn:
+            keep_judged(txn, self._run.id, self._records)
+            events.add_once(txn, self._result.judge, asked)
+        self._is_kept = True
 
-    def _commit(self, txn: Transaction, said: Sequence[tuple[TraceEntry, Outcome, str | None]]) -> None:
-        self._keep(txn)
-        standing = verdicts.add_if_new(
-            txn, {self._key(entry): (outcome, note, entry.id) for entry, outcome, note in said}
-        )
-        self._known.update(zip((entry.content for entry, _, _ in said), standing, strict=True))
-        self._result.new += len(said)
+    def _commit(self, entry: TraceEntry, outcome: Outcome, note: str | None) -> None:
+        with self._mutex:
+            if not self._is_kept:
+                self._keep(was_run=True)
+        with self._store.write() as txn:
+            self._known[entry.content] = verdicts.add_if_new(txn, self._key(entry), outcome, note, entry.id)
+            self._result.new += 1
 
     def _round(
         self, ask: Ask, claims: LockFile, traces: Traces, waiting: list[TraceEntry], jobs: int
@@ -193,39 +188,4 @@ class Judging:
             cause = error.message if isinstance(error, CasError) else f"{type(error).__name__}: {error}"
             self._result.failures.append(Failure(entry.id, cause))
             return
-        with self._store.write() as txn:
-            self._commit(txn, [(entry, outcome, None if note is None else str(note))])
-
-
-def _recorded_outcome(score: Any, pass_at: float | None) -> Outcome:
-    if score is None:
-        raise BadInputError("it has no such score")
-    if isinstance(score, str) and pass_at is not None:
-        with contextlib.suppress(ValueError):
-            score = float(score)
-    if isinstance(score, (int, float)) and not isinstance(score, bool):
-        if math.isnan(score):
-            return "UNKNOWN"
-        if pass_at is None and score not in (0, 1):
-            raise BadInputError(f"its score is {score}; say what passes with --pass-at")
-        return "PASS" if score >= (1 if pass_at is None else pass_at) else "FAIL"
-    return _LETTERS[score] if isinstance(score, str) and score in _LETTERS else as_outcome(score)
-
-
-def import_scores(
-    store: Store, name: str, field: str, pass_at: float | None, criterion: Definition | None, options: JudgeOptions
-) -> Judged:
-    """The judge is named by the field's last key and the threshold, so that runs with like scores compare."""
-    path = parse_path(field)
-    score_name = dotted_name(path[-2:] if path[-1:] == ("value",) else path[-1:])
-    judge = {
-        "adapter": "recorded",
-        "model": score_name,
-        "template": "",
-        "template_version": 1,
-        "sampling": {"pass_at": pass_at},
-    }
-    criterion = criterion or {"name": score_name, "question": "Does the recorded score pass?"}
-
-    judging = Judging(store, name, criterion, judge, options)
-    return judging.take_recorded(lambda row: row.get(field, follow(row, path)), pass_at)
+        self._commit(entry, outcome, None if note is None else str(note))

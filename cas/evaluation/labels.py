@@ -2,16 +2,16 @@
 
 import contextlib
 from collections.abc import Iterator
-from typing import Any, NamedTuple, TypedDict
+from typing import Any, NamedTuple
 
 from cas.datasets.mapping.paths import folded
 from cas.errors import BadInputError
 from cas.evaluation.definitions import Definition, criterion_of
-from cas.evaluation.lookup import said_of, unlogged
-from cas.evaluation.runs import Run, keep_for_ever, trace_record
+from cas.evaluation.lookup import trace_record, unlogged
+from cas.evaluation.runs import Run, keep_for_ever
 from cas.evaluation.verdicts import as_outcome
-from cas.formats.blocks import RowSource, UnreadableError
-from cas.formats.jsonl import parse_row, tidy
+from cas.formats.blocks import RowSource
+from cas.formats.rows import parsed_rows
 from cas.graph import objects
 from cas.graph.kinds.base import Record
 from cas.graph.kinds.criterion import CriterionRecord
@@ -19,8 +19,6 @@ from cas.graph.kinds.example import ExampleRecord
 from cas.graph.kinds.label import LabelRecord
 from cas.graph.links import Relation
 from cas.graph.trace_table import TraceEntry
-from cas.identity.piles import Pile
-from cas.splits.gate import Gate
 from cas.store.locks.leases import Lease
 from cas.store.stamp import current_user
 from cas.store.store import Store
@@ -35,44 +33,17 @@ class Labelled(NamedTuple):
         return self.run
 
 
-class Pair(TypedDict):
-    """A trace, with all that was said of it."""
-
-    trace_id: str
-    example_id: str
-    repeat_index: int
-    labels: list[dict[str, Any]]
-    verdicts: list[dict[str, Any]]
-
-
-def _rows(source: RowSource) -> Iterator[tuple[str, bytes | str]]:
-    """Each row's place, and its line or else what is wrong with it."""
-    number = 0
-    try:
-        for block in source.blocks():
-            text, problems = block.to_lines()
-            causes = {problem.line: problem.cause for problem in problems}
-            for index, line in enumerate(text.split(b"\n")[:-1]):
-                number += 1
-                if row := causes.get(index) or tidy(line):
-                    yield f"{source.label}, {source.unit} {number}", row
-    except UnreadableError as error:
-        raise BadInputError(f"{source.label}: {error.problem.cause}", error.problem.hint) from None
-
-
 def import_labels(
     store: Store, name: str, source: RowSource, criterion: Definition | None, annotator: str | None
 ) -> Labelled:
     """All of them, or none."""
     run = Run(store, name)
-    entries = {entry.id: entry for entry in run.entries}
+    entries = {entry.id: entry for entry in run.entries(run.distinct())}
     criteria: dict[Any, CriterionRecord] = {None: criterion_of(store, criterion)} if criterion else {}
     labels = []
-    for place, line in _rows(source):
+    for place, given in parsed_rows(source):
         try:
-            if isinstance(line, str):
-                raise BadInputError(line)
-            row = {folded(key): value for key, value in parse_row(line).items() if value not in ("", None)}
+            row = {folded(key): value for key, value in given.items() if value not in ("", None)}
             trace, named = (
                 row.get("trace_id", row.get("id")),
                 str(row["criterion_id"]) if "criterion_id" in row else None,
@@ -100,7 +71,7 @@ def import_labels(
 
     with Lease(store, [run.id]) as lease:
         wanted = {label.trace for label in labels}
-        records = list(stored_records(store, [entry for entry in run.entries if entry.id in wanted]))
+        records = list(stored_records(store, [entry for entry in entries.values() if entry.id in wanted]))
         with store.write() as txn:
             new = len({label.id for label in labels if not objects.exists(txn, label.id)})
             for record in (*criteria.values(), *records):
@@ -122,16 +93,3 @@ def stored_records(store: Store, entries: list[TraceEntry]) -> Iterator[Record]:
     for trace in unlogged(store, entries):
         yield ExampleRecord(input=trace["input"], reference=trace["reference"])
         yield trace_record(trace)
-
-
-def paired(store: Store, name: str, pile: Pile | None, salt: str | None, purpose: str | None) -> list[Pair]:
-    """Each trace that has a label or a verdict, with all of them."""
-    gate, run = Gate(store, "pairs", purpose), Run(store, name, pile, salt)
-    gate.insist_on_purpose("reading labels and verdicts together")
-    said = dict(zip((entry.id for entry in run.entries), store.read_each(said_of, run.entries), strict=True))
-    run.entries = [entry for entry in run.entries if any(said[entry.id].values())]
-    run.release(gate)
-    return [
-        Pair(trace_id=entry.id, example_id=entry.example, repeat_index=entry.repeat, **said[entry.id])
-        for entry in run.entries
-    ]

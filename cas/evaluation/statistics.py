@@ -1,9 +1,21 @@
 """An interval for a mean of values that come in clusters."""
 
 import math
-from collections import defaultdict
-from collections.abc import Hashable, Sequence
-from statistics import NormalDist, fmean
+from statistics import NormalDist
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from cas.datasets.mapping.logged import Keys
+from cas.evaluation.values import Floats
+from cas.store.sorting import firsts
+
+RATE, DIFFERENCE_OF_RATES = (0.0, 1.0), (-1.0, 1.0)
+
+
+class Spread(NamedTuple):
+    stderr: float
+    interval: tuple[float, float] | None
 
 
 def t_quantile(degrees: int) -> float:
@@ -20,15 +32,23 @@ def t_quantile(degrees: int) -> float:
     return z + sum(term / degrees**power for power, term in enumerate(terms, 1))
 
 
-def clustered_interval(values: Sequence[float], clusters: Sequence[Hashable]) -> tuple[float, float] | None:
-    """95%, from the cluster-robust standard error, for differences of rates. None with fewer than two clusters."""
-    mean, residuals = fmean(values), defaultdict[Hashable, float](float)
-    for value, cluster in zip(values, clusters, strict=True):
-        residuals[cluster] += value - mean
+def are_rates(*values: Floats) -> bool:
+    return all(each.min() >= 0 and each.max() <= 1 for each in values)
+
+
+def clustered_spread(values: Floats, clusters: Keys, bounds: tuple[float, float] | None) -> Spread | None:
+    """The cluster-robust standard error of the mean, and its 95% interval. None with fewer than two clusters."""
+    mean = float(values.mean())
+    residuals: Any = values - mean
+    if not firsts(np.sort(clusters)).all():
+        residuals = np.bincount(np.unique(clusters, return_inverse=True)[1], residuals)
     if (count := len(residuals)) < 2:
         return None
-    error = math.sqrt(count / (count - 1) * math.fsum(r * r for r in residuals.values())) / len(values)
+    error = math.sqrt(count / (count - 1) * float(np.square(residuals).sum())) / len(values)
     margin = t_quantile(count - 1) * error
-    if error < 1e-12:  # no spread in a sample proves none in the population: the rule of three bounds it
-        margin = 3 / count
-    return max(mean - margin, -1), min(mean + margin, 1)
+    if error <= 1e-12 * max(abs(mean), 1):  # no spread in a sample proves none in the population
+        if bounds is None:
+            return Spread(0.0, None)
+        error, margin = 0.0, 3 / count  # the rule of three
+    low, high = bounds or (-math.inf, math.inf)
+    return Spread(error, (max(mean - margin, low), min(mean + margin, high)))

@@ -15,6 +15,8 @@ class Problem(NamedTuple):
     """Counts from 0 within its block."""
     cause: str
     hint: str | None = None
+    is_expected: bool = False
+    """Whether the source itself says that the row is void, so that it is passed over without `--skip-invalid`."""
 
 
 class Block(NamedTuple):

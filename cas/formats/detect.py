@@ -39,6 +39,10 @@ def _uncompressed(name: str) -> PurePath:
     return PurePath(path.stem if path.suffix.lower() in COMPRESSIONS else path.name)
 
 
+def format_of(name: str) -> Format | None:
+    return _FORMATS.get(_uncompressed(name).suffix.lower())
+
+
 def without_extensions(name: str) -> str:
     return _uncompressed(name).stem
 
@@ -49,7 +53,7 @@ def row_source(file: Input, options: ReadOptions, must_be_rows: bool) -> RowSour
         raise UsageError(f"there is no format {options.format!r}", f"use one of: {', '.join(get_args(Format))}")
     given = [name for name in _OWN_OPTIONS if getattr(options, name)]
     must_be_rows = must_be_rows or bool(given or options.format)
-    format = options.format or _FORMATS.get(_uncompressed(file.label).suffix.lower())
+    format = options.format or format_of(file.label)
     if file.folder or not (format or must_be_rows or file.path is None):
         return None
     format = format or (_OWN_OPTIONS[given[0]][0] if given else "jsonl")
@@ -59,14 +63,14 @@ def row_source(file: Input, options: ReadOptions, must_be_rows: bool) -> RowSour
         )
     options = options._replace(format=format, encoding=check_encoding(options.encoding))
     if file.path is None and format in ("json", "parquet"):
-        file = _spooled(file)
+        file = spooled(file)
     if format == "json":
         return _json_source(file, options, must_be_rows)
     return _source(file, options)
 
 
-def _spooled(stream: Input) -> Input:
-    """These formats cannot be read in one pass."""
+def spooled(stream: Input) -> Input:
+    """For what cannot be read in one pass."""
     copy = tempfile.NamedTemporaryFile(prefix="cas-")  # noqa: SIM115
     with stream.open() as source:
         shutil.copyfileobj(source, copy)

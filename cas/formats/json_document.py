@@ -109,6 +109,11 @@ def outline(file: BinaryIO) -> Outline:
     return Outline(arrays, sorted(candidates, key=lambda path: -sizes[arrays[path]]))
 
 
+def without_array(file: BinaryIO, left_out: int | None) -> bytes:
+    """The document's text, with one of its outermost arrays emptied."""
+    return b"".join(piece.text for number, piece in _parts(file) if number is None or number != left_out)
+
+
 def choose_array(found: Outline, wanted: str | None) -> int:
     if wanted in found.arrays or (wanted is None and len(found.candidates) == 1):
         return found.arrays[found.candidates[0] if wanted is None else wanted]

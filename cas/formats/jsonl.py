@@ -1,9 +1,11 @@
 """JSON Lines."""
 
 import codecs
+import contextlib
 import io
 import json
 from collections.abc import Generator
+from itertools import islice
 from typing import Any, BinaryIO
 
 from cas.errors import BadInputError
@@ -41,6 +43,15 @@ def read_jsonl(file: BinaryIO) -> Generator[Block, None, None]:
         if data.find(b"\n") == len(data) - 1 and b"}\r{" in data:  # the line ends of old Macs
             data = data.replace(b"\r", b"\n")
         yield Block(data, len(data))
+
+
+def first_rows(block: Block, lines: int) -> list[dict[str, Any]]:
+    """The good ones among the first lines."""
+    rows = []
+    for line in islice(io.BytesIO(block.to_lines()[0]), lines):
+        with contextlib.suppress(BadInputError):
+            rows.append(parse_row(tidy(line)))
+    return rows
 
 
 def tidy(line: bytes) -> bytes:

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from datetime import datetime
 from typing import Any, NamedTuple, TypeVar
 
+from cas.graph.origins import Origins, origins_from_json
 from cas.store.catalogue.tables import Table, key_number, number_key
 from cas.store.catalogue.transaction import Transaction
 from cas.store.stamp import stamp
@@ -74,6 +75,54 @@ class WasImported(NamedTuple):
 
     dataset: str
     by: Stamp
+    origins: Origins = ()
+    """Where its rows came from, if a step made any."""
+    log: dict[str, Any] | None = None
+    """What an evaluator's log says besides its rows."""
+
+
+class WasRunOn(NamedTuple):
+    """Of a run, once: the stored model or build that gave its outputs."""
+
+    model: str
+    origins: Origins
+    by: Stamp
+
+
+class WasJudged(NamedTuple):
+    """Of a run."""
+
+    criterion: str
+    judge: str
+    by: Stamp
+
+
+class WasScored(NamedTuple):
+    """Of a run: a field of its rows is a score, in all of them or in those of one pile."""
+
+    field: str
+    criterion: str
+    judge: str
+    pile: str | None
+    salt: str | None
+    by: Stamp
+
+
+class WasAsked(NamedTuple):
+    """Of a judge: a program that has answered for it."""
+
+    criterion: str
+    program: dict[str, str]
+    """The name of each part, by its digest."""
+    by: Stamp
+
+
+class WasMeasured(NamedTuple):
+    """Of a build: the numbers in one of its output files. They outlast that file."""
+
+    file: str
+    metrics: dict[str, float | None]
+    by: Stamp
 
 
 class WasCollected(NamedTuple):
@@ -82,8 +131,20 @@ class WasCollected(NamedTuple):
     by: Stamp
 
 
-Event = WasAdded | WasWritten | WasBuilt | WasUnsteady | WasImported | WasCollected
-E = TypeVar("E", WasAdded, WasWritten, WasBuilt, WasUnsteady, WasImported, WasCollected)
+Event = (
+    WasAdded
+    | WasWritten
+    | WasBuilt
+    | WasUnsteady
+    | WasImported
+    | WasCollected
+    | WasRunOn
+    | WasJudged
+    | WasScored
+    | WasAsked
+    | WasMeasured
+)
+E = TypeVar("E", bound=Event)
 
 _TYPES: dict[str, Any] = {
     "add": WasAdded,
@@ -91,6 +152,11 @@ _TYPES: dict[str, Any] = {
     "build": WasBuilt,
     "unsteady": WasUnsteady,
     "import": WasImported,
+    "run-on": WasRunOn,
+    "judge": WasJudged,
+    "score": WasScored,
+    "ask": WasAsked,
+    "measure": WasMeasured,
     "collect": WasCollected,
 }
 _NAMES = {sort: name for name, sort in _TYPES.items()}
@@ -101,6 +167,8 @@ def from_json(fields: dict[str, Any]) -> Event:
     by = Stamp(fields.pop("user"), fields.pop("host"), fields.pop("time"), order)
     if "files" in fields:
         fields["files"] = [SourceFile(**{**file, "gaps": tuple(file.get("gaps", ()))}) for file in fields["files"]]
+    if "origins" in fields:
+        fields["origins"] = origins_from_json(fields["origins"])
     event: Event = _TYPES[fields.pop("type")](**fields, by=by)
     return event
 
@@ -117,6 +185,14 @@ def add(txn: Transaction, id: str, event: Event) -> None:
     key = bytes.fromhex(id)
     last = txn.last_key(Table.EVENTS, key)
     txn.save(Table.EVENTS, key + number_key(key_number(last[32:]) + 1 if last else 0), to_json(event))
+
+
+def add_once(txn: Transaction, id: str, event: Event) -> bool:
+    """Unless it only says again what an earlier one did. Says whether it was added."""
+    is_new = not any(known._replace(by=event.by) == event for known in of(txn, id, type(event)))
+    if is_new:
+        add(txn, id, event)
+    return is_new
 
 
 def merge(txn: Transaction, id: str, offered: Iterable[Event]) -> list[Event]:

@@ -39,6 +39,8 @@ def upstream(txn: Transaction, use: Use, unstored: Record | None = None) -> list
     for whole in wholes_of(use.origins):
         origins = tuple(origin._replace(through=None) for origin in use.origins if origin.through == whole)
         found.append(Above(sort.through_role, Use(whole, origins), is_whole=not sort.grows))
+    if sort.made_with is not Record.made_with:
+        found += [Above(*each) for each in (unstored or objects.load(txn, use.id)).made_with(txn, use.id).items()]
     about = links.of(txn, use.id, Relation.MADE_FROM)
     return list(dict.fromkeys(found + [Above(name, Use(id, first_origins(txn, id))) for _, name, id in about]))
 

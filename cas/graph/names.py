@@ -10,7 +10,7 @@ from cas.errors import NotFoundError, command
 from cas.graph import links, objects, refs
 from cas.graph.forms import Folder
 from cas.graph.links import Relation
-from cas.graph.origins import Origin, Origins, inside
+from cas.graph.origins import Origin, Origins, builds_of, inside, wholes_of
 from cas.graph.refs import Version
 from cas.graph.target import Target
 from cas.store.catalogue.transaction import Transaction
@@ -158,6 +158,18 @@ def _entry(txn: Transaction, whole: Target, path: str, id: str) -> Target:
         output,
         within=within,
     )
+
+
+def names_of(txn: Transaction, id: str, origins: Origins = ()) -> list[str]:
+    """Every NAME of an object but its id, the newest first. Given origins, only the names that agree with them."""
+    builds, wholes = builds_of(origins), wholes_of(origins)
+    names = [refs.label(txn, version) for version in reversed(refs.naming(txn, id)) if not version.removed]
+    for relation, part, holder in links.to(txn, id, Relation.OUTPUT, Relation.PILE, Relation.WEIGHTS):
+        if not origins or holder in (builds if relation is Relation.OUTPUT else wholes):
+            names += [f"{name}:{part}" if part else name for name in names_of(txn, holder, origins)]
+    for origin in () if names else (origin for origin in origins if not origin.is_partial and not origin.through):
+        names += [f"{name}:{origin.place}" for name in (names_of(txn, origin.build) if origin.build else ())]
+    return sorted(names, key=lambda name: "@{" in name)
 
 
 def current_versions(txn: Transaction, prefix: str) -> list[Version]:

@@ -1,4 +1,7 @@
-"""The traces of an imported file: fixed-width entries sorted by trace id, in chunks. Single lookups need no numpy."""
+"""The traces of an imported file: a fixed-width entry for each row that gives one, sorted by trace id, in chunks.
+
+Single lookups need no numpy.
+"""
 
 import struct
 from bisect import bisect_left
@@ -14,6 +17,8 @@ from cas.store.store import Store
 
 ENTRIES_PER_CHUNK = 1024
 ENTRY = struct.Struct(">32s32s16sIQ")
+FIELDS = [("id", "S32"), ("example", "S32"), ("content", "S16"), ("repeat", ">u4"), ("position", ">u8")]
+"""The same, for numpy."""
 
 
 class TraceEntry(NamedTuple):
@@ -27,7 +32,7 @@ class TraceEntry(NamedTuple):
     dataset: str
 
 
-def _entries(data: bytes, dataset: str) -> Iterator[TraceEntry]:
+def entries_in(data: bytes, dataset: str) -> Iterator[TraceEntry]:
     return (TraceEntry(id.hex(), example.hex(), *rest, dataset) for id, example, *rest in ENTRY.iter_unpack(data))  # type: ignore[call-arg]
 
 
@@ -37,7 +42,7 @@ def distinct_traces(store: Store, files: Iterable[str]) -> list[TraceEntry]:
     for id in files:
         with store.read() as txn:
             chunks = objects.contents_as(txn, id, RowList).trace_chunks
-        entries = (entry for chunk in chunks for entry in _entries(read_chunk(store, chunk), id))
+        entries = (entry for chunk in chunks for entry in entries_in(read_chunk(store, chunk), id))
         for entry in sorted(entries, key=attrgetter("position", "repeat")):
             distinct.setdefault(entry.id, entry)
     return list(distinct.values())
@@ -49,7 +54,7 @@ def judged_contents(store: Store, contents: RowList) -> set[bytes]:
 
 
 def traces_with_prefix(store: Store, prefix: str) -> Iterator[TraceEntry]:
-    """A trace comes once for each file that has it."""
+    """A trace comes once for each row that gives it."""
     with store.read() as txn:
         tables = {key.hex(): objects.find_contents_as(txn, key.hex(), RowList) for key in txn.keys(Table.TRACE_FILES)}
     for dataset, contents in tables.items():
@@ -62,7 +67,7 @@ def _search(store: Store, dataset: str, contents: RowList, prefix: str) -> Itera
     for chunk in contents.trace_chunks[bisect_left(contents.trace_lasts, prefix[:16]) :]:
         data = read_chunk(store, chunk)
         start = bisect_left(range(0, len(data), ENTRY.size), lowest, key=lambda at: data[at : at + 32])
-        for entry in _entries(data[start * ENTRY.size :], dataset):
+        for entry in entries_in(data[start * ENTRY.size :], dataset):
             if not entry.id.startswith(prefix):
                 return
             yield entry

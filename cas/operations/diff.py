@@ -11,7 +11,7 @@ from cas.datasets.read.dataset import load_dataset
 from cas.datasets.read.normalised import parse_stored
 from cas.datasets.read.places import Places
 from cas.datasets.read.row_changes import RowChanges, compare
-from cas.derivations.changes import changed_parts
+from cas.derivations.changes import WITH_VALUES, changed_parts
 from cas.errors import UsageError
 from cas.files.models import model_tensors
 from cas.graph.forms import Bytes, Folder, Form, JsonLines
@@ -24,13 +24,13 @@ from cas.store.store import Store
 
 
 class Change(TypedDict, total=False):
-    """A part has `sort` and `name`; a row has its sides, and their lines."""
+    """A part has `sort` and `name`, and a setting or a metric its sides too. A row has its sides, and their lines."""
 
     change: str
     sort: str
     name: str
-    old: dict[str, Any]
-    new: dict[str, Any]
+    old: Any
+    new: Any
     old_line: int
     new_line: int
 
@@ -104,6 +104,10 @@ def _compare_parts(before: Target, after: Target, old: Parts, new: Parts) -> Dif
         for sort in sorts
         for name, change in changed_parts(old[sort], new[sort]).items()
     ]
+    for each in changes if before.is_step else ():
+        if (name := each["name"]).startswith(WITH_VALUES):
+            each.update({"old": old[each["sort"]][name]} if each["change"] != "added" else {})
+            each.update({"new": new[each["sort"]][name]} if each["change"] != "removed" else {})
     counts = {kind: sum(change["change"] == kind for change in changes) for kind in ("added", "removed", "changed")}
     counts["unchanged"] = sum(len(old[sort]) for sort in sorts) - counts["removed"] - counts["changed"]
     return Difference(before.id, after.id, counts, changes=iter(changes)) if sorts else None

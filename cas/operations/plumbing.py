@@ -104,8 +104,7 @@ def _from_rows(store: Store, gate: Gate, target: Target) -> ObjectData:
     """An example or a trace that has no record."""
     if found := ExampleFinder(store).find_all([target.id])[0]:
         return _example(gate, found.id, found.example.canonical)
-    from cas.evaluation.lookup import find_trace
-    from cas.evaluation.runs import trace_record
+    from cas.evaluation.lookup import find_trace, trace_record
 
     if (traced := find_trace(store, target.id)) is None:
         raise NotFoundError(f"the store has no object {target.id}")

@@ -10,13 +10,14 @@ from cas.graph import events, lineage, links, objects, roots
 from cas.graph.events import WasAdded
 from cas.graph.kinds import record_type
 from cas.graph.links import Relation
+from cas.graph.names import names_of
 from cas.graph.origins import Use, builds_of
 from cas.graph.roots import KeptBy
 from cas.graph.sightings import sightings
 from cas.graph.target import Target
 from cas.graph.walk import Edge, Visit, walk
 from cas.provenance import details
-from cas.provenance.nodes import Facts, key_of, names_of, node
+from cas.provenance.nodes import Facts, key_of, node
 from cas.splits import sets
 from cas.store.catalogue.tables import Table
 from cas.store.catalogue.transaction import Transaction

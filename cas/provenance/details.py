@@ -13,9 +13,10 @@ from cas.graph.kinds.base import UnknownRecord
 from cas.graph.kinds.pile import PileRecord
 from cas.graph.kinds.tree import TreeRecord
 from cas.graph.links import Relation
+from cas.graph.names import names_of
 from cas.graph.origins import wholes_of
 from cas.graph.target import Target
-from cas.provenance.nodes import Facts, names_of, node, step_facts
+from cas.provenance.nodes import Facts, node, step_facts
 from cas.splits import assignments, sets
 from cas.splits.sets import Split
 from cas.store.catalogue.transaction import Transaction
@@ -152,6 +153,7 @@ def _step(txn: Transaction, target: Target, _: bool) -> Facts:
         "reads": [],
         **{key: config[key] for key in ("command", "function", "untracked", "filter_by") if key in config},
         "settings": config.get("set", {}),
+        "metrics": build.metrics_of(txn, target.build),
         "variables": sorted(config.get("env", ())),
         "code": _files(objects.load_as(txn, code, TreeRecord).files.items()) if code else [],
         "inputs": {role: input.id for role, input in record.inputs.items()},

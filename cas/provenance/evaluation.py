@@ -4,11 +4,12 @@ from collections.abc import Callable
 from typing import Any
 
 from cas.datasets.read.places import Places
-from cas.evaluation.lookup import find_trace, said_of
-from cas.graph import links, objects
+from cas.evaluation.lookup import find_trace
+from cas.graph import events, links, objects
+from cas.graph.events import WasImported
 from cas.graph.kinds.dataset import row_list
 from cas.graph.kinds.label import LabelRecord
-from cas.graph.kinds.run import RunRecord
+from cas.graph.kinds.run import RunRecord, model_of
 from cas.graph.links import Relation
 from cas.graph.origins import wholes_of
 from cas.graph.target import Target
@@ -26,8 +27,11 @@ def run_details(store: Store, target: Target) -> Facts:
     with store.read() as txn:
         run, files = objects.load_as(txn, id := target.id, RunRecord), wholes_of(target.use(txn).origins)
         counts = [(rows.traces or 0) if (rows := row_list(txn, file)) else 0 for file in files]
+        logs = [event.log for event in events.of(txn, id, WasImported) if event.log and event.dataset in files]
         return {
             "model": run.target_version,
+            "linked_to": (model := model_of(txn, id)) and node(txn, *model),
+            "tasks": list(dict.fromkeys(task for log in logs for task in log["settings"] if task)),
             "settings": run.config,
             "time": run.time,
             "imports": [{**node(txn, file), "traces": count} for file, count in zip(files, counts, strict=True)],
@@ -39,15 +43,18 @@ def run_details(store: Store, target: Target) -> Facts:
 def _trace(store: Store, id: str) -> Facts:
     if (found := find_trace(store, id)) is None:  # only its record was written
         return {"withheld": _WITHHELD}
+    from cas.evaluation.remarks import said_of
+
     entry, trace = found
+    said = said_of(store, trace["run_id"], entry)
     with store.read() as txn:
-        said, run = said_of(txn, entry), node(txn, trace["run_id"])
+        run = node(txn, trace["run_id"])
     place = Places.newest(store, entry.dataset).of(entry.position)
     facts = {"example": entry.example, "run": run, "repeat_index": entry.repeat, "place": place._asdict(), **said}
     if not test_salts(sets.open_sets(store), trace["input"]):
         return {**facts, **{key: trace[key] for key in ("input", "reference", "output", "contexts")}}
     for remark in said["labels"] + said["verdicts"]:
-        remark["outcome"] = remark["note"] = None
+        remark |= dict.fromkeys(remark.keys() & {"outcome", "note", "score"})
     return {**facts, "withheld": _WITHHELD}
 
 

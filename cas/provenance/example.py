@@ -10,9 +10,9 @@ from cas.graph.events import WasAdded
 from cas.graph.kinds.dataset import drawing_on, row_list
 from cas.graph.kinds.example import ExampleRecord
 from cas.graph.links import Relation
+from cas.graph.names import names_of
 from cas.graph.target import Target
 from cas.identity.piles import PILES
-from cas.provenance.nodes import names_of
 from cas.splits import sets
 from cas.splits.gate import test_salts
 from cas.store.contents import MANY_BATCHES

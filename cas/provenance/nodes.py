@@ -3,13 +3,13 @@
 from collections.abc import Mapping
 from typing import Any
 
-from cas.graph import events, links, objects, refs
+from cas.graph import events, objects
 from cas.graph.events import WasAdded
 from cas.graph.kinds.build import BuildRecord
 from cas.graph.kinds.derivation import DerivationRecord
 from cas.graph.kinds.pile import PileRecord
-from cas.graph.links import Relation
-from cas.graph.origins import Origins, builds_of, wholes_of
+from cas.graph.names import names_of
+from cas.graph.origins import Origins
 from cas.store.catalogue.transaction import Transaction
 
 Facts = dict[str, Any]
@@ -19,18 +19,6 @@ WATCHERS = {
     "hooks": "only by Python's audit hooks, since the kernel refused; other programs and native code were not seen",
     "no": "no, since an older cas built it",
 }
-
-
-def names_of(txn: Transaction, id: str, origins: Origins = ()) -> list[str]:
-    """Every NAME of an object but its id, the newest first. Given origins, only the names that agree with them."""
-    builds, wholes = builds_of(origins), wholes_of(origins)
-    names = [refs.label(txn, version) for version in reversed(refs.naming(txn, id)) if not version.removed]
-    for relation, part, holder in links.to(txn, id, Relation.OUTPUT, Relation.PILE, Relation.WEIGHTS):
-        if not origins or holder in (builds if relation is Relation.OUTPUT else wholes):
-            names += [f"{name}:{part}" if part else name for name in names_of(txn, holder, origins)]
-    for origin in () if names else (origin for origin in origins if not origin.is_partial and not origin.through):
-        names += [f"{name}:{origin.place}" for name in (names_of(txn, origin.build) if origin.build else ())]
-    return sorted(names, key=lambda name: "@{" in name)
 
 
 def node(txn: Transaction, id: str, origins: Origins = ()) -> Facts:

@@ -1,12 +1,12 @@
 """A worker's share of a split: each row's key, pile and tags."""
 
-from collections import defaultdict
 from typing import NamedTuple
 
 import numpy as np
 
 from cas.datasets.mapping.extract import Examples
-from cas.datasets.mapping.fields import Mapping, clean_tags
+from cas.datasets.mapping.fields import Mapping
+from cas.datasets.read.groups import rows_by_tag
 from cas.datasets.read.spellings import OtherKeys, Paths, Role, other_keys, own_keys
 from cas.identity import bulk
 from cas.splits import assigner
@@ -75,19 +75,7 @@ def assign(split_set: SplitSet, lookout: Lookout, examples: Examples) -> Assigne
             keys = np.where(grouped, groups, keys)
     return Assigned(
         assigner.proposals(ids, keys, groups, bulk.draw_piles(keys, split_set.salt, split_set.ratios), inputs),
-        _rows_by_tag(examples),
+        rows_by_tag(examples.tags),
         own_keys(examples),
         lookout.other_keys(examples),
     )
-
-
-def _rows_by_tag(examples: Examples) -> dict[str, Indexes]:
-    rows: dict[str, list[int]] = defaultdict(list)
-    if any(examples.tags):
-        spellings = defaultdict(list)  # most rows repeat the tags of another
-        for index, text in enumerate(bulk.encode_all(examples.tags)):
-            spellings[text].append(index)
-        for indexes in spellings.values():
-            for tag in clean_tags(examples.tags[indexes[0]]):
-                rows[tag] += indexes
-    return {tag: np.array(indexes) for tag, indexes in rows.items()}

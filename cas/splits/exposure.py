@@ -5,20 +5,31 @@ from functools import cached_property
 from itertools import islice
 
 import numpy as np
+from numpy.typing import NDArray
 
 from cas.datasets.read.dataset import Dataset, load_dataset
 from cas.errors import NotFoundError
 from cas.splits import sets
-from cas.splits.assignments import TEST_BIT, Assignments
+from cas.splits.assignments import EXAMPLE_BYTES, PILE_AT, TEST_BIT, Assignments
 from cas.splits.sets import Split
+from cas.store import sorting
 from cas.store.contents import RowList
 from cas.store.rows.row_reader import Numbers, load_numbers
-from cas.store.sorting import Mask
+from cas.store.sorting import Entries, Mask
 from cas.store.store import Store
 
+NO_PILE = 255
 _SPLITS_CONSULTED = 2
 # Looking at one split takes as long as reading this many rows.
 _ROWS_READ_PER_LOOK = 50
+
+
+def piles_of(locked: Assignments, examples: Entries) -> NDArray[np.uint8]:
+    """For the start of each example's id, the index of its pile, or `NO_PILE`."""
+    order, piles = sorting.sort_order(examples), np.full(len(examples), NO_PILE, np.uint8)
+    found, entries = sorting.find_last(map(sorting.Sorted.of_file, locked.examples), examples[order], EXAMPLE_BYTES)
+    piles[order[found]] = sorting.field(entries, PILE_AT, "u1")[found]
+    return piles
 
 
 def test_rows(

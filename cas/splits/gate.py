@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from itertools import zip_longest
 from typing import TYPE_CHECKING, Any
 
 from blake3 import blake3
@@ -13,6 +14,7 @@ from cas.graph.kinds.base import Record
 from cas.graph.kinds.pile import PileRecord
 from cas.graph.links import Relation
 from cas.identity.formulas import input_digest
+from cas.identity.piles import PILES
 from cas.splits import access_log, sets
 from cas.splits.assignments import Assignments
 from cas.store.catalogue.tables import Table
@@ -22,6 +24,7 @@ if TYPE_CHECKING:
     from cas.splits.exposure import EarlierSplits
     from cas.store.rows.lines import Indexes
     from cas.store.rows.row_reader import Numbers
+    from cas.store.sorting import Entries
 
 
 class PurposeRequiredError(CasError):
@@ -80,20 +83,25 @@ class Gate:
     def dataset(self, name: str, id: str) -> Released:
         return self.parts(name, [(id, None)])[0]
 
-    def parts(self, name: str, wanted: Sequence[tuple[str, "Indexes | None"]]) -> list[Released]:
-        """Some rows, by position, or all rows of each of several datasets or piles, as one read."""
+    def parts(
+        self, name: str, wanted: Sequence[tuple[str, "Indexes | None"]], examples: Sequence["Entries"] = ()
+    ) -> list[Released]:
+        """Some rows, by position, or all rows of each of several datasets or piles, as one read.
+
+        A caller that has the start of each row's example id gives those as `examples`, which spares reading most rows.
+        """
         from cas.store.rows.row_reader import load_numbers
 
         if any(self._store.read_each(lambda _, each: self.is_test_pile(each[0]), wanted)):
             self.insist_for_test_pile(name)
         locked, counts, released, revealed = self._unlogged_sets(name in self.apart), dict[str, int](), [], ""
         self.apart.discard(name)
-        for id, positions in wanted:
+        for (id, positions), known in zip_longest(wanted, examples):
             dataset = load_dataset(self._store, id)
             numbers = load_numbers(self._store, dataset.contents)
             numbers = numbers if positions is None else numbers[positions]
             for salt, of_set in locked.items():
-                if count := self._count_test_rows(id, dataset, numbers, of_set, positions is None):
+                if count := self._count_test_rows(id, dataset, numbers, of_set, positions is None, known):
                     counts[salt], revealed = counts.get(salt, 0) + count, id
             released.append(Released(self._store, dataset, numbers, positions is None))
         self._log(name, revealed, counts)
@@ -139,7 +147,15 @@ class Gate:
     def insist_for_test_pile(self, name: str) -> None:
         self.insist_on_purpose(f"{name} is a test pile: reading it")
 
-    def _count_test_rows(self, id: str, dataset: Dataset, numbers: "Numbers", locked: Assignments, whole: bool) -> int:
+    def _count_test_rows(
+        self,
+        id: str,
+        dataset: Dataset,
+        numbers: "Numbers",
+        locked: Assignments,
+        whole: bool,
+        examples: "Entries | None",
+    ) -> int:
         with self._store.read() as txn:
             pile, split = objects.find_as(txn, id, PileRecord), sets.find_split(txn, dataset.id, locked.split_set)
             is_sound = not txn.has(Table.LEAKING_SETS, bytes.fromhex(locked.split_set))
@@ -147,14 +163,16 @@ class Gate:
             return len(numbers) if pile.pile == "test" else 0
         if whole and split is not None and is_sound:
             return split.counts["test"]
-        from cas.splits.exposure import EarlierSplits, test_rows
+        from cas.splits.exposure import NO_PILE, EarlierSplits, piles_of, test_rows
 
+        count = 0
+        if examples is not None and is_sound:
+            piles = piles_of(locked, examples)
+            count, numbers = int((piles == PILES.index("test")).sum()), numbers[piles == NO_PILE]
+        if not len(numbers):
+            return count
         earlier = self._splits.setdefault(locked.split_set, EarlierSplits(self._store, locked.split_set))
-        return (
-            int(test_rows(self._store, dataset, numbers, locked, earlier if is_sound else None).sum())
-            if len(numbers)
-            else 0
-        )
+        return count + int(test_rows(self._store, dataset, numbers, locked, earlier if is_sound else None).sum())
 
     def _log(self, name: str, id: str, counts: dict[str, int]) -> None:
         if not counts:

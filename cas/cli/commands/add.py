@@ -7,6 +7,9 @@ The ref is the path without its extensions, unless --name is given. Adding a cha
 Without --input, a ref keeps its last mapping, and a new ref's is recognised from its fields and printed. A FIELD
 may be a path, such as `doc.question` or `messages[:-1]`. All other fields are metadata.
 
+With --run, the rows are a model's outputs. The logs of lm-eval and Inspect, and an OpenAI batch with its requests,
+need no other flag, and bring their scores. PATH may then also be the NAME of a step's output.
+
 $ cas add questions.jsonl -m 'first draft'
 $ cas add questions.jsonl --name quiz --input question --reference answer
 $ cas add outputs.jsonl --run baseline --output small --against questions
@@ -72,7 +75,11 @@ def run(
     output: Annotated[str | None, _traces("--output", "FIELD", "The model's output, or a list of repeats.")] = None,
     contexts: Annotated[str | None, _traces("--contexts", "FIELD", "What was retrieved for it.")] = None,
     repeat: Annotated[str | None, _traces("--repeat", "FIELD", "The repeat index.")] = None,
-    model: Annotated[str | None, _traces("--model", "VERSION", "What was run; by default NAME.")] = None,
+    number_repeats: Annotated[
+        bool,
+        typer.Option("--number-repeats", help="Rows of one example are its repeats.", rich_help_panel="Runs"),
+    ] = False,
+    model: Annotated[str | None, _traces("--model", "NAME", "A stored model or step, or else a label.")] = None,
     time: Annotated[str | None, _traces("--time", "TIME", "When, in ISO 8601; by default now.")] = None,
     config: Annotated[str | None, _traces("--config", "JSON", "The run's settings.")] = None,
     against: Annotated[str | None, _traces("--against", "NAME", "Join rows to its examples, by input.")] = None,
@@ -100,18 +107,19 @@ def run(
         no_quotes=no_quotes,
     )
     store = repository()
-    if run_name is not None and output is not None and name is None:
+    if run_name is not None and name is None:
         settings = None if config is None else json_value("--config", config)
         of_run: dict[str, Any] = {
             "contexts": contexts,
             "repeat": repeat,
+            "number_repeats": number_repeats,
             "model": model,
             "time": time,
             "config": settings,
         }
         results = [store.add_run(sources, run=run_name, output=output, against=against, salt=salt, **of_run, **options)]
-    elif any((run_name, output, contexts, repeat, model, time, config, against)):
-        raise UsageError("traces need both --run and --output, and take no --name")
+    elif any((run_name, output, contexts, repeat, number_repeats, model, time, config, against)):
+        raise UsageError("traces need --run, and take no --name")
     else:
         results = store.add_each(sources, **options) if name is None else [store.add(sources, **options)]
     for added in results:
@@ -143,6 +151,7 @@ def _report(added: Added) -> None:
         ]
         if added.traces is not None:
             facts[1] = counted(added.traces, "trace")
+        facts += [counted(len(added.tasks), "task")] if added.tasks else []
         facts += [f"{added.normalized:,} normalised"] if added.normalized else []
         facts += [f"{len(added.skipped):,} skipped"] if added.skipped else []
     facts += [f"model {added.model}"] if added.model else []

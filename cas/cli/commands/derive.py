@@ -43,7 +43,8 @@ def _option(name: str, metavar: str, help: str) -> object:
 
 def run(
     command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...", help="Run with no shell.")],
-    outputs: Annotated[list[str], _option("--out", "PATH", "A file or folder that it writes. Repeatable.")],
+    outputs: Annotated[Words, _option("--out", "PATH", "A file or folder that it writes. Repeatable.")] = None,
+    metrics: Annotated[Words, _option("--metrics", "FILE", "A JSON file of numbers that it writes.")] = None,
     kind: Annotated[str, _option("--kind", "KIND", "Such as cohort, features or model.")] = "step",
     name: Annotated[str | None, _option("--name", "REF", "The ref; by default the kind.")] = None,
     inputs: Annotated[Words, _option("--in", "ROLE=NAME", "An object, path or `hf://`; `{ROLE}` is its path.")] = None,
@@ -85,7 +86,8 @@ def run(
     derived = common.repository().derive(
         command,
         kind=kind,
-        outputs=outputs,
+        outputs=outputs or (),
+        metrics=metrics or (),
         name=name,
         message=message,
         inputs=pairs("--in", inputs),

@@ -1,5 +1,6 @@
 """Datasets are compared row by row, whatever their order. A changed row has the same input as before, and another
-reference or other metadata. Trees, models, derivations and runs are compared by the names of their parts.
+reference or other metadata. Trees, models, derivations and runs are compared by the names of their parts. Two
+steps also show the old and new values of their settings and metrics.
 
 $ cas diff questions questions:train
 $ cas diff small large --rows
@@ -47,7 +48,8 @@ def run(
 def _lines(change: Mapping[str, Any]) -> list[str]:
     kind = change["change"].replace("_", " ")
     if "name" in change:
-        return [f"{kind} {'tensor ' * (change['sort'] == 'tensor')}{change['name']}"]
+        values = " -> ".join(terminal.value(change[side]) for side in ("old", "new") if side in change)
+        return [f"{kind} {'tensor ' * (change['sort'] == 'tensor')}{change['name']}{': ' * bool(values)}{values}"]
     sides = [(sign, side) for sign, side in (("-", "old"), ("+", "new")) if side in change]
     lines = " ".join(f"{sign}{change[f'{side}_line']}" for sign, side in sides)
     return [

@@ -21,7 +21,7 @@ def run(name: RunName, purpose: Purpose = None, pile: OnePile = None, salt: Salt
                 short(pair["trace_id"]),
                 short(said["criterion"]),
                 said.get("annotator") or f"judge {short(said['judge'])}",
-                said["outcome"],
+                said["outcome"] or said.get("score"),
                 said["note"],
             )
             for pair in pairs

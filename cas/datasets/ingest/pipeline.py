@@ -18,8 +18,7 @@ from cas.datasets.mapping.paths import FieldPath, dotted_name, follow
 from cas.datasets.mapping.recognise import Choice, Fields, choose, misspellings
 from cas.errors import BadInputError, DamagedError
 from cas.formats.blocks import Block, Problem, RowSource, UnreadableError
-from cas.formats.jsonl import parse_row, tidy
-from cas.identity import bulk
+from cas.formats.jsonl import first_rows
 from cas.store import sorting
 from cas.store.chunks.chunk_writer import ChunkWriter
 from cas.store.rows.index_entry import KEY_BYTES
@@ -75,7 +74,8 @@ class Ingest:
         mapping = self.choice.mapping
         as_json = mapping.to_json()
         watched = self.choice.telling_fields().difference(self._fields).union(self._misspellings)
-        tracer, traces = Tracer(self._store, mapping) if mapping.traces else None, TraceTableWriter(self._store)
+        tracer = Tracer(self._store, mapping, new=True) if mapping.traces else None
+        traces = TraceTableWriter(self._store)
         work = partial(identify, mapping, watched, row_seed(self._store, as_json), tracer)
         digest, listed, id_heads = blake3(), RowListWriter(chunks.put), bytearray()
         size = normalized = new_rows = new_examples = 0
@@ -90,7 +90,7 @@ class Ingest:
                 size += len(lines)
                 normalized += result.normalized
                 if result.traced:
-                    traces.add(result.traced.entries, first_row=len(id_heads) // 8)
+                    traces.add(result.traced, first_row=len(id_heads) // 8)
                 if lines:
                     ends, keys = result.arrays()
                     stored = rows.put(lines, ends, keys, as_json)
@@ -121,6 +121,7 @@ class Ingest:
             self._unmatched,
             verbatim,
             self._fields,
+            fillings=traces.fillings,
         )
 
     def _blocks(self) -> Generator[tuple[int, Block], None, None]:
@@ -137,7 +138,7 @@ class Ingest:
         for item in self._reader:
             self._head.append(item)
             with contextlib.suppress(UnreadableError):
-                sample += _good_rows(bulk.split_lines(item[1].to_lines()[0])[: 2 * _SAMPLE_ROWS])
+                sample += first_rows(item[1], 2 * _SAMPLE_ROWS)
             if len(sample) >= _SAMPLE_ROWS or sum(block.size for _, block in self._head) >= _SAMPLE_BYTES:
                 break
         return sample
@@ -155,10 +156,10 @@ class Ingest:
             raise failure(result, None)
         self._check_unexpected(source, result.unexpected)
         for problem in result.problems:
-            if not self._skip_invalid:
+            if not (self._skip_invalid or problem.is_expected):
                 raise failure(problem, self._hint(problem))
             self._skipped.append(Skipped(source.label, first_line + problem.line, source.unit, problem.cause))
-        for line, cause, _ in result.traced.unmatched if result.traced else ():
+        for line, cause, *_ in result.traced.unmatched if result.traced else ():
             self._unmatched.append(Skipped(source.label, first_line + line, source.unit, cause))
         for before, length in result.gaps:
             read.gaps += (read.rows + before - self._last_gap[index], length)
@@ -236,9 +237,3 @@ def ingest_clean(
             if isinstance(result, Problem) or result.lines is not None:
                 raise DamagedError("some rows are not rows of their dataset")
             yield rows.put(block.payload, *result.arrays(), as_json).numbers
-
-
-def _good_rows(lines: list[bytes]) -> Iterator[dict[str, Any]]:
-    for line in lines:
-        with contextlib.suppress(BadInputError):
-            yield parse_row(tidy(line))

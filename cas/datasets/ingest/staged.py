@@ -1,11 +1,14 @@
 """What an add has learnt about a dataset before it is published."""
 
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from cas.datasets.mapping.recognise import Choice
 from cas.errors import BadInputError
 from cas.store.contents import RowList
+
+if TYPE_CHECKING:
+    from cas.datasets.ingest.slots import Fillings
 
 
 class LateFieldsError(BadInputError):
@@ -51,3 +54,5 @@ class StagedDataset:
     """Those of the first rows, if they were read."""
     file_digests: list[str] = field(default_factory=list)
     """The BLAKE3 of each file, where it is known."""
+    fillings: list["Fillings"] = field(default_factory=list)
+    """For a file of a run, unless that run had it already."""

@@ -2,15 +2,19 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import chain
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from xxhash import xxh3_128_digest
 
+from cas.datasets.ingest.slots import Fillings, fillings_of, tasks_and_items
 from cas.datasets.mapping.extract import Examples
 from cas.datasets.mapping.fields import Mapping
+from cas.datasets.mapping.logged import is_logged
+from cas.datasets.mapping.paths import dotted_name
 from cas.datasets.read.dataset import load_dataset
 from cas.datasets.read.scan import scan
+from cas.errors import BadInputError
 from cas.formats.blocks import Problem
 from cas.graph.trace_table import ENTRIES_PER_CHUNK, ENTRY
 from cas.identity import bulk
@@ -24,6 +28,7 @@ from cas.store.store import Store
 from cas.support.parallel import on_threads
 
 _INPUT_BYTES = 16
+_PART_TYPES = ("text", "output_text", "reasoning", "thinking", "tool_use", "function_call")
 
 
 def _inputs(examples: Examples) -> Entries:
@@ -38,13 +43,29 @@ class Traced(NamedTuple):
     entries: Entries
     """With positions that count from the start of their block."""
     unmatched: list[Problem]
+    fillings: Fillings | None
+
+
+def _are_parts(outputs: list[Any]) -> bool:
+    """Whether a list is one answer in pieces: blocks of content, turns of a chat, or a likelihood for each choice."""
+    if len(outputs) < 2 or type(outputs[0]) is str:
+        return False
+    if all(type(each) is dict for each in outputs):
+        roles = {str(each.get("role")) for each in outputs}
+        return len(roles) > 1 or any(each.get("type") in _PART_TYPES for each in outputs)
+    pairs = (each[0] if type(each) is list and len(each) == 1 else each for each in outputs)
+    return all(type(pair) is list and len(pair) == 2 and str(pair[1]) in ("True", "False") for pair in pairs)
 
 
 class Tracer:
-    """Goes to the workers. With `against`, it carries that dataset's inputs and example ids."""
+    """Goes to the workers. With `against`, it carries that dataset's inputs and example ids.
 
-    def __init__(self, store: Store, mapping: Mapping) -> None:
+    Rows that are not `new` were accepted by some release, so nothing in them is questioned.
+    """
+
+    def __init__(self, store: Store, mapping: Mapping, *, new: bool) -> None:
         assert mapping.traces is not None
+        self._mapping, self._is_new = mapping, new
         self._run = mapping.traces["run"].encode()
         self._known: Entries | None = None
         if against := mapping.traces["against"]:
@@ -59,6 +80,12 @@ class Tracer:
         )
         if list in set(map(type, outputs)):
             listed = [output if type(output) is list else [output] for output in outputs]
+            if self._is_new and any(map(_are_parts, listed)):
+                field_name = dotted_name(self._mapping.trace_paths()["output"], quote=True)
+                raise BadInputError(
+                    f"the output field {field_name!r} lists the parts of one answer, which would count as repeats",
+                    f"name one part, as in --output '{field_name}[-1]'; or, for an evaluator's log, give no --output",
+                )
             which = [index for index, output in enumerate(listed) for _ in output]
             repeats = [first + n for first, output in zip(repeats, listed, strict=True) for n in range(len(output))]
             outputs, contexts = [one for output in listed for one in output], [contexts[index] for index in which]
@@ -75,7 +102,8 @@ class Tracer:
             np.array(repeats, ">u4"),
             np.array(rows, ">u8"),
         )
-        return Traced(sorting.sort_distinct(entries), unmatched)
+        keys = tasks_and_items(b"".join(examples.lines)) if self._is_new and is_logged(self._mapping) else None
+        return Traced(sorting.sort_distinct(entries), unmatched, fillings_of(entries, keys) if self._is_new else None)
 
     def _join(self, examples: Examples) -> tuple[Entries, Sequence[int], list[Problem]]:
         """The example of each row that has just one, those rows, and the others."""
@@ -99,9 +127,13 @@ class TraceTableWriter:
     def __init__(self, store: Store) -> None:
         self._sorter, self._count = Sorter(store), 0
         self._lasts: list[str] = []
+        self.fillings: list[Fillings] = []
 
-    def add(self, entries: Entries, first_row: int) -> None:
-        entries = entries.copy()
+    def add(self, traced: Traced, first_row: int) -> None:
+        if traced.fillings is not None:
+            traced.fillings["position"] += first_row
+            self.fillings.append(traced.fillings)
+        entries = traced.entries.copy()
         field(entries, ENTRY.size - 8, ">u8")[:] += np.uint64(first_row)
         self._sorter.add(entries)
 
@@ -111,9 +143,8 @@ class TraceTableWriter:
 
     def _pieces(self) -> Iterator[list[bytes]]:
         for entries in sorting.merge(self._sorter.parts):
-            if not firsts(sorting.heads(entries)).all():
-                entries = entries[firsts(prefixes(entries, 32))]
-            self._count += len(entries)
+            are_distinct = firsts(sorting.heads(entries)).all()
+            self._count += len(entries) if are_distinct else int(np.count_nonzero(firsts(prefixes(entries, 32))))
             starts = range(0, len(entries), ENTRIES_PER_CHUNK)
             pieces = [entries[start : start + ENTRIES_PER_CHUNK].tobytes() for start in starts]
             self._lasts += [piece[-ENTRY.size :][:8].hex() for piece in pieces]

@@ -90,6 +90,15 @@ def extract(text: bytes, mapping: Mapping, watched: frozenset[str] = frozenset()
     return examples
 
 
+def read_columns(text: bytes, paths: Sequence[FieldPath]) -> list[list[Any]]:
+    """What each path leads to in each of some stored rows. Nothing is checked or normalised."""
+    decoder, lines = _decoder(tuple(paths), frozenset(), frozenset(), True), bulk.split_lines(text)
+    if (rows := decoder.all_or_nothing(lines)) is not None:
+        return [decoder.column(rows, path) for path in paths]
+    rows = list(map(parse_row, lines))
+    return [[follow(row, path) for row in rows] for path in paths]
+
+
 def _string_fields(text: bytes, mapping: Mapping) -> frozenset[Step]:
     """The input and reference, if the first row has strings for them. Most JSON strings are canonical as they
     stand, so copying their spelling spares decoding and encoding them."""

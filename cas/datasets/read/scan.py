@@ -1,7 +1,7 @@
 """A pass over a stored dataset's examples, on all cores."""
 
 import contextlib
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterator
 from functools import partial
 from typing import TypeVar
 
@@ -17,7 +17,7 @@ from cas.store import sorting
 from cas.store.catalogue.tables import Table, number_key
 from cas.store.rows import row_index
 from cas.store.rows.index_entry import ENTRY_BYTES, ID_BYTES
-from cas.store.rows.row_reader import Numbers, batches_of, read_blocks
+from cas.store.rows.row_reader import Numbers, batches_of, load_numbers, read_blocks
 from cas.store.store import Store
 from cas.support.parallel import Workers
 
@@ -57,6 +57,21 @@ def scan(
                 done += len(lines)
                 store.reporter.progress(label, done, total)
                 yield lines, result
+
+
+def scan_lines(store: Store, dataset: Dataset, function: Callable[[bytes], R], workers: Workers) -> Iterator[R]:
+    """What `function` makes of each block of all the rows, in order. It must give away none of their text."""
+    workers.expect(dataset.contents.size)
+    done = 0
+    with contextlib.closing(workers.map(function, stored_blocks(store, dataset), len)) as results:
+        for lines, result in results:
+            store.reporter.progress("reading", done := done + len(lines), dataset.contents.size)
+            yield result
+
+
+def stored_blocks(store: Store, dataset: Dataset) -> Iterator[bytes]:
+    """For rows that stay in the store. Any others pass the gate."""
+    return read_blocks(store, load_numbers(store, dataset.contents))
 
 
 def _all_indexed(store: Store, ids: bytes) -> bool:

@@ -98,6 +98,10 @@ class Record(Fields):
         """For its bare id, if they are not those of its bytes."""
         return None
 
+    def made_with(self, txn: Transaction, id: str) -> dict[str, Use]:
+        """What is upstream of every use of it besides its links, by role."""
+        return {}
+
     def bytes_digest(self) -> str | None:
         """The BLAKE3 of the bytes that it stands for."""
         return None

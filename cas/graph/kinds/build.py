@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple, Self
 
 from cas.errors import BadInputError
 from cas.graph import events, links, objects
-from cas.graph.events import WasBuilt
+from cas.graph.events import WasBuilt, WasMeasured
 from cas.graph.forms import Folder, Form
 from cas.graph.kinds.base import Parts, Record
 from cas.graph.kinds.derivation import DerivationRecord
@@ -110,6 +110,7 @@ class BuildRecord(Record):
     def parts(self, store: Store, use: Use) -> Parts:
         with store.read() as txn:
             labelled = self.step(txn).labelled(txn)
+            labelled |= {f"metric {key}": value for key, value in metrics_of(txn, use.id).items()}
         for role, input in self.inputs.items():
             labelled[f"input {role}"] = [labelled.get(f"input {role}"), input.id]
         labelled |= {"other reads": self.notes} if self.notes else {}
@@ -158,6 +159,15 @@ def maybe_made(txn: Transaction, blobs: Iterable[str]) -> list[str]:
 
 def load_build(txn: Transaction, id: str) -> BuildRecord:
     return objects.load_as(txn, id, BuildRecord)
+
+
+def metrics_of(txn: Transaction, build: str) -> dict[str, float | None]:
+    """If two files have the same key, each key has its file's name before it."""
+    files = {event.file: event.metrics for event in events.of(txn, build, WasMeasured)}
+    plain = {key: value for metrics in files.values() for key, value in metrics.items()}
+    if len(plain) == sum(map(len, files.values())):
+        return plain
+    return {f"{file.removesuffix('.json')}/{k}": v for file, metrics in files.items() for k, v in metrics.items()}
 
 
 def is_executable(txn: Transaction, origins: Origins) -> bool:

@@ -6,11 +6,11 @@ from datetime import UTC
 from typing import Annotated, Any
 
 from cas.graph import events, objects
-from cas.graph.events import WasImported
+from cas.graph.events import WasImported, WasRunOn
 from cas.graph.forms import Form, JsonLines
 from cas.graph.kinds.base import Parts, Record
 from cas.graph.kinds.rules import Json, Name, Rule, Text, validated
-from cas.graph.origins import Origin, Origins, Use, wholes_of
+from cas.graph.origins import ADDED, Origins, Use, wholes_of
 from cas.graph.trace_table import distinct_traces
 from cas.store.catalogue.transaction import Transaction
 from cas.store.store import Store
@@ -35,7 +35,10 @@ class RunRecord(Record):
         return JsonLines(tuple(wholes_of(use.origins)), are_traces=True)
 
     def origins(self, txn: Transaction, id: str) -> Origins:
-        return tuple(Origin(through=file) for file in held_files(txn, imported_files(txn, id)))
+        return origins_of_files(txn, id, held_files(txn, imported_files(txn, id)))
+
+    def made_with(self, txn: Transaction, id: str) -> dict[str, Use]:
+        return {"model": model} if (model := model_of(txn, id)) else {}
 
     def parts(self, store: Store, use: Use) -> Parts:
         """What it gave, by example and repeat."""
@@ -50,6 +53,17 @@ class RunRecord(Record):
 def imported_files(txn: Transaction, run: str) -> list[str]:
     """Oldest first."""
     return list(dict.fromkeys(event.dataset for event in events.of(txn, run, WasImported)))
+
+
+def origins_of_files(txn: Transaction, run: str, files: list[str]) -> Origins:
+    """Each file has the history with which the run first got it."""
+    first = {event.dataset: event.origins for event in reversed(events.of(txn, run, WasImported))}
+    return tuple(origin._replace(through=file) for file in files for origin in first.get(file) or ADDED)
+
+
+def model_of(txn: Transaction, run: str) -> Use | None:
+    """None if its model is only a label."""
+    return next((Use(event.model, event.origins) for event in events.of(txn, run, WasRunOn)), None)
 
 
 def held_files(txn: Transaction, files: list[str]) -> list[str]:

@@ -135,9 +135,9 @@ class Receiver:
 
     def _with_traces(self, id: str, contents: RowList, chunks: ChunkWriter) -> RowList:
         dataset = Dataset(id, self._records[id].rows_digest, self._mapping(id), contents)
-        table, tracer, rows = TraceTableWriter(self._store), Tracer(self._store, dataset.mapping), 0
+        table, tracer, rows = TraceTableWriter(self._store), Tracer(self._store, dataset.mapping, new=False), 0
         for lines, traced in scan(self._store, dataset, load_numbers(self._store, contents), tracer, "finding traces"):
-            table.add(traced.entries, rows)
+            table.add(traced, rows)
             rows += lines.count(b"\n")
         return table.finish(chunks, contents)
 

@@ -1,7 +1,7 @@
 """Reads and writes of catalogue entries, with the checksums that LMDB lacks."""
 
 import json
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import islice, repeat
 from operator import add
@@ -113,6 +113,11 @@ class Transaction:
             self._seek(whole)  # raises if it only seems absent
             return None
         return _open_value(table + key, sealed)
+
+    def get_all(self, table: Table, keys: Sequence[bytes]) -> list[bytes | None]:
+        """`get` for many keys, but that a damaged key counts as absent."""
+        found = zip(map(table.value.__add__, keys), self._sealed_values(table, keys), strict=True)
+        return [sealed and _open_value(key, sealed) for key, sealed in found]
 
     def load(self, table: Table, key: bytes) -> Any:
         """The JSON stored under a key, or None."""
