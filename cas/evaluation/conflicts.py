@@ -10,6 +10,7 @@ from cas.datasets.read.dataset import load_dataset
 from cas.datasets.read.scan import scan_lines
 from cas.errors import ConflictError
 from cas.graph.events import SourceFile
+from cas.graph.trace_table import FIELDS
 from cas.store.chunks.extents import read_chunks
 from cas.store.sorting import firsts
 from cas.store.store import Store
@@ -25,7 +26,7 @@ def stored_fillings(store: Store, files: Collection[str]) -> Fillings:
                 tasks, items = zip(*scan_lines(store, dataset, tasks_and_items, workers), strict=True)
                 keys = np.concatenate(tasks), np.concatenate(items)
             chunks = read_chunks(store, dataset.contents.trace_chunks)
-            found += [fillings_of(np.frombuffer(chunk, np.uint8), keys) for chunk in chunks]
+            found += [fillings_of(np.frombuffer(chunk, FIELDS), keys) for chunk in chunks]
     return np.concatenate(found)
 
 

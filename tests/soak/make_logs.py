@@ -113,8 +113,8 @@ def run_inspect():
     import inspect_ai
     from inspect_ai import model as models
     from inspect_ai import scorer as scorers
-    from inspect_ai._eval.task import run
     from inspect_ai.dataset import Sample
+    from inspect_ai.log import _log as errors
     from inspect_ai.solver import generate, solver
 
     @scorers.scorer(metrics=[scorers.accuracy(), scorers.stderr()])
@@ -151,8 +151,8 @@ def run_inspect():
 
         return solve
 
-    full_error = run.eval_error  # its traceback has the machine's paths
-    run.eval_error = lambda *given: full_error(*given).model_copy(update={"traceback": "", "traceback_ansi": ""})
+    # A traceback has the machine's paths.
+    errors.format_traceback = lambda *_, **__: ("", "")
 
     def chats():
         system = "Answer with a number."
