@@ -9,7 +9,7 @@ import numpy as np
 
 from cas.datasets.mapping.logged import Keys
 from cas.errors import NotFoundError
-from cas.evaluation.clusters import Clusters
+from cas.evaluation.clusters import Clusters, Known
 from cas.evaluation.judging import ScoreOptions
 from cas.evaluation.measures import Measure, means_by
 from cas.evaluation.runs import Run
@@ -85,7 +85,7 @@ class Comparing:
         with Workers(Scoring.__module__) as workers:
             self.scorings = first, second = Scoring(runs[0], workers), Scoring(runs[1], workers, with_inputs=False)
             ours, theirs = first.measures(second.judged), second.measures(first.judged)
-            self._clusters = Clusters(self.scorings, {})
+            self._clusters = Clusters(self.scorings, Known())
         self.pairs = [paired for each in _alike(ours, theirs) if len((paired := self._paired(*each)).keys)]
         if not self.pairs:
             has = (f"{run.name} has {_listed(measures)}" for run, measures in zip(runs, (ours, theirs), strict=True))

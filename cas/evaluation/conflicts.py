@@ -12,7 +12,7 @@ from cas.errors import ConflictError
 from cas.graph.events import SourceFile
 from cas.graph.trace_table import FIELDS
 from cas.store.chunks.extents import read_chunks
-from cas.store.sorting import firsts
+from cas.store.sorting import among, firsts
 from cas.store.store import Store
 from cas.support.parallel import Workers
 
@@ -47,7 +47,7 @@ def refuse_second_outputs(run: str, blocks: Sequence[Fillings], earlier: Filling
             )
     if len(earlier):
         ours, theirs = (each["slot"] ^ each["content"] for each in (new, earlier))
-        changed = ~np.isin(ours, theirs) & np.isin(new["slot"], earlier["slot"][~np.isin(theirs, ours)])
+        changed = ~among(ours, theirs) & among(new["slot"], earlier["slot"][~among(theirs, ours)])
         if count := np.count_nonzero(changed):
             raise ConflictError(
                 f"{run} already has another output for the example and repeat of "

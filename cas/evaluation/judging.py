@@ -5,7 +5,7 @@ import copy
 import os
 import threading
 import time
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass, field
@@ -90,8 +90,8 @@ class Judging:
         if is_recorded(self._records[-1]):
             raise UsageError("that judge stands for recorded scores", "give --score, or name another adapter")
         self._run = Run(store, name, options.get("pile"), options.get("salt"))
-        self._entries = self._run.entries(self._run.distinct())
-        self._result = Judged(self._run.id, self._records[0].id, self._records[-1].id, len(self._entries))
+        self._traces = self._run.distinct()
+        self._result = Judged(self._run.id, self._records[0].id, self._records[-1].id, len(self._traces))
         self._suffix = verdicts.key_suffix(self._result.criterion, self._result.judge)
         self._known: dict[bytes, Outcome] = {}
         self._mutex, self._is_kept = threading.Lock(), False
@@ -106,16 +106,19 @@ class Judging:
         self._program.check(self._options.get("same_judge", False))
         with Lease(self._store, [self._run.id]):
             traces = self._run.release(Gate(self._store, "judge", self._options.get("purpose")))  # cached ones too
-            distinct = list({entry.content: entry for entry in self._entries}.values())
-            deque(self._store.read_each(self._look_up, distinct), maxlen=0)
-            self._total, waiting = len(distinct), [entry for entry in distinct if entry.content not in self._known]
+            contents = self._run.columns.content[self._traces]
+            is_cached, values = verdicts.values_of(self._store, contents, self._result.criterion, self._result.judge)
+            unjudged = self._run.entries(self._traces[~is_cached])
+            waiting = list({entry.content: entry for entry in unjudged}.values())
+            self._total = len(waiting)
             with caller as ask, contextlib.closing(LockFile(self._store)) as claims:
                 while waiting := self._round(ask, claims, traces, waiting, jobs):
                     time.sleep(_POLL_SECONDS)  # another process is asking about these
-            if self._known:
+            if self._known or is_cached.any():
                 self._keep(was_run=self._result.new > 0)
-        counts = Counter(self._known.get(entry.content) for entry in self._entries)
-        self._result.outcomes = {outcome: counts[outcome] for outcome in OUTCOMES}
+        counts = Counter(self._known.get(entry.content) for entry in unjudged)
+        cached = verdicts.counted(values[is_cached])
+        self._result.outcomes = {outcome: counts[outcome] + cached[outcome] for outcome in OUTCOMES}
         return self._result
 
     def _key(self, entry: TraceEntry) -> bytes:

@@ -15,6 +15,7 @@ from cas.evaluation.measures import Measure, means_by, recorded_criterion, recor
 from cas.evaluation.runs import Run
 from cas.evaluation.scoring import Scoring
 from cas.evaluation.values import MISSING
+from cas.evaluation.verdicts import counted
 from cas.graph import events
 from cas.graph.events import Stamp, WasScored
 from cas.splits.gate import Gate
@@ -41,8 +42,7 @@ def import_scores(
             keep_judged(txn, run.id, [asked, judge])
             is_new = events.add_once(txn, run.id, WasScored(field, asked.id, judge.id, run.pile, run.salt, Stamp.now()))
     measure = Measure("field", field, asked.id, judge.id, traces, values, scoring.items[traces], pass_at=pass_at)
-    outcomes, means = measure.outcomes, means_by(measure.items, values).values
-    counts = {"PASS": outcomes == 1, "FAIL": outcomes == 0, "UNKNOWN": np.isnan(outcomes)}
+    means = means_by(measure.items, values).values
     failed = zip(run.entries(np.array(list(lacking), np.intp)), lacking.values(), strict=True)
     return Judged(
         run.id,
@@ -50,7 +50,7 @@ def import_scores(
         judge.id,
         len(traces) + len(lacking),
         len(traces) * is_new,
-        {outcome: int(mask.sum()) for outcome, mask in counts.items()},
+        counted(measure.outcomes),
         [Failure(entry.id, cause) for entry, cause in failed],
         float(means.mean()) if len(means) else None,
     )

@@ -11,7 +11,7 @@ import numpy as np
 from cas.access.resolving import resolve
 from cas.errors import AmbiguousNameError, NotFoundError, UsageError
 from cas.evaluation import settings
-from cas.evaluation.clusters import Clusters, Joined
+from cas.evaluation.clusters import Clusters, Known
 from cas.evaluation.judging import ScoreOptions
 from cas.evaluation.measures import Measure, means_by
 from cas.evaluation.runs import Run
@@ -61,7 +61,7 @@ class _Key(NamedTuple):
 
 
 def score_table(store: Store, patterns: Sequence[str], options: TableOptions) -> list[Scored]:
-    gate, joined = Gate(store, "scores", options.get("purpose")), Joined()
+    gate, known = Gate(store, "scores", options.get("purpose")), Known()
     rows: list[Scored] = []
     found: list[dict[_Key, Score]] = []
     with Workers(Scoring.__module__) as workers:
@@ -72,7 +72,7 @@ def score_table(store: Store, patterns: Sequence[str], options: TableOptions) ->
                 scores = {_Key(key): Score(value=value) for key, value in metrics_of(txn, use.id).items()}
             if not target.is_step:
                 run = Run(store, name, options.get("pile"), options.get("salt"), target)
-                scores = _of_run(Scoring(run, workers), joined)
+                scores = _of_run(Scoring(run, workers, with_inputs=not known.has_inputs(run)), known)
                 if scores:
                     gate.apart.add(name)
                     run.release(gate)
@@ -115,9 +115,9 @@ def _targets(store: Store, patterns: Sequence[str], with_versions: bool) -> dict
     return found
 
 
-def _of_run(scoring: Scoring, joined: Joined) -> dict[_Key, Score]:
+def _of_run(scoring: Scoring, known: Known) -> dict[_Key, Score]:
     measures = [part for measure in scoring.measures() if measure.is_listed for part in _parts(scoring, measure)]
-    clusters = Clusters([scoring], joined) if measures else None
+    clusters = Clusters([scoring], known) if measures else None
     scores = {
         _Key(m.key, (m.judge, m.criterion) if m.source == "judge" else ()): _score(scoring, m, clusters)
         for m in measures

@@ -11,6 +11,7 @@ import numpy as np
 from cas.datasets.mapping.logged import Keys
 from cas.errors import BadInputError
 from cas.evaluation import verdicts
+from cas.evaluation.columns import first_of_each
 from cas.evaluation.logs.header import Header, Reported
 from cas.evaluation.measures import Measure, is_recorded, means_by, recorded_criterion, recorded_judge, short_name
 from cas.evaluation.row_facts import LoggedKey, RowFacts, read_facts
@@ -22,7 +23,7 @@ from cas.graph.kinds.criterion import CriterionRecord
 from cas.graph.kinds.judge import JudgeRecord
 from cas.identity.piles import PILES
 from cas.store.rows.lines import Indexes
-from cas.store.sorting import Mask, firsts, heads
+from cas.store.sorting import Mask, among, firsts, heads
 from cas.support.parallel import Workers
 
 
@@ -134,8 +135,8 @@ class Scoring:
         has_score = ~causes.astype(bool)
         traces = self._standing(field, np.flatnonzero(scope & has_score), values)
         others = np.flatnonzero(scope & ~has_score)
-        others = others[~np.isin(self._columns.id[others], self._columns.id[traces])]
-        others = others[np.sort(np.unique(self._columns.id[others], return_index=True)[1])]
+        others = others[~among(self._columns.id[others], self._columns.id[traces])]
+        others = others[first_of_each(self._columns.id[others])]
         return traces, values[traces], {at: causes[at] or MISSING for at in others.tolist()}
 
     def _standing(self, name: str, traces: Indexes, values: Floats) -> Indexes:
@@ -192,7 +193,7 @@ class Scoring:
             rows = self.facts[file].tasks.get(key[0], np.arange(self.facts[file].rows))
             return self.examples[self.traces_of(file, rows)[0]]
 
-        if newest in stating and all(np.isin(examples(file), examples(newest)).all() for file in earlier):
+        if newest in stating and all(among(examples(file), examples(newest)).all() for file in earlier):
             return True
         self.run.store.reporter.notice(
             f"warning: {self.run.name} has {'/'.join(filter(None, key))} from {len(files)} logs; "

@@ -75,6 +75,12 @@ def values_of(store: Store, contents: Entries, criterion: str, judge: str) -> tu
     return letters > 0, np.select([letters == ord("P"), letters == ord("F")], [1.0, 0.0], np.nan)
 
 
+def counted(values: Floats) -> dict[str, int]:
+    """How many have each outcome. Partial credit has none."""
+    masks = values == 1, values == 0, np.isnan(values)
+    return {outcome: int(mask.sum()) for outcome, mask in zip(OUTCOMES, masks, strict=True)}
+
+
 def judged_pairs(txn: Transaction, run: str) -> list[tuple[str, str]]:
     """Each criterion and judge that were used on a run together. Format 1 did not note which went with which."""
     if noted := events.of(txn, run, WasJudged):

@@ -32,7 +32,9 @@ def node(txn: Transaction, id: str, origins: Origins = ()) -> Facts:
     elif pile := objects.find_as(txn, id, PileRecord):
         facts["pile"] = pile.pile
     elif facts["name"] is None:
-        facts["file"] = next(filter(None, (event.path for event in events.of(txn, id, WasAdded))), None)
+        added = next((event for event in events.of(txn, id, WasAdded) if event.path), None)
+        facts["file"] = added and added.path
+        facts |= {"more_files": len(added.files) - 1} if added and added.files[1:] else {}
     return facts
 
 
@@ -49,5 +51,6 @@ def key_of(facts: Mapping[str, Any]) -> str:
 def caption(facts: Mapping[str, Any]) -> str:
     kind = facts.get("derivation_kind") or (f"{facts['pile']} pile" if "pile" in facts else facts["kind"])
     name = facts.get("name") or (facts.get("file") and f"from {facts['file']}")
+    name = f"{name} and {facts['more_files']:,} more" if "more_files" in facts else name
     build = f", build {facts['build'][:12]}" if facts.get("build") else ""
     return " ".join(filter(None, [name, f"({kind} {facts['id'][:12]}{build})"]))

@@ -63,6 +63,15 @@ def firsts(values: NDArray[Any]) -> Mask:
     return mask
 
 
+def among(values: NDArray[Any], others: NDArray[Any]) -> Mask:
+    """`np.isin`, which takes several times as long for many keys that lie far apart."""
+    found = np.zeros(len(values), bool)
+    if len(values) and len(others):
+        order, others = np.argsort(values), np.sort(others)
+        found[order] = others[np.minimum(np.searchsorted(others, values := values[order]), len(others) - 1)] == values
+    return found
+
+
 def distinct(values: NDArray[Any]) -> NDArray[Any]:
     """`np.unique`, which hashes and is several times slower on values that are almost in order."""
     if len(values := values[firsts(values)]) > 1:

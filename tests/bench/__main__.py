@@ -27,6 +27,7 @@ from tests.bench.commands import EVERYTHING, commands
 from tests.bench.data import made, shaped
 from tests.bench.harness import best, race, report, scratch, seconds, seconds_and_megabytes, stored
 from tests.bench.remotes import remotes
+from tests.bench.scoring import traces
 from tests.bench.tools import DVC, HERE, TOOLS
 from tests.bench.watching import watching
 
@@ -162,24 +163,6 @@ def derive(options):
         for rungs in (500, 5000):
             make_ladder(cas.open(), rungs)
             report(f"describe {2 * rungs:,} derivations, {rungs:,} deep", best("cas describe top", 2), "s")
-
-
-def traces(options):
-    with scratch(path := shaped(options), few := shaped(options, share=0.1)):
-        base = first_add(path)
-        line = "cas add {} --run r --output answer"
-        report("traces / as many examples", best(line.format(path.name), 2, "rm -rf .cas") / base, at_most=1.5)
-        imported = report("import a tenth of them", best(line.format(few.name), 2, "rm -rf .cas"), "s")
-        seconds("cas judge r --score id --pass-at 5")
-        Path("c.json").write_text(json.dumps({"name": "id", "question": "Does the recorded score pass?"}))
-        Path("j.json").write_text(
-            json.dumps({"adapter": "recorded", "model": "id", "template": "", "sampling": {"pass_at": 5.0}})
-        )
-        report(
-            "fully cached judge / their import",
-            best("cas judge r --criterion c.json --judge j.json -- false") / imported,
-            at_most=2,
-        )
 
 
 def models(options):

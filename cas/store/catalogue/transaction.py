@@ -116,8 +116,16 @@ class Transaction:
 
     def get_all(self, table: Table, keys: Sequence[bytes]) -> list[bytes | None]:
         """`get` for many keys, but that a damaged key counts as absent."""
-        found = zip(map(table.value.__add__, keys), self._sealed_values(table, keys), strict=True)
-        return [sealed and _open_value(key, sealed) for key, sealed in found]
+        whole = list(map(add, repeat(table.value), keys))
+        sums = list(map(crc32, whole))
+        found = zip(whole, sums, map(self._txn.get, _seal_keys(whole, sums)), strict=True)
+        return [
+            # A sound, plain value spares two calls.
+            sealed[5:]
+            if sealed and sealed[:5] == crc32(sealed[4:], sum).to_bytes(4) + _PLAIN
+            else sealed and _open_value(key, sealed)
+            for key, sum, sealed in found
+        ]
 
     def load(self, table: Table, key: bytes) -> Any:
         """The JSON stored under a key, or None."""
