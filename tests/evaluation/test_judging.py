@@ -8,11 +8,12 @@ import time
 from collections import Counter
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from cas.errors import BadInputError, CasError
 from cas.evaluation.definitions import judge_of
-from cas.evaluation.statistics import clustered_interval, t_quantile
+from cas.evaluation.statistics import clustered_spread, t_quantile
 from tests.support import CAS, PROJECT, plain_id, questions
 
 CRITERION = {"name": "correct", "question": "Correct?"}
@@ -103,6 +104,33 @@ def test_a_failure_loses_nothing_else_and_is_not_cached(store, cli):
     assert "cannot run" in cli("judge r --criterion", FILES[1], "--judge", _other_judge(), "--", "nope", status=128).err
 
 
+def test_a_changed_program_stops_the_judge(store, cli):
+    add_run(store, outputs=["a"])
+    words = counting()
+    Path("rules.py").write_text("STRICT = False")
+    Path("judge.py").write_text("import rules" + COUNTING)
+    first = cli("", "judge", "--json", *words[1:]).json["judge"]
+    assert cli("", *words).status == 0
+    Path("rules.py").write_text("STRICT = True")
+    add_run(store, outputs=["a", "b"])
+    assert "rules.py changed" in cli("", *words, status=128).err and len(calls()) == 1
+    assert cli("", "judge", "--json", "--same-judge", *words[1:]).json["judge"] == first
+    assert cli("", *words).status == 0 and len(calls()) == 2
+
+
+def test_a_changed_function_stops_the_judge(store):
+    def limited(limit):
+        return lambda trace: int(trace["output"]) < limit
+
+    add_run(store)
+    judge(store, function=limited(10))
+    assert judge(store, function=limited(10)).outcomes["PASS"] == 10
+    with pytest.raises(CasError, match="limit changed"):
+        judge(store, function=limited(20))
+    newer = JUDGE | {"template_version": 2}
+    assert store.judge("r", limited(20), criterion=CRITERION, judge=newer).outcomes["PASS"] == 20
+
+
 def _other_judge():
     Path("other.json").write_text('{"adapter": "a", "model": "b", "template": ""}')
     return "other.json"
@@ -116,7 +144,7 @@ def test_another_run_reuses_verdicts_and_functions_may_be_async(store):
     add_run(store)
     add_run(store, "s", ["0", "1", "other", "slow"])
     assert judge(store).new == 60
-    judged = judge(store, "s", slow, jobs=2, timeout=0.5)
+    judged = judge(store, "s", slow, jobs=2, timeout=0.5, same_judge=True)
     assert (judged.new, judged.outcomes, len(judged.failures)) == (1, {"PASS": 2, "FAIL": 1, "UNKNOWN": 0}, 1)
     assert store.pairs("s", purpose="test")[2]["verdicts"][0]["note"] == "correct"
 
@@ -196,6 +224,6 @@ def test_the_interval_covers_the_truth_with_clustered_data():
     for _ in range(400):
         rates = [rng.random() for _ in range(25)]
         values = [(rng.random() < rate) - (rng.random() < 0.4) for rate in rates for _ in range(12)]
-        low, high = clustered_interval(values, [index // 12 for index in range(300)])
+        low, high = clustered_spread(np.array(values), np.arange(300) // 12, None).interval
         covered += low <= 0.1 <= high
     assert 0.92 <= covered / 400 <= 0.98

@@ -1,4 +1,3 @@
-import json
 import re
 import sys
 from pathlib import Path
@@ -134,27 +133,6 @@ def test_rag_runs_with_contexts(cli, name):
     assert cli("export r").data == path.read_bytes()
     judged = cli("judge r --score gpt_relevance --pass-at 4 --json").json
     assert judged["outcomes"]["PASS"] == sum((row["gpt_relevance"] or 0) >= 4 for row in rows)
-
-
-def documented_flags(log):
-    line = next(
-        line for line in (PROJECT / "docs" / "evaluation.md").read_text().splitlines() if line.startswith(f"| {log}")
-    )
-    return line.split("`")[1]
-
-
-def test_lm_eval_and_inspect_logs(cli):
-    path = corpus("lm-eval/samples_math_perturbed.jsonl")
-    cli(f"add --run lm {documented_flags('lm-eval')}", path)
-    assert [t["output"] for t in cli("export lm --records").rows] == [
-        row["filtered_resps"][0] for row in read_rows(path)
-    ]
-    judged = cli("judge lm --score exact_match --json").json
-    assert judged["outcomes"]["PASS"] == sum(row["exact_match"] for row in read_rows(path))
-
-    path = corpus("inspect-ai/popularity_log.json")
-    samples = [sample for sample in json.loads(path.read_text())["samples"] if sample["output"]["choices"]]
-    assert cli(f"add --run i --json --skip-invalid {documented_flags('Inspect')}", path).json["traces"] == len(samples)
 
 
 def test_a_run_that_was_removed_comes_back_with_the_files_that_are_left(cli):

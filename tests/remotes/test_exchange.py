@@ -27,7 +27,7 @@ def test_a_clone_is_the_same_store(store, url, small_files):
     assert clone.access_log() == store.access_log()
     assert view(clone) == view(store)
     assert clone.compare("small", "large") == store.compare("small", "large")
-    assert clone.judge("small", lambda _: 1 / 0, criterion=CRITERION, judge=JUDGE).failures == []
+    assert clone.judge("small", lambda _: 1 / 0, criterion=CRITERION, judge=JUDGE, same_judge=True).failures == []
     assert clone.derive(count, kind="count", inputs={"rows": "filter", "noise": "noise"}, outputs=["count.txt"]).hit
     assert clone.gc(delete=True, grace="0d", purge=True).released == []
     assert view(clone) == view(store)

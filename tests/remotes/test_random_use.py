@@ -26,7 +26,7 @@ class Team:
 
     def some_rows(self):
         numbers = self.rng.choices(range(40), k=self.rng.randint(1, 25))
-        return [{"input": f"q{n}", "out": self.rng.choice("xy"), "score": n % 2} for n in numbers]
+        return [{"input": f"q{n}", "out": "x", "note": self.rng.choice("xy"), "score": n % 2} for n in numbers]
 
     def maybe(self):
         return self.rng.random() < 0.5
