@@ -12,6 +12,7 @@ from cas.access.default_names import default_name, source_path
 from cas.datasets.ingest.dataset_writer import DatasetWriter, mend_index
 from cas.datasets.ingest.staged import LateFieldsError, Skipped
 from cas.datasets.mapping.fields import Mapping
+from cas.datasets.mapping.paths import FieldPath
 from cas.datasets.mapping.recognise import Fields
 from cas.datasets.read.dataset import mapping_of
 from cas.errors import BadInputError, DamagedError, UsageError
@@ -133,6 +134,7 @@ class Item:
     ref: str
     late_fields: Sequence[str] = ()
     traces: dict[str, str | None] | None = None
+    scored: Sequence[FieldPath] | None = None
     fallback: Mapping | None = None
     """The mapping to use if the ref has none."""
 
@@ -259,7 +261,7 @@ def asked_fields(options: AddOptions) -> Fields:
 
 
 def _stage(writer: Writer, chunks: ChunkWriter, datasets: DatasetWriter, item: Item, options: AddOptions) -> Staged:
-    asked, name = asked_fields(options)._replace(traces=item.traces), refs.short_name(item.ref)
+    asked, name = asked_fields(options)._replace(traces=item.traces, scored=item.scored), refs.short_name(item.ref)
     if item.file is not None and not item.rows:
         stored = FileWriter(writer, chunks, find_tensors=not options.get("blob")).path(item.file)
         return Staged(Added(stored.id, stored.kind, name, stored.size, model=stored.model), [SourceFile(item.source)])

@@ -9,11 +9,11 @@ from cas.auditing.searching import Source
 from cas.derivations.watching.digests import Digests
 from cas.derivations.watching.notes import UNPINNED, Note, Sort, load_notes
 from cas.errors import NotFoundError, UsageError
-from cas.files.models import model_in
-from cas.graph import lineage, links, names, objects
+from cas.evaluation.models import models_behind
+from cas.graph import lineage, links, objects
 from cas.graph.forms import Bytes, Folder, JsonLines, Weights
 from cas.graph.kinds.base import Record
-from cas.graph.kinds.build import BuildRecord, load_build
+from cas.graph.kinds.build import BuildRecord
 from cas.graph.kinds.dataset import ids_of_bytes
 from cas.graph.kinds.run import RunRecord, model_of
 from cas.graph.kinds.tree import tree_files
@@ -123,7 +123,7 @@ class Survey:
     def _add_models(self, txn: Transaction, site: Site, use: Use, run: RunRecord) -> None:
         """Without a link, those that went into the steps that wrote all its files."""
         linked, are_made = model_of(txn, use.id), all(origin.build for origin in use.origins)
-        taken = [model for build in builds_of(use.origins) for model in _models_above(txn, build)]
+        taken = models_behind(txn, use.origins)
         site.speakers = list(dict.fromkeys([linked, *taken] if linked else taken))
         site.above = list(dict.fromkeys([*site.above, *site.speakers]))
         if use == self.start and not (linked or (taken and are_made)):
@@ -201,24 +201,6 @@ class Survey:
         for sort, name, state in (note for note in notes if note.sort in _UNSEEN):
             if sort != Sort.ADDRESS or state == UNPINNED:
                 site.blind.append(Blind(_UNSEEN[sort].format(name), None if sort == Sort.UNSEEN else name))
-
-
-def _models_above(txn: Transaction, start: str) -> list[Use]:
-    """The nearest: a step of that kind, weights, or what a step made that is not rows."""
-    found, builds = [], [start]
-    for id in builds:  # it grows meanwhile
-        if (build := load_build(txn, id)).step(txn).kind == "model":
-            found.append(Use(id))
-            continue
-        for input in build.inputs.values():
-            makers = builds_of(input.origins)
-            is_rows = isinstance(objects.load(txn, input.id).form(input.use), JsonLines)
-            if not is_rows and (makers or model_in(txn, names.stored_target(txn, input.id))):
-                found.append(input.use)
-            else:
-                builds += [maker for maker in makers if maker not in builds]
-        found += map(Use, builds_of(build.code_origins + build.read_origins))
-    return found
 
 
 def _is_output_of(use: Use, build: Use) -> bool:

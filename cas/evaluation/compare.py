@@ -94,15 +94,11 @@ class Comparing:
                 + "; ".join(has),
                 "judge both; if their inputs or references differ, import both --against one dataset",
             )
+        stated = [{"/".join(filter(None, each[:2])) for each in scoring.logged[1]} for scoring in self.scorings]
+        left_out = sorted(stated[0] & stated[1])
         if wanted := options.get("score"):
-            names = [pair.name for pair in self.pairs]
-            self.pairs = [p for p in self.pairs if (p.name == wanted if wanted in names else wanted in p.name)]
-            if not self.pairs:
-                raise NotFoundError(f"no score of both runs is named {wanted!r}", f"they have: {', '.join(names[:30])}")
-        stated = [
-            {each.metric for each in scoring.logged[1] if each.task in scoring.tasks} for scoring in self.scorings
-        ]
-        if (left_out := sorted(stated[0] & stated[1])) and not wanted:
+            self.pairs = _named(self.pairs, wanted, left_out)
+        elif left_out:
             store.reporter.notice(f"not compared, since they are no means over examples: {', '.join(left_out)}")
 
     def _paired(self, ours: Measure, theirs: Measure) -> Paired:
@@ -118,6 +114,7 @@ class Comparing:
             keys, at_a, at_b = np.intersect1d(a.keys, b.keys, assume_unique=True, return_indices=True)
             unpaired = np.concatenate([np.delete(a.keys, at_a), np.delete(b.keys, at_b)])
         name, first = ours.key if ours.key == theirs.key else f"{ours.key} vs {theirs.key}", ours.traces[a.first[at_a]]
+        name += "" if ours.is_listed and theirs.is_listed else " (plain mean, which the log does not report)"
         examples = self.scorings[0].examples[first]
         return Paired(name, (ours, theirs), keys, by_item, examples, a.values[at_a], b.values[at_b], first, unpaired)
 
@@ -154,6 +151,18 @@ class Comparing:
         sums = float(pair.a.sum()), float(pair.b.sum()), float(gaps.mean())
         interval, ids = spread.interval if spread else None, (measure.criterion, measure.judge)
         return Comparison(name, *ids, tag, *counts, *sums, interval, len(pair.unpaired), is_rate)
+
+
+def _named(pairs: list[Paired], wanted: str, left_out: list[str]) -> list[Paired]:
+    """Scores of one name are told apart by their judges, as in `scores`."""
+    plain = [pair.name for pair in pairs]
+    names = [p.name + f" (judge {p.measures[0].judge[:7]})" * (plain.count(p.name) > 1) for p in pairs]
+    if wanted in left_out:
+        raise NotFoundError(f"{wanted} is no mean over examples, so they cannot be paired", "`cas scores` shows it")
+    exact = [pair for pair, name in zip(pairs, names, strict=True) if wanted in (name, pair.name)]
+    if not (found := exact or [pair for pair, name in zip(pairs, names, strict=True) if wanted in name]):
+        raise NotFoundError(f"no score of both runs is named {wanted!r}", f"they have: {', '.join(names[:30])}")
+    return found
 
 
 def _places(ordered: Keys, wanted: Keys) -> Any:

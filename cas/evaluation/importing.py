@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any, TypedDict
 
+import numpy as np
+
 from cas.access.intake import Added, AddOptions, Item, Source, Staged, asked_fields, plan, read_options, staging
 from cas.access.resolving import resolve_rows
 from cas.datasets.mapping import logged
@@ -12,17 +14,19 @@ from cas.datasets.mapping.recognise import is_whole_row
 from cas.datasets.read.dataset import Dataset, load_dataset, mapping_of
 from cas.errors import ConflictError, UsageError
 from cas.evaluation import sources
-from cas.evaluation.conflicts import refuse_second_outputs, stored_fillings
+from cas.evaluation.conflicts import refuse_corrections, refuse_second_outputs, stored_fillings
 from cas.evaluation.logs.examples import Shape
 from cas.evaluation.logs.finding import Logs, Wanted, find_logs
+from cas.evaluation.models import models_behind
 from cas.evaluation.numbering import numbered
+from cas.evaluation.row_facts import paths_for
 from cas.formats.blocks import RowSource
 from cas.formats.detect import spooled
 from cas.formats.input import Input
 from cas.formats.options import ReadOptions
 from cas.formats.rows import peek
 from cas.graph import events, links, objects, refs
-from cas.graph.events import Stamp, WasImported, WasRunOn
+from cas.graph.events import Stamp, WasImported, WasRunOn, WasScored
 from cas.graph.kinds.run import RunRecord, imported_files, model_of, origins_of_files
 from cas.graph.links import Link, Relation
 from cas.graph.names import Result, as_name
@@ -126,17 +130,22 @@ class _Import:
             held = [id for id in known if objects.has_contents(txn, id)]
             rivals = self._sharing_tasks(txn, run.id, held)
             self._prepare(run, mapping_of(txn, known[-1]) if known else None)
+            fields = dict.fromkeys(event.field for event in events.of(txn, run.id, WasScored))
+            self.item.scored = [path for field in fields for path in paths_for(field)] if rivals else None
         model = [self._model.id, *builds_of(self._model.origins)] if self._model else []
         makers = [build for origins in self._stored.values() for build in builds_of(origins)]
         needed = [*held, *model, *makers, *([self._against.id] if self._against else [])]
         with holding(self._store, needed):
-            earlier = stored_fillings(self._store, rivals)
+            earlier = stored_fillings(self._store, rivals, self.item.scored)
             with staging(self._store, [self.item], self._options) as (txn, [staged]):
                 named = refs.current(txn, self._ref)
                 if (named and named.id != run.id) or imported_files(txn, run.id) != known:
                     raise _OvertakenError(f"another process has just added to {self._name}", "run the command again")
                 if staged.fillings and staged.added.id not in known:
-                    refuse_second_outputs(self._name, staged.fillings, earlier, staged.files)
+                    refuse_second_outputs(new := np.concatenate(staged.fillings), staged.files)
+                    repeats = "log" if self._logs else "count" if self._options.get("number_repeats") else "field"
+                    if rivals:
+                        refuse_corrections(self._name, new, earlier, staged.files, repeats)
                 self._publish(txn, run, staged, wholes_of(named.origins) if named else held, is_new=not known)
         added = staged.added
         if named is None and (others := set(held) - {added.dataset}):
@@ -173,6 +182,9 @@ class _Import:
     def _publish(self, txn: Transaction, run: RunRecord, staged: Staged, others: list[str], is_new: bool) -> None:
         origins = sources.makers(txn, staged, self._digests, self._stored)
         added, file, message = staged.added, staged.added.id, self._options.get("message")
+        ours, theirs = (set(models_behind(txn, each)) for each in (origins, origins_of_files(txn, run.id, others)))
+        if ours and theirs and ours.isdisjoint(theirs):
+            raise ConflictError(f"another model gave the earlier rows of {self._name}", "give this run another name")
         added.dataset, added.id, added.kind = file, objects.put(txn, run), run.object_kind
         links.add(txn, run.id, [Link(Relation.TRACES, "traces", file), *_history("traces", origins)])
         if self._against:

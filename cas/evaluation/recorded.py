@@ -7,6 +7,7 @@ from collections import Counter
 import numpy as np
 
 from cas.datasets.mapping import logged
+from cas.datasets.mapping.paths import spelling
 from cas.datasets.read.lookup import rows_at
 from cas.errors import BadInputError, UsageError
 from cas.evaluation.definitions import Definition, criterion_of
@@ -30,6 +31,7 @@ def import_scores(
     if pass_at is not None and not math.isfinite(pass_at):
         raise UsageError("--pass-at takes a finite number")
     run = Run(store, name, options.get("pile"), options.get("salt"))
+    field = spelling(field, rows_at(store, run.datasets[-1].contents, [0])[0])
     asked = criterion_of(store, criterion) if criterion else recorded_criterion(short_name(field))
     judge = recorded_judge(short_name(field), pass_at)
     with Lease(store, [run.id]), Workers(Scoring.__module__) as workers:
@@ -43,6 +45,7 @@ def import_scores(
             is_new = events.add_once(txn, run.id, WasScored(field, asked.id, judge.id, run.pile, run.salt, Stamp.now()))
     measure = Measure("field", field, asked.id, judge.id, traces, values, scoring.items[traces], pass_at=pass_at)
     means = means_by(measure.items, values).values
+    is_rate = pass_at is not None or not ((values < 0) | (values > 1)).any()  # a rating of 1 out of 5 is no PASS
     failed = zip(run.entries(np.array(list(lacking), np.intp)), lacking.values(), strict=True)
     return Judged(
         run.id,
@@ -50,7 +53,7 @@ def import_scores(
         judge.id,
         len(traces) + len(lacking),
         len(traces) * is_new,
-        counted(measure.outcomes),
+        counted(measure.outcomes if is_rate else values[np.isnan(values)]),
         [Failure(entry.id, cause) for entry, cause in failed],
         float(means.mean()) if len(means) else None,
     )

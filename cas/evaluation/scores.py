@@ -86,6 +86,7 @@ def score_table(store: Store, patterns: Sequence[str], options: TableOptions) ->
     names = _names([key for scores in found for key in scores])
     for row, scores in zip(rows, found, strict=True):
         row["scores"] = {names[key]: score for key, score in scores.items()}
+    _spell_out_tasks(rows)
     rows = _sorted(rows, key, options.get("reverse", False)) if (key := options.get("sort")) else rows
     _keep_differing(rows)
     return rows[::-1] if options.get("reverse") and not key else rows
@@ -163,6 +164,15 @@ def _names(keys: list[_Key]) -> dict[_Key, str]:
         return f"{key.name} (judge {key.maker[0][:7]}{'' if has_own_judge else f', criterion {key.maker[1][:7]}'})"
 
     return {key: name_of(key) for key in keys}
+
+
+def _spell_out_tasks(rows: list[Scored]) -> None:
+    """A setting that one run has for each task apart is given so for the others too."""
+    apart = {key.rpartition("/")[2] for row in rows for key in row["settings"] if "/" in key}
+    for row in rows:
+        tasks = list(dict.fromkeys(key.partition("/")[0] for key in row["scores"] if "/" in key))
+        for key in apart.intersection(row["settings"]) if tasks else ():
+            row["settings"] |= dict.fromkeys((f"{task}/{key}" for task in tasks), row["settings"].pop(key))
 
 
 def _keep_differing(rows: list[Scored]) -> None:

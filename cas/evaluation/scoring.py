@@ -51,6 +51,7 @@ class Scoring:
         self.headers = [Header.from_json(logs[file.id]) if file.id in logs else None for file in run.datasets]
         declared = {(event.criterion, event.judge) for event in self._declared}
         self._old = OldScores(run, [pair for pair in recorded if pair not in declared])
+        self._new_fields = set(fields) - {event.field for event in self._declared}
         self._fields = list(dict.fromkeys([*fields, *(event.field for event in self._declared), *self._old.fields]))
 
     @cached_property
@@ -140,15 +141,21 @@ class Scoring:
         return traces, values[traces], {at: causes[at] or MISSING for at in others.tolist()}
 
     def _standing(self, name: str, traces: Indexes, values: Floats) -> Indexes:
-        """Of the rows that score one trace of one item, the newest file's stands. `values` has all traces'."""
+        """Of the rows that score one trace of one item, the first stands. `values` has all traces'."""
         keys = self.items[traces] ^ self._columns.id[traces]
         if firsts(np.sort(keys)).all():
             return traces
-        order = np.lexsort((-self._columns.file[traces], keys))
+        order = np.argsort(keys, kind="stable")
         traces, is_first = traces[order], firsts(keys[order])
         first = traces[np.flatnonzero(is_first)[np.cumsum(is_first) - 1]]
-        rivals = self._columns.file[traces] == self._columns.file[first]
+        # Files that differ are refused when they or the field come, but a pull or an older cas may have joined them.
+        rivals = (self._columns.file[traces] == self._columns.file[first]) | (name in self._new_fields)
         if len(odd := np.flatnonzero(rivals & ~np.isclose(values[traces], values[first], equal_nan=True))):
+            if self._columns.file[traces[odd[0]]] != self._columns.file[first[odd[0]]]:
+                raise BadInputError(
+                    f"two files of {self.run.name} have one trace, and differ in {name}",
+                    "add the one that you mean under another --run name",
+                )
             rows = sorted(int(self._columns.position[each[odd[0]]]) + 1 for each in (traces, first))
             raise BadInputError(
                 f"rows {rows[0]:,} and {rows[1]:,} of {self.run.name} are one trace, and differ in {name}",

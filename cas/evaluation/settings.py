@@ -37,18 +37,20 @@ def _name_of(txn: Transaction, use: Use) -> str:
 
 def _of_builds(txn: Transaction, waiting: list[tuple[str, str]]) -> dict[str, Any]:
     """A setting of an input's step has that input's role before its key. An input that no step made is a setting."""
-    found: dict[str, Any] = {}
+    found: dict[str, list[Any]] = defaultdict(list)
     seen = set[str]()
     for prefix, id in waiting:  # it grows meanwhile
         if id in seen or len(seen) == _MOST_STEPS or (build := objects.find_as(txn, id, BuildRecord)) is None:
             continue
         seen.add(id)
-        found |= flattened(build.step(txn).config.get("set", {}), prefix)
+        own = flattened(build.step(txn).config.get("set", {}), prefix)
         for role, input in build.inputs.items():
             makers = builds_of(input.origins)
             waiting += [(f"{prefix}{role}.", maker) for maker in makers]
-            found |= {} if makers else {prefix + role: _name_of(txn, input.use)}
-    return found
+            own |= {} if makers else {prefix + role: _name_of(txn, input.use)}
+        for key, value in own.items():
+            found[key] += [value] * (value not in found[key])
+    return {key: each[0] if len(each) == 1 else each for key, each in found.items()}
 
 
 def _of_logs(logs: list[Header]) -> dict[str, Any]:
@@ -58,9 +60,10 @@ def _of_logs(logs: list[Header]) -> dict[str, Any]:
         for key, value in settings.items():
             values[key][task] += [value] * (value not in values[key][task])
     found: dict[str, Any] = {}
+    tasks = {task for log in logs for task in log.settings}
     for key, by_task in values.items():
         plain = {task: each[0] if len(each) == 1 else each for task, each in by_task.items()}
         first = next(iter(plain.values()))
-        is_same = all(value == first for value in plain.values())
+        is_same = plain.keys() == tasks and all(value == first for value in plain.values())
         found |= {key: first} if is_same else {f"{task}/{key}".lstrip("/"): value for task, value in plain.items()}
     return found

@@ -61,3 +61,14 @@ def test_of_a_label_nothing_is_known(cli, trained):
     assert "only a label" in cli("add outputs.jsonl --run r --output out --model gpt").err
     assert verdicts(cli, "r") == ["UNKNOWN"] * 2
     assert verdicts(cli, "r", "--trust", "gpt") == ["NOT FOUND"] * 2
+
+
+def test_steps_of_one_model_make_one_run_with_all_their_settings(cli, trained):
+    def predict(data, status=0):
+        cli(f"derive --kind p --set part={data} --in m=model --in q={data} --out answers.jsonl -- sh -c", ANSWER)
+        return cli("add p --run r --output out", status=status)
+
+    predict("ask"), predict("other")
+    assert cli("scores r --json").json[0]["settings"]["part"] == ["ask", "other"]
+    train(cli, "other")
+    assert "another model" in predict("train", 128).err

@@ -92,6 +92,29 @@ def test_a_second_output_is_refused_with_ways_out(store, cli):
     assert len(cli("export t --records").rows) == 3
 
 
+def test_a_correction_is_no_extension(store):
+    def add(run, *changes, **options):
+        row = {"question": "2+2?", "answer": "4", "out": "4", "s": 1}
+        store.add_run([row | change for change in changes], run=run, output="out", **options)
+
+    add("a", {})
+    add("a", {"s": None, "f1": 0.5})
+    assert [store.import_scores("a", field).mean for field in ("s", "F1")] == [1, 0.5]
+    for change, cause in (({"s": 0, "f1": 0.5}, "another score"), ({"answer": "5"}, "another reference")):
+        with pytest.raises(ConflictError, match=cause):
+            add("a", change)
+    add("b", {}), add("b", {"s": 0})
+    with pytest.raises(BadInputError, match="two files"):
+        store.import_scores("b", "s")
+    add("c", {}, {}, number_repeats=True), add("c", {}, {}, {"out": "5"}, number_repeats=True)
+    with pytest.raises(ConflictError, match="counted repeats"):
+        add("c", {}, number_repeats=True)
+
+
+def test_a_rating_has_no_outcome(store):
+    assert add_scored(store, "a", [1, 5]).outcomes == {"PASS": 0, "FAIL": 0, "UNKNOWN": 0}
+
+
 def sweep(cli, name, lr, metrics, status=0):
     line = f"derive --kind model --name {name} --set lr={lr} --set seed=1 --metrics m.json -- sh -c"
     return cli(line, 'printf %s "$0" >m.json', metrics, status=status)

@@ -58,7 +58,10 @@ def run(
         )
     for row in rows:
         if row.tag is None and row.unpaired:
-            terminal.warn(f"{row.criterion}: {row.unpaired:,} examples have a score in only one run, and are left out")
+            way = "; if they only differ in form, add both runs --against one dataset" * (row.unpaired > row.examples)
+            terminal.warn(
+                f"{row.criterion}: {row.unpaired:,} examples have a score in only one run, and are left out{way}"
+            )
 
 
 def _figures(row: "Comparison") -> list[str]:

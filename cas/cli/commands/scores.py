@@ -47,7 +47,7 @@ def run(
     elif format == "csv":
         terminal.write(tables.as_csv(_for_spreadsheet(rows, settings, keys)))
     else:
-        table = [["name", *settings, *keys], *(_cells(row, settings, keys) for row in rows)]
+        table = [_header(settings, keys), *(_cells(row, settings, keys) for row in rows)]
         terminal.show(*(tables.as_markdown(table) if format else _for_reading(table)))
     for row in rows:
         if not row["scores"] and not pile:
@@ -77,6 +77,12 @@ def _score(score: "Score | None") -> str:
     return number(score["value"]) + interval + (f" n={score['count']}" if "count" in score else "")
 
 
+def _header(settings: list[str], scores: list[str]) -> list[Any]:
+    """No two columns have one name."""
+    own = (f"setting {key}" if key in ("name", *scores) else key for key in settings)
+    return ["name", *own, *(f"score {key}" if key == "name" else key for key in scores)]
+
+
 def _cells(row: "Scored", settings: list[str], keys: list[str]) -> list[str]:
     values = (terminal.value(row["settings"][key]) if key in row["settings"] else "-" for key in settings)
     return [row["name"], *values, *(_score(row["scores"].get(key)) for key in keys)]
@@ -101,7 +107,7 @@ def _for_spreadsheet(rows: list["Scored"], settings: list[str], keys: list[str])
         return [score.get("value"), *more]
 
     titles = [key + end for key in keys for end in (("", " count", " low", " high") if key in counted else ("",))]
-    return [["name", *settings, *titles]] + [
+    return [_header(settings, titles)] + [
         [
             row["name"],
             *(terminal.value(row["settings"][key]) if key in row["settings"] else None for key in settings),

@@ -48,7 +48,7 @@ class Ingest:
         late_fields: Sequence[str] = (),
     ) -> None:
         self._store, self._sources, self._skip_invalid = store, sources, skip_invalid
-        self._reader = self._blocks()
+        self._reader, self._scored = self._blocks(), asked.scored
         self._head: list[tuple[int, Block]] = []
         self._sample = self._read_sample()
         self._fields = list(dict.fromkeys(chain(chain.from_iterable(self._sample), late_fields)))
@@ -74,7 +74,7 @@ class Ingest:
         mapping = self.choice.mapping
         as_json = mapping.to_json()
         watched = self.choice.telling_fields().difference(self._fields).union(self._misspellings)
-        tracer = Tracer(self._store, mapping, new=True) if mapping.traces else None
+        tracer = Tracer(self._store, mapping, new=True, scored=self._scored) if mapping.traces else None
         traces = TraceTableWriter(self._store)
         work = partial(identify, mapping, watched, row_seed(self._store, as_json), tracer)
         digest, listed, id_heads = blake3(), RowListWriter(chunks.put), bytearray()

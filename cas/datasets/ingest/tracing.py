@@ -7,10 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from xxhash import xxh3_128_digest
 
-from cas.datasets.ingest.slots import Fillings, fillings_of, tasks_and_items
+from cas.datasets.ingest.slots import Fillings, Scored, fillings_of, row_keys
 from cas.datasets.mapping.extract import Examples
 from cas.datasets.mapping.fields import Mapping
-from cas.datasets.mapping.logged import is_logged
 from cas.datasets.mapping.paths import dotted_name
 from cas.datasets.read.dataset import load_dataset
 from cas.datasets.read.scan import scan
@@ -63,9 +62,9 @@ class Tracer:
     Rows that are not `new` were accepted by some release, so nothing in them is questioned.
     """
 
-    def __init__(self, store: Store, mapping: Mapping, *, new: bool) -> None:
+    def __init__(self, store: Store, mapping: Mapping, *, new: bool, scored: Scored = None) -> None:
         assert mapping.traces is not None
-        self._mapping, self._is_new = mapping, new
+        self._mapping, self._is_new, self._scored = mapping, new, scored
         self._run = mapping.traces["run"].encode()
         self._known: Entries | None = None
         if against := mapping.traces["against"]:
@@ -102,8 +101,8 @@ class Tracer:
             np.array(repeats, ">u4"),
             np.array(rows, ">u8"),
         )
-        keys = tasks_and_items(b"".join(examples.lines)) if self._is_new and is_logged(self._mapping) else None
-        return Traced(sorting.sort_distinct(entries), unmatched, fillings_of(entries, keys) if self._is_new else None)
+        keys = row_keys(self._mapping, self._scored, b"".join(examples.lines)) if self._is_new else None
+        return Traced(sorting.sort_distinct(entries), unmatched, None if keys is None else fillings_of(entries, keys))
 
     def _join(self, examples: Examples) -> tuple[Entries, Sequence[int], list[Problem]]:
         """The example of each row that has just one, those rows, and the others."""

@@ -46,6 +46,8 @@ class Fields(NamedTuple):
     raw: bool = False
     traces: dict[str, str | None] | None = None
     """The ids of `run` and `against`, and the fields for `output`, `contexts` and `repeat`."""
+    scored: Sequence[FieldPath] | None = None
+    """As `slots.Scored`."""
 
     @property
     def given(self) -> bool:
@@ -85,7 +87,7 @@ def choose(asked: Fields, last: Mapping | None, fields: Collection[str], sample:
         names = {folded(field) for field in fields if (field,) not in traced.values()}
         origin = "flags"
         found = None if asked.input else _recognise(names, fields, sample)
-        if traced and not asked.input and not found:  # the whole row would include the output
+        if traced and fields and not asked.input and not found:  # the whole row would include the output
             if len(alone := names & {"question", "input", "prompt"}) != 1:
                 raise UsageError("say which field is the input", f"--input, with one of: {', '.join(fields)}")
             found = Mapping((tuple(alone),))

@@ -18,7 +18,7 @@ from cas.formats import detect, json_document
 from cas.formats.blocks import RowSource, UnreadableError
 from cas.formats.input import Input
 from cas.formats.options import ReadOptions
-from cas.formats.rows import peek
+from cas.formats.rows import parsed_rows, peek
 from cas.formats.text import open_text
 
 _SAMPLE_ROWS = 200
@@ -68,6 +68,8 @@ def find_logs(given: Sequence[Input | RowSource], wanted: Wanted) -> Logs | None
         ):
             return None
     if not (samples or evals or responses):
+        for one in (one for one in named if one and not one.sample):
+            next(parsed_rows(one.rows), None)  # says why it has no rows
         raise _no_log(given, seen)
     known = {id(one) for one in (*samples, *evals, *responses, *(requests if responses else ()))}
     if any(id(one) not in known for one in named):
@@ -132,13 +134,15 @@ def _look_at(source: Input | RowSource, reading: ReadOptions) -> _Seen | None:
 
 
 def _has_samples(file: Input, reading: ReadOptions) -> bool:
-    """Inspect begins its JSON with the version, the status or the description of the eval."""
+    """Unless it is named so, JSON is known by how Inspect begins it."""
+    start = b"" if detect.format_of(file.label) == "json" else b"(version|status|eval)"
     with contextlib.suppress(UnreadableError):
         with open_text(file, reading.encoding) as text:
-            if not re.match(rb'(\xef\xbb\xbf)?\s*\{\s*"(version|status|eval)"', text.read(200)):
+            if not re.match(rb'(\xef\xbb\xbf)?\s*\{\s*"' + start, text.read(200)):
                 return False
         with open_text(file, reading.encoding) as text:
-            return inspect_ai.SAMPLES in json_document.outline(text).arrays
+            arrays = json_document.outline(text).arrays
+        return inspect_ai.SAMPLES in arrays and any(path.startswith(("eval.", "plan.")) for path in arrays)
     return False
 
 

@@ -1,6 +1,7 @@
 """lm-eval: a file of samples for each task, with a row for each document and filter, and one of results."""
 
 import json
+import math
 import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -41,7 +42,7 @@ def _metrics_in(row: Row) -> Sequence[str]:
 
 
 def _is_mean(metric: str, value: Any) -> bool:
-    return isinstance(value, (int, float)) and metric not in _NEVER_A_MEAN
+    return isinstance(value, (int, float)) and not math.isinf(value) and metric not in _NEVER_A_MEAN
 
 
 class Reader(NamedTuple):
@@ -60,7 +61,8 @@ class Reader(NamedTuple):
         reference = row.get("target") if self.mapping.reference is None else follow(doc, self.mapping.reference)
         item = row["doc_id"]
         if has_likelihoods(row):
-            output, note = _chosen(row), "log-likelihoods: " + ", ".join(str(x[0]) for x in row["filtered_resps"])
+            output, note = _chosen(row), ", ".join(f"{float(each[0]):.4g}" for each in row["filtered_resps"])
+            note = f"log-likelihoods: {note}" + "; the output is the likeliest, before any normalising" * ("," in note)
         else:
             taken = row["filtered_resps"][0] if len(row["filtered_resps"]) == 1 else row["filtered_resps"]
             note = f"filtered: {taken if isinstance(taken, str) else json.dumps(taken, ensure_ascii=False)}"
