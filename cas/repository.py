@@ -114,6 +114,13 @@ def _check_keywords(given: Iterable[str], allowed: type) -> None:
         raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
 
 
+def _opened_sources(sources: Iterable[Any], options: AddOptions) -> list[Any]:
+    from cas.access.intake import AddOptions, open_source
+
+    _check_keywords(options, AddOptions)
+    return list(map(open_source, sources))
+
+
 def _name(name: Name) -> str:
     from cas.graph.names import as_name
 
@@ -151,13 +158,19 @@ class Repository:
 
     def add(self, source: Source | Sequence[Source], **options: Unpack[AddOptions]) -> Added:
         """Store a file, folder, stream or rows in memory under a ref. A list of files is one dataset."""
-        return self._add([_listed(source)], options)[0]
+        from cas.operations.add import add
+
+        opened = _opened_sources(_listed(source), options)
+        return add(self._opened(create=True), [opened], options)[0]
 
     def add_each(self, sources: Iterable[Source], **options: Unpack[AddOptions]) -> list[Added]:
         """Store each source under its default name: all of them, or none."""
         if options.get("name") is not None:
             raise UsageError("each source gets a name of its own", "use add() to make one dataset of them")
-        return self._add([[source] for source in sources], options)
+        from cas.operations.add import add_each
+
+        opened = _opened_sources(sources, options)
+        return add_each(self._opened(create=True), opened, options)
 
     def add_model(self, weights: Any, *, name: str, message: str | None = None) -> Added:
         """Store a dict of arrays or a torch module. `export` writes it as safetensors."""
@@ -177,7 +190,7 @@ class Repository:
         name: Name,
         to: Destination,
         *,
-        format: Literal["jsonl", "parquet"] | None = None,
+        format: Literal["jsonl", "csv", "tsv", "parquet"] | None = None,
         records: bool = False,
         salt: str | None = None,
         purpose: str | None = None,
@@ -574,14 +587,6 @@ class Repository:
         from cas.operations.plumbing import count_objects
 
         return count_objects(self._opened())
-
-    def _add(self, groups: Sequence[Sequence[Any]], options: AddOptions) -> list[Added]:
-        from cas.access.intake import AddOptions, open_source
-        from cas.operations.add import add
-
-        _check_keywords(options, AddOptions)
-        inputs = [list(map(open_source, group)) for group in groups]
-        return add(self._opened(create=True), inputs, options)
 
     def _on(self, remote: str | None, work: Callable[[Store], R], *, writes: bool = False) -> R:
         """Do some work on this store, or on a remote. An empty name stands for the default one."""

@@ -1,7 +1,9 @@
 """Deciding what each source is, and storing their bytes in one write."""
 
+import contextlib
 import io
 import os
+import shlex
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -9,19 +11,20 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple, TypedDict, cast
 
 from cas.access.default_names import default_name, source_path
+from cas.access.finding_rows import as_before, rows_in, to_remember, with_partitions
 from cas.datasets.ingest.dataset_writer import DatasetWriter, mend_index
-from cas.datasets.ingest.staged import LateFieldsError, Skipped
+from cas.datasets.ingest.staged import Late, LateFieldsError, Skipped
 from cas.datasets.mapping.fields import Mapping
 from cas.datasets.mapping.paths import FieldPath
 from cas.datasets.mapping.recognise import Fields
 from cas.datasets.read.dataset import mapping_of
 from cas.errors import BadInputError, DamagedError, UsageError
+from cas.files.folders import gather, oddity
 from cas.files.staging import FileWriter
 from cas.formats import detect
 from cas.formats.blocks import RowSource
-from cas.formats.checkpoints import is_index
 from cas.formats.input import Input
-from cas.formats.options import Format, ReadOptions
+from cas.formats.options import Format, Layout, ReadOptions
 from cas.graph import events, refs
 from cas.graph.events import SourceFile, Stamp, WasAdded
 from cas.graph.kinds.dataset import DatasetRecord
@@ -64,6 +67,10 @@ class AddOptions(TypedDict, total=False):
     delimiter: str | None
     header_line: int | None
     no_quotes: bool
+    quotes: bool
+    sheet: str | None
+    layout: Layout | None
+    exclude: str | Sequence[str]
 
 
 @dataclass
@@ -90,6 +97,8 @@ class Added:
     mapping_origin: str | None = None
     fields: list[str] = field(default_factory=list)
     """Those of the first rows, unless the file was known already."""
+    suggestion: list[str] = field(default_factory=list)
+    """The likeliest flags, if the whole row is the input."""
     skipped: list[Skipped] = field(default_factory=list)
     traces: int | None = None
     """For a run: those in this file, which is stored as `dataset`."""
@@ -109,6 +118,8 @@ class Staged(NamedTuple):
     files: list[SourceFile]
     file_digests: Sequence[str] = ()
     fillings: Sequence["Fillings"] = ()
+    reading: dict[str, Any] | None = None
+    types: str | None = None
 
     def use(self, txn: Transaction) -> Use:
         """The history that its bytes have now."""
@@ -118,7 +129,7 @@ class Staged(NamedTuple):
     def note(self, txn: Transaction, ref: str | None, message: str | None, *, again: bool = False) -> None:
         """Unless `again`, an add that is just like an earlier one is not noted."""
         id, unicode = self.added.dataset or self.added.id, None if self.added.rows is None else UNICODE_VERSION
-        event = WasAdded(ref, message, self.files, __version__, Stamp.now(), unicode)
+        event = WasAdded(ref, message, self.files, __version__, Stamp.now(), unicode, self.reading, self.types)
         (events.add if again else events.add_once)(txn, id, event)
 
 
@@ -132,7 +143,10 @@ class Item:
     """Empty for a blob or tree."""
     sources: list[str | None]
     ref: str
-    late_fields: Sequence[str] = ()
+    whole: str | None = None
+    """The folder, if the sources lie in one."""
+    reading: ReadOptions = field(default_factory=ReadOptions)
+    late: Late | None = None
     traces: dict[str, str | None] | None = None
     scored: Sequence[FieldPath] | None = None
     fallback: Mapping | None = None
@@ -140,7 +154,7 @@ class Item:
 
     @property
     def source(self) -> str | None:
-        return ", ".join(filter(None, self.sources)) or None
+        return self.whole or ", ".join(filter(None, self.sources)) or None
 
     @property
     def repeatable(self) -> bool:
@@ -166,8 +180,8 @@ def add_held(store: Store, lease: Lease, file: Input, options: AddOptions, outpu
     file.label = output or file.label
     is_rows = not file.folder and Path(file.path or file.label).suffix.lower() in detect.JSONL_SUFFIXES
     options = options if is_rows or options.get("blob") else AddOptions()
-    item = Item(file, row_sources([file], options) if is_rows else [], [_source_of(store, file)], "")
     try:
+        item = Item(file, row_sources([file], options) if is_rows else [], [_source_of(store, file)], "")
         with staging(store, [item], options) as (txn, [staged]):
             target = Target(staged.added.id, staged.added.kind)
             if output is None:
@@ -201,7 +215,7 @@ def staging(store: Store, items: list[Item], options: AddOptions) -> Iterator[tu
             except LateFieldsError as error:
                 if not can_read_again:
                     raise
-                item.late_fields = error.fields
+                item.late = error.late
                 continue
             except DamagedError:
                 if mend_index(store) and can_read_again:
@@ -224,24 +238,67 @@ def plan(store: Store, given: list[Input | RowSource], options: AddOptions, must
         if first is None or len(files) > 1:
             raise UsageError("rows in memory, and several files as one dataset, need a name")
         name = default_name(sources[0] or "stdin", first.folder)
-    return Item(first, row_sources(given, options, must_be_rows), sources, refs.root_ref(name))
+    item = Item(first, [], sources, refs.root_ref(name), reading=read_options(options))
+    _list_folders(store, files, options)
+    was_bytes, remembered = _as_last_added(store, item.ref, item.source)
+    if (
+        first
+        and not options.get("blob")
+        and item.reading != (item_reading := as_before(first, item.reading, remembered))
+    ):
+        item.reading = item_reading
+        store.reporter.notice(f"reading {first.label} as before: {shlex.join(item.reading.flags())}")
+    item.rows = row_sources(given, options, must_be_rows, item.reading, was_bytes)
+    if item.rows and any(file and file.folder for file in files):
+        item.whole, item.sources = item.source, [_source_of(store, rows.file) for rows in item.rows]
+    return item
 
 
-def row_sources(given: Sequence[Input | RowSource], options: AddOptions, must_be_rows: bool = False) -> list[RowSource]:
+def _list_folders(store: Store, files: list[Input | None], options: AddOptions) -> None:
+    def skip(path: Path) -> bool:
+        store.reporter.notice(f"skipped {path}: it is {oddity(path)}")
+        return False
+
+    folders, exclude = [file for file in files if file and file.folder], _as_list(options.get("exclude", ()))
+    for folder in folders:
+        if count := gather(folder, exclude, skip if options.get("skip_invalid") else None):
+            store.reporter.notice(f"{folder.label}: ignored {count:,} file(s) or folder(s)")
+
+
+def _as_last_added(store: Store, ref: str, source: str | None) -> tuple[bool, dict[str, Any] | None]:
+    """If the ref came from this source: whether as bytes, and by which flags it was read."""
+    with store.read() as txn:
+        if source is None or (version := refs.current(txn, ref)) is None or version.source != source:
+            return False, None
+        if version.kind != DatasetRecord.object_kind:
+            return version.kind in ("blob", "tree"), None
+        with contextlib.suppress(DamagedError):  # this add may be what mends it
+            own = [each for each in events.of(txn, version.id, WasAdded) if each.ref == version.name]
+            return False, next((each.reading for each in reversed(own) if each.path), None)
+    return False, None
+
+
+def row_sources(
+    given: Sequence[Input | RowSource],
+    options: AddOptions,
+    must_be_rows: bool = False,
+    reading: ReadOptions | None = None,
+    was_bytes: bool = False,
+) -> list[RowSource]:
     """Empty if it is to be stored as bytes."""
-    reading = read_options(options)
+    reading = reading or read_options(options)
     has_fields, found = must_be_rows or asked_fields(options).given, []
     for each in given:
-        rows = each if isinstance(each, RowSource) else None
-        if isinstance(each, Input) and not options.get("blob") and not is_index(each.label):
-            rows = detect.row_source(each, reading, has_fields)
-        if rows is not None:
-            found.append(rows)
-        elif has_fields or any(reading):
+        rows = [each] if isinstance(each, RowSource) else []
+        if isinstance(each, Input) and not options.get("blob"):
+            gather(each)
+            rows = rows_in(each, reading, has_fields, was_bytes)
+        if not rows and (has_fields or any(reading)):
             raise UsageError(f"{each.label} is stored as bytes, and has no rows", "leave out the flags for rows")
-        elif len(given) > 1:
+        if not rows and len(given) > 1:
             raise UsageError("only files of rows can share one --name", "put them in a folder, and add that")
-    return found
+        found += rows
+    return with_partitions(found) if given[1:] else found
 
 
 def read_options(options: AddOptions) -> ReadOptions:
@@ -267,7 +324,9 @@ def _stage(writer: Writer, chunks: ChunkWriter, datasets: DatasetWriter, item: I
         return Staged(Added(stored.id, stored.kind, name, stored.size, model=stored.model), [SourceFile(item.source)])
 
     last = _last_mapping(writer.store, item.ref) or item.fallback
-    id, staged = datasets.add(item.rows, asked, last, options.get("skip_invalid", False), item.late_fields)
+    if item.reading.format == "lines" and not (asked.input or (last and last.input != (("text",),))):
+        asked = asked._replace(input=["text"])
+    id, staged = datasets.add(item.rows, asked, last, options.get("skip_invalid", False), item.late)
     added = Added(
         id,
         DatasetRecord.object_kind,
@@ -281,6 +340,7 @@ def _stage(writer: Writer, chunks: ChunkWriter, datasets: DatasetWriter, item: I
         mapping=staged.choice.mapping.to_json(),
         mapping_origin=staged.choice.origin,
         fields=staged.fields,
+        suggestion=staged.suggestion,
         skipped=staged.skipped,
         traces=staged.contents.traces,
         unmatched=staged.unmatched,
@@ -288,7 +348,12 @@ def _stage(writer: Writer, chunks: ChunkWriter, datasets: DatasetWriter, item: I
     files = [
         SourceFile(path, f.unit, f.rows, tuple(f.gaps)) for path, f in zip(item.sources, staged.files, strict=True)
     ]
-    return Staged(added, files, staged.file_digests, staged.fillings)
+    reading, types = to_remember(item.file, item.reading) if item.file else None, None
+    if any(schemas := [rows.schema and rows.schema() for rows in item.rows]):
+        from cas.formats.column_types import as_text
+
+        types = as_text(schemas)
+    return Staged(added, files, staged.file_digests, staged.fillings, reading, types)
 
 
 def _last_mapping(store: Store, ref: str) -> Mapping | None:

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import stat
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -32,7 +32,7 @@ class Placing:
         self._at_stake: list[tuple[Path, str | None]] = []
         """The files that will be lost, each with its blob if that has been worked out."""
         self._removals: list[tuple[Path, Path]] = []
-        """Files, each with the folder up to which empty ones go too."""
+        """Files and empty folders, each with the folder up to which empty ones go too."""
         self._writes: list[Callable[[], None]] = []
 
     def plan(self, name: str, target: Target, place: Path, executable: bool = False, form: Form = None) -> None:
@@ -50,15 +50,18 @@ class Placing:
             inner = inside(place, path, is_folder=True) if place.is_dir() else place / path
             self.plan(f"{name}:{path}", part, inner, form.entries[path][1])
         if form.has_only_blobs:
-            self._plan_tree(target, {path: (blob, mode) for path, (blob, mode) in form.entries.items()}, place)
+            self._plan_tree(
+                target, {path: (blob, mode) for path, (blob, mode) in form.entries.items()}, form.empty_folders, place
+            )
 
     def carry_out(self) -> None:
         if not self._overwrite and (lost := list(self._irreplaceable())):
             raise refusal(lost[0], len(lost) - 1)
         for file, top in self._removals:
-            file.unlink(missing_ok=True)
+            if not (is_folder := file.is_dir() and not file.is_symlink()):
+                file.unlink(missing_ok=True)
             with contextlib.suppress(OSError):
-                for folder in file.parents[: len(file.parts) - len(top.parts) - 1]:
+                for folder in [file] * is_folder + list(file.parents[: len(file.parts) - len(top.parts) - 1]):
                     folder.rmdir()
         for write in self._writes:
             write()
@@ -74,20 +77,21 @@ class Placing:
         write = partial(write_object, self._store, self._gate, name, target, place, follow=False, executable=executable)
         self._writes.append(write)
 
-    def _plan_tree(self, target: Target, files: TreeFiles, place: Path) -> None:
+    def _plan_tree(self, target: Target, files: TreeFiles, empty: Sequence[str], place: Path) -> None:
         if place.is_dir():
             kinds = {path: _kind(f"{place}/{path}") for path in files}
             present = hash_files({path: f"{place}/{path}" for path, kind in kinds.items() if kind == stat.S_IFREG})
             stale = {path: entry for path, entry in files.items() if present.get(path) != entry}
-            leftovers = left_by_other_versions(self._store, target, files, place, self._ref)
-            check_room(stale, place, leftovers)
+            leftovers, folders = left_by_other_versions(self._store, target, files, place, self._ref)
+            folders = [each for each in folders if each not in empty]
+            check_room(stale, place, {*leftovers, *folders}, empty)
             # Replacing a link costs no bytes.
             replaced = {path: present[path][0] for path in stale if path in present}
             self._at_stake += [(place / path, blob) for path, blob in (replaced | leftovers).items()]
-            self._removals += [(place / path, place) for path in leftovers]
-            self._writes.append(partial(write_files, self._store, stale, place))
+            self._removals += [(place / path, place) for path in (*leftovers, *folders)]
+            self._writes.append(partial(write_files, self._store, stale, place, empty))
         else:
-            self._writes.append(partial(export_files, self._store, files, place))
+            self._writes.append(partial(export_files, self._store, files, place, empty))
         tree, inner = target.subfolder_of or (target.id, "")
         memo = Memo(tree, f"{target.output or ''}\0{inner}")
         self._writes.append(partial(remember, self._store, Topic.EXPORTED, os.path.realpath(place), memo))

@@ -5,22 +5,29 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, overload
 
 from cas.datasets.read.normalised import parser
+from cas.identity.canonical import content_id
 from cas.splits.gate import Released
+from cas.support.parallel import Workers
 
 if TYPE_CHECKING:
     import pyarrow
 
+    from cas.formats.tables import Plan
+
 Row = dict[str, Any]
 
 
-class Rows(Sequence[Row]):
+class Rows:
     """It can be handed to a PyTorch DataLoader, whose workers may be forked or spawned.
 
     A read of test rows was logged when it was made; using it logs nothing more.
+
+    It is no `abc.Sequence`, since Polars would then guess the columns from the first rows, and drop any others.
     """
 
-    def __init__(self, id: str, released: Released, records: bool) -> None:
-        self.id = id
+    def __init__(self, id: str, released: Released, records: bool, types: str | None) -> None:
+        self.id, self._types = id, types
+        self._plan: Plan | None = None
         self._released, self._parse = released, parser(released.dataset.mapping if records else None)
 
     def __repr__(self) -> str:
@@ -48,13 +55,68 @@ class Rows(Sequence[Row]):
     def __iter__(self) -> Iterator[Row]:
         return (row for batch in self.batches() for row in batch)
 
+    def index(self, row: Row) -> int:
+        return operator.indexOf(self, row)
+
+    def count(self, row: Row) -> int:
+        return operator.countOf(self, row)
+
     def batches(self) -> Iterator[list[Row]]:
         """All rows in order, a few megabytes at a time."""
         return map(self._parse, self._released.blocks())
 
-    def to_arrow(self) -> "pyarrow.Table":
-        """With the columns that `export --format parquet` writes."""
-        from cas.formats.arrow import pa
-        from cas.formats.tables import tables_of
+    def _planned(self) -> "Plan":
+        from cas.formats import tables
 
-        return pa.concat_tables(tables_of(self._released.blocks, self._parse))
+        if self._plan is None:
+            with Workers(tables.__name__) as workers:
+                self._plan = tables.plan(self._released.blocks, self._parse, workers, self._types, exact=False)
+        return self._plan
+
+    def _reader(self) -> "pyarrow.RecordBatchReader":
+        from cas.formats import tables
+        from cas.formats.arrow import pa
+
+        def batches() -> Iterator[Any]:
+            with Workers(tables.__name__) as workers:
+                for table in tables.tables_by(plan, self._released.blocks, self._parse, workers):
+                    yield from table.to_batches()
+
+        return pa.RecordBatchReader.from_batches((plan := self._planned()).schema, batches())
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        """DuckDB and Polars read this, a few megabytes at a time."""
+        return self._reader().__arrow_c_stream__(requested_schema)
+
+    def to_arrow(self) -> "pyarrow.Table":
+        """A list stays a list, and an object gets null for the keys that only other rows have."""
+        return self._reader().read_all()
+
+    def to_pandas(self) -> Any:
+        """Lists, objects and mixed columns hold the rows' own values."""
+        import pandas
+
+        from cas.formats.arrow import is_list, pa
+
+        table, plan = self.to_arrow(), self._planned()
+        nested = (field.name for field in table.schema if pa.types.is_nested(field.type))
+        own: dict[str, list[Any]] = {name: [] for name in (*nested, *plan.partly_text) if name not in plan.typed}
+        for batch in self.batches() if own else ():
+            for name, values in own.items():
+                values += (row.get(name) for row in batch)
+        own |= {f.name: table[f.name].to_pylist() for f in table.schema if f.name in plan.typed and is_list(f.type)}
+        nullable = {pa.int64(): pandas.Int64Dtype(), pa.uint64(): pandas.UInt64Dtype()}
+        columns = {
+            name: pandas.Series(own[name], dtype=object)
+            if name in own
+            else column.to_pandas(types_mapper=nullable.get if column.null_count else None)
+            for name, column in zip(table.column_names, table.columns, strict=True)
+        }
+        return pandas.DataFrame(columns, copy=False)
+
+    def to_datasets(self) -> Any:
+        """A Hugging Face `Dataset` in memory, with the columns of `to_arrow`."""
+        from datasets import Dataset
+
+        table = self.to_arrow()
+        return Dataset(table, fingerprint=content_id([self.id, table.schema.serialize().hex().decode()]))

@@ -69,11 +69,19 @@ def as_data(store: Store, name: str, target: Target) -> Target:
 
 def resolve_rows(store: Store, name: str, salt: str | None = None, *, locks: "bool | Gate" = False) -> Target:
     """As `resolve_data`, and whatever else is one dataset as a file stands for that."""
-    target = resolve_data(store, name, salt, locks=locks)
+    target = _with_rows(store, name, resolve_data(store, name, salt, locks=locks), reads=True)
     if target.unstored and not locks and target.subfolder_of is None:
         raise NotFoundError(f"{name} is not locked yet", command("split", name.rpartition(":")[0]))
     with store.read() as txn:
         return _sole_dataset(txn, target) if objects.exists(txn, target.id) else target
+
+
+def _with_rows(store: Store, name: str, target: Target, reads: bool) -> Target:
+    if target.output is None:
+        return target
+    from cas.access.step_tables import as_table
+
+    return as_table(store, name, target, reads=reads)
 
 
 def _sole_dataset(txn: Transaction, target: Target) -> Target:
@@ -101,6 +109,7 @@ def _part(store: Store, whole: Target, name: str, part: str, salt: str | None, l
     from cas.graph.kinds.dataset import DatasetRecord
 
     whole = as_data(store, name, whole) if outputs else whole
+    whole = _with_rows(store, name, whole, reads=True) if pile else whole
     if whole.kind != DatasetRecord.object_kind:
         raise NotFoundError(f"the {whole.kind} {name} has no part {part!r}", command("describe", name))
     if pile is None:

@@ -4,13 +4,14 @@ import os
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
+from typing import cast
 
 from cas.access.default_names import source_path
 from cas.files.folders import NEVER_STORED
 from cas.files.small import SMALL_FILE_BYTES
 from cas.files.trees import hash_files
-from cas.graph import links, refs
-from cas.graph.kinds.tree import TreeFiles
+from cas.graph import links, objects, refs
+from cas.graph.kinds.tree import TreeFiles, TreeRecord
 from cas.graph.links import Relation
 from cas.graph.origins import joined
 from cas.graph.target import Target
@@ -26,10 +27,11 @@ _Version = tuple[str, str]
 
 def left_by_other_versions(
     store: Store, target: Target, files: TreeFiles, place: Path, ref: str | None
-) -> dict[str, str]:
-    """Their blobs, by path. Each has the very bytes that such a version has at that path."""
+) -> tuple[dict[str, str], list[str]]:
+    """Their blobs, by path, and their empty folders. Each is just as such a version has it at that path."""
     with store.read() as txn:
         versions = set(_other_versions(txn, target, files, place, source_path(store, place), ref))
+        empty = {path for version in versions for path in _empty_folders(txn, *version)}
 
     def could_be(path: str, exactly: bool = False) -> bool:
         """Spares going through a large folder or file that is the user's own."""
@@ -62,7 +64,21 @@ def left_by_other_versions(
     for path in islice(sorted(others.keys() - left.keys()), _MOST_LOOKS // max(len(versions), 1)):
         if could_be(path, exactly=True):
             store.reporter.notice(f"warning: {place / path} stays, since you changed it; this version has no such file")
-    return left
+    return left, [path for path in empty if _is_empty_folder(place, path)]
+
+
+def _empty_folders(txn: Transaction, tree: str, inner: str) -> list[str]:
+    stored = objects.find(txn, tree)
+    if stored is None or not stored.canonical.startswith(b'["tree-v2"'):  # spares parsing a large record
+        return []
+    record = cast(TreeRecord, stored.record)
+    return below.empty_folders if (below := record.below(inner) if inner else record) else []
+
+
+def _is_empty_folder(place: Path, path: str) -> bool:
+    return (
+        (place / path).is_dir() and (place / path).resolve() == place.resolve() / path and not os.listdir(place / path)
+    )
 
 
 def _other_versions(

@@ -9,8 +9,9 @@ from cas.files.blobs import read_blob
 from cas.files.models import as_safetensors
 from cas.files.trees import export_files, inside
 from cas.formats.output import Destination, writing
-from cas.graph import names, objects
+from cas.graph import links, names, objects
 from cas.graph.forms import Bytes, Folder, JsonLines, Weights
+from cas.graph.links import Relation
 from cas.graph.target import Target
 from cas.splits.gate import Gate, Released
 from cas.store.store import Store
@@ -39,11 +40,12 @@ def write_object(
                 place = inside(folder, path, is_folder=True)
                 write_object(store, gate, f"{name}:{path}", part, place, executable=form.entries[path][1])
             if form.has_only_blobs:
-                export_files(store, dict(form.entries), folder)
+                export_files(store, dict(form.entries), folder, form.empty_folders)
             return
         case JsonLines():
             pieces = row_blocks(release_rows(store, gate, name, form))()
         case Bytes(id):
+            log_tables(store, gate, name, id)
             pieces = read_blob(store, id)
         case Weights(tensors):
             pieces = as_safetensors(store, tensors)
@@ -55,6 +57,14 @@ def write_object(
     with writing(to, follow=follow, executable=executable) as file:
         for piece in pieces:
             file.write(piece)
+
+
+def log_tables(store: Store, gate: Gate, name: str, blob: str) -> None:
+    """A file that has been split as a table gives away its test rows."""
+    with store.read() as txn:
+        tables = [id for id in links.targets(links.of(txn, blob, Relation.ROWS)) if objects.has_contents(txn, id)]
+    if tables:
+        gate.parts(name, [(id, None) for id in tables])
 
 
 def release_rows(store: Store, gate: Gate, name: str, form: JsonLines) -> list[Released]:

@@ -22,8 +22,9 @@ from cas.formats.options import ReadOptions
 from cas.formats.text import COMPRESSIONS, FREE_EXPANSION_BYTES, MAX_EXPANSION, open_text
 
 _ROWS = (*detect.JSONL_SUFFIXES, ".jsonlines", ".jl")
-_TABLES = (".json", ".csv", ".tsv", ".tab", ".parquet", ".pq")
-_DATA = (*_ROWS, *_TABLES, ".txt", ".md", ".rst", ".html", ".xml", ".tex")
+_TABLES = (".json", ".csv", ".tsv", ".tab", ".parquet", ".pq", ".arrow", ".arrows", ".feather", ".ipc")
+_WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+_DATA = (*_ROWS, *_TABLES, *_WORKBOOKS, ".txt", ".md", ".rst", ".html", ".xml", ".tex")
 # A file of any other sort can hold data in a form that no search finds.
 _PLAIN = (*_DATA, ".yaml", ".yml", ".toml", ".ini", ".cfg", ".py", ".sh", ".sql", ".ipynb", ".jinja", ".j2", ".log")
 _STREAMS = {".bz2": bz2.open, ".xz": lzma.open}
@@ -55,12 +56,12 @@ def is_data(name: str) -> bool:
 
 
 def is_table(name: str) -> bool:
-    return _suffix(name) in (*_ROWS, *_TABLES[1:])
+    return _suffix(name) in (*_ROWS, *_TABLES[1:], *_WORKBOOKS)
 
 
 def pieces_of(name: str, data: Iterable[bytes], depth: int = 0) -> Iterator[Piece]:
     suffix = PurePath(name).suffix.lower()
-    if suffix not in (*_TABLES, *COMPRESSIONS, *_STREAMS, *_TARS, ".zip"):
+    if suffix not in (*_TABLES, *_WORKBOOKS, *COMPRESSIONS, *_STREAMS, *_TARS, ".zip"):
         yield from _text(name, data)
         return
     with tempfile.TemporaryDirectory(prefix="cas-") as folder:
@@ -95,6 +96,11 @@ def _unpacked(name: str, path: Path, depth: int) -> Iterator[Piece]:
     elif opener := _STREAMS.get(path.suffix.lower()):
         with opener(path) as stream:  # type: ignore[operator]
             yield from inner(name[: -len(path.suffix)], stream)
+    elif path.suffix.lower() in _WORKBOOKS:
+        from cas.formats.excel import all_cells
+
+        for sheet, lines in all_cells(Input(path)):
+            yield Piece(f"{name}/{sheet}", Block(lines, True), 0, "row")
     elif not (_suffix(name) in _TABLES and (yield from _table(name, path))):
         with open_text(Input(path), None) as stream:
             yield from _text(name, _read(stream))

@@ -7,10 +7,12 @@ from pathlib import Path
 from typing import Any, cast
 
 from cas.access.intake import AddOptions
-from cas.access.writing import write_object
+from cas.access.row_writing import format_for, write_rows
+from cas.access.writing import release_rows, row_blocks, write_object
 from cas.derivations import attempts, cache, metrics, restore
 from cas.derivations.attempts import Attempt
 from cas.derivations.environment import refuse_secrets
+from cas.derivations.inputs import StepInput
 from cas.derivations.outputs import store_outputs
 from cas.derivations.request import Request
 from cas.derivations.step import INPUTS_FOLDER, Derived, Workspace
@@ -23,6 +25,7 @@ from cas.errors import CasError
 from cas.files.folders import is_program
 from cas.files.staging import FileWriter
 from cas.formats.input import Input
+from cas.graph.forms import JsonLines
 from cas.graph.kinds.build import BuildRecord, Watched, is_executable
 from cas.graph.kinds.tree import TreeRecord
 from cas.graph.origins import Origins, builds_of
@@ -113,6 +116,9 @@ def _lay_out(request: Request, folder: Path) -> Workspace:
     inputs = {role: folder / input.place(role) for role, input in request.inputs.items()}
     outputs = {name: folder / name for name in request.outputs}
     for role, input in request.inputs.items():
+        if input.table:
+            _write_table(request, input, input.table, inputs[role])
+            continue
         write_object(store, gate, input.name, input.target, path := inputs[role])
         with store.read() as txn:
             was_executable = is_executable(txn, input.consumed.origins)
@@ -121,6 +127,14 @@ def _lay_out(request: Request, folder: Path) -> Workspace:
     for path in outputs.values():
         path.parent.mkdir(parents=True, exist_ok=True)
     return Workspace(inputs, outputs, as_hashed(request.options.get("config", {})), folder)
+
+
+def _write_table(request: Request, input: StepInput, table: Target, path: Path) -> None:
+    with request.store.read() as txn:
+        form = cast(JsonLines, table.form(txn))
+    blocks = row_blocks(release_rows(request.store, request.gate, input.name, form))
+    with open(path, "wb") as file:
+        write_rows(request.store, blocks, file, format_for(path), input.types)
 
 
 def _note(request: Request, attempt: Attempt, activity: Activity) -> tuple[Notes, Watched]:

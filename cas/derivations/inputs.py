@@ -9,16 +9,17 @@ from typing import Any, NamedTuple
 
 from cas.access.intake import add_held
 from cas.access.resolving import keepable, resolve_data
+from cas.access.row_writing import checked_format, column_types
+from cas.access.step_tables import as_table
 from cas.datasets.ingest.seen import was_read_from
 from cas.derivations.environment import refuse_secrets_in
 from cas.derivations.step import INPUTS_FOLDER, StrPath, check_role
 from cas.errors import AmbiguousNameError, BadInputError, NotFoundError, UsageError
-from cas.files.folders import list_files
 from cas.files.trees import tree_id
 from cas.formats.input import Input
 from cas.graph import events, links, objects, refs
 from cas.graph.events import WasAdded
-from cas.graph.forms import SUFFIXES, Bytes
+from cas.graph.forms import SUFFIXES, Bytes, JsonLines
 from cas.graph.kinds import build, record_type
 from cas.graph.kinds.build import Consumed, How
 from cas.graph.kinds.tree import TreeRecord
@@ -27,6 +28,7 @@ from cas.graph.names import Pinned, Result, as_name
 from cas.graph.origins import builds_of, wholes_of
 from cas.graph.sightings import origins_of_added
 from cas.graph.target import Target
+from cas.identity.canonical import content_id
 from cas.splits.gate import Gate
 from cas.store import memos
 from cas.store.catalogue.transaction import Transaction
@@ -48,10 +50,14 @@ class StepInput(NamedTuple):
     """The user's file, if that is how it was given."""
     address: str | None = None
     """Where on the Hub it came from, with the commit."""
+    table: Target | None = None
+    """The rows to write in the format of the suffix, if it is not laid out as it is stored."""
+    types: str | None = None
 
     def config(self) -> dict[str, Any]:
         """The suffix counts because programs choose a parser by it."""
-        return {"id": self.logical_id, "output": self.target.output, "suffix": self.suffix}
+        types = {"types": content_id(self.types)} if self.types else {}
+        return {"id": self.logical_id, "output": self.target.output, "suffix": self.suffix, **types}
 
     def place(self, role: str) -> str:
         return f"{INPUTS_FOLDER}/{role}{self.suffix}"
@@ -63,9 +69,12 @@ def resolve_inputs(
     given: Mapping[str, StrPath | Result],
     salt: str | None,
     secrets: Mapping[str, str],
+    formats: Mapping[str, str],
 ) -> dict[str, StepInput]:
     """A string is a NAME, a path or an address on the Hub. The lease then holds them all."""
     store, inputs = lease.store, {}
+    for role in formats.keys() - given.keys():
+        raise UsageError(f"--format names the role {role}, which no input has")
     for role, value in given.items():
         check_role(role)
         name, path, address = os.fspath(value) if isinstance(value, os.PathLike) else as_name(value), None, None
@@ -89,9 +98,23 @@ def resolve_inputs(
                 objects.get_kind(txn, id)  # a gc may have purged it since it was found
             lease.hold(txn, target.needs)
             inputs[role] = _step_input(txn, name, target, path, address)
+        if role in formats:
+            inputs[role] = _converted(lease, role, inputs[role], f".{checked_format(formats[role])}")
     if len({input.place(role) for role, input in inputs.items()}) < len(inputs):
         raise UsageError("two inputs would get the same file name", "rename one of the roles")
     return inputs
+
+
+def _converted(lease: Lease, role: str, input: StepInput, suffix: str) -> StepInput:
+    if suffix == input.suffix.lower():
+        return input
+    table = as_table(lease.store, input.name, input.target, reads=True, path=f"{role}{input.suffix}")
+    with lease.store.write() as txn:
+        if not isinstance(form := table.form(txn), JsonLines):
+            raise UsageError(f"the input {role} is a {table.kind}, which has no rows", "leave out its --format")
+        lease.hold(txn, [table.id])
+        types = column_types(txn, table) if suffix == ".parquet" and not form.are_traces else None
+    return input._replace(suffix=suffix, table=table, types=types)
 
 
 def _named(store: Store, gate: Gate, name: str, salt: str | None, is_path_too: bool) -> Target | None:
@@ -115,7 +138,7 @@ def _named(store: Store, gate: Gate, name: str, salt: str | None, is_path_too: b
 def _has_content_of(store: Store, target: Target, file: Input) -> bool:
     if file.folder:
         with contextlib.suppress(BadInputError):
-            return target.kind == TreeRecord.object_kind and tree_id(list_files(file.folder)) == target.id
+            return target.kind == TreeRecord.object_kind and tree_id(file) == target.id
     if file.path is None:
         return False
     digest = file.digest()

@@ -60,7 +60,8 @@ def store_outputs(
                 f"the step did not write its output {name}", "it must write it below the folder that it runs in"
             )
         inputs[name] = file = Input(path)
-        file.files = list_files(path, look_at, enter) if file.folder else None
+        file.empty_folders = empty = list[str]()
+        file.files = list_files(path, look_at, enter, empty=empty) if file.folder else None
         files = {"": str(path)} if file.files is None else file.files
         linked += [] if path.resolve().is_relative_to(space.folder) else map(os.path.realpath, files.values())
         refuse_secrets(secrets, {joined(name, inner): source for inner, source in files.items()}, "the output")

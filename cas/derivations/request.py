@@ -39,7 +39,9 @@ class Request:
         copy_to = options.get("copy_to", None if callable(work) else ".")
         self.copy_to = None if copy_to is None else Path(copy_to).absolute()
         self.secrets = pick(options.get("environment", os.environ), options.get("secrets", ()), "--secret")
-        self.inputs = resolve_inputs(lease, self.gate, options.get("inputs", {}), options.get("salt"), self.secrets)
+        self.inputs = resolve_inputs(
+            lease, self.gate, options.get("inputs", {}), options.get("salt"), self.secrets, options.get("formats", {})
+        )
         for input in self.inputs.values():
             self.gate.require_purpose(input.name, input.target.id)
             self.gate.apart.add(input.name)

@@ -41,6 +41,8 @@ class DeriveOptions(TypedDict, total=False):
     inputs: Mapping[str, "StrPath | Result"]
     filter_by: Mapping[str, "StrPath | Result"]
     """Further inputs, which only say what to leave out."""
+    formats: Mapping[str, str]
+    """By role: "csv", "tsv", "parquet" or "jsonl", for the file in which the step gets those rows."""
     config: Mapping[str, Any]
     metrics: Sequence[StrPath]
     """JSON files of numbers that it writes. Each is an output, unless it lies in one."""
@@ -52,7 +54,7 @@ class DeriveOptions(TypedDict, total=False):
     env: Sequence[str]
     secrets: Sequence[str]
     fields: Mapping[str, Any]
-    """The `FieldOptions` of JSONL outputs."""
+    """The `FieldOptions` of outputs that are rows."""
     force: bool
     resume: bool
     """Run in the folder that an unfinished build of the same derivation has left, if there is one."""

@@ -8,9 +8,10 @@ from cas.datasets.mapping import logged
 from cas.datasets.mapping.extract import extract
 from cas.datasets.mapping.fields import Mapping
 from cas.datasets.mapping.recognise import Fields, choose
-from cas.evaluation.logs.answers import Row, with_fields
+from cas.evaluation.logs.answers import Row
 from cas.formats.blocks import Block, RowSource
 from cas.formats.jsonl import first_rows
+from cas.formats.rows import with_fields
 from cas.identity import bulk
 
 _SAMPLE_ROWS = 1000

@@ -7,7 +7,7 @@ from functools import partial
 from typing import NamedTuple, TypeVar
 
 from cas.formats.checkpoints import is_checkpoint
-from cas.formats.input import FileSource, read_if_small
+from cas.formats.input import FileSource, is_lfs_pointer, read_if_small
 from cas.graph.objects import Prepared
 from cas.identity.formulas import blob_id_of, blob_json
 from cas.store.chunks.extents import Encoded, chunk_id, encode
@@ -32,10 +32,12 @@ class Batch(NamedTuple):
     chunks: dict[str, Encoded]
     """Each small file is one chunk, whose name is the file's own digest."""
     others: dict[str, FileSource]
+    pointers: list[str]
+    """Those of Git LFS."""
 
 
 def _read(encoded: bool, files: list[tuple[str, FileSource]]) -> Batch:
-    entries, others, chunks, size = {}, {}, {}, 0
+    entries, others, chunks, size, pointers = {}, {}, {}, 0, []
     contents: dict[bytes, Chunked] = {}
     for name, source in files:
         if isinstance(source, bytes) or is_checkpoint(name) or not (found := read_if_small(source, SMALL_FILE_BYTES)):
@@ -44,10 +46,12 @@ def _read(encoded: bool, files: list[tuple[str, FileSource]]) -> Batch:
         data, mode = found
         entries[name] = blob_id_of(digest := chunk_id(data)), bool(mode & stat.S_IXUSR)
         size += len(data)
+        if is_lfs_pointer(data):
+            pointers.append(name)
         if encoded:
             chunks[digest] = encode(data, 0)
             contents[blob_json(digest)] = Chunked(len(data), [digest])
-    return Batch(entries, size, Prepared.of("blob", contents), chunks, others)
+    return Batch(entries, size, Prepared.of("blob", contents), chunks, others, pointers)
 
 
 def read_files(files: Mapping[str, FileSource], *, encoded: bool) -> Iterator[Batch]:

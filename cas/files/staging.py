@@ -2,17 +2,17 @@
 
 import contextlib
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import PurePosixPath
 
 from blake3 import blake3
 
 from cas.errors import BadInputError
 from cas.files.blobs import Piece, Span, StagedFile, put_pieces, stage_blob, stage_record
-from cas.files.folders import is_executable, list_files
+from cas.files.folders import gather, is_executable
 from cas.files.small import read_files
 from cas.formats import checkpoints
-from cas.formats.input import FileSource, Input
+from cas.formats.input import LFS_POINTER_BYTES, FileSource, Input, is_lfs_pointer
 from cas.formats.weights import DTYPES, NotTensorsError, TensorData
 from cas.graph import links, objects
 from cas.graph.kinds.tree import TreeRecord
@@ -33,14 +33,17 @@ class FileWriter:
     def path(self, file: Input) -> StagedFile:
         """A tree for a folder, or for a shard index with its shards; a blob for anything else."""
         if file.folder:
-            return self.tree(list_files(file.folder) if file.files is None else file.files)
+            gather(file)
+            return self.tree(file.files or {}, file.empty_folders)
         if self._find_tensors and file.path and checkpoints.is_index(file.path.name):
             return self.tree(checkpoints.sharded_files(file.path))
         return self.file(file)
 
     def file(self, file: Input) -> StagedFile:
         tensors = None
-        if self._find_tensors and file.path and checkpoints.is_checkpoint(file.path.name):
+        if is_pointer := is_lfs_pointer(file.head(LFS_POINTER_BYTES)):
+            self._writer.store.reporter.notice(f"warning: {file.label} is only a Git LFS pointer")
+        if self._find_tensors and file.path and checkpoints.is_checkpoint(file.path.name) and not is_pointer:
             try:
                 tensors = checkpoints.read_checkpoint(file)
             except NotTensorsError as error:
@@ -54,8 +57,8 @@ class FileWriter:
             return blob._replace(model=self._attach_model(blob.id, "", self._tensors[blob.id]))
         return blob
 
-    def tree(self, files: Mapping[str, FileSource]) -> StagedFile:
-
+    def tree(self, files: Mapping[str, FileSource], empty_folders: Sequence[str] = ()) -> StagedFile:
+        pointers: list[str] = []
         shards = checkpoints.model_files(files) if self._find_tensors else {}
         entries: dict[str, tuple[str, bool]] = {}
         size = 0
@@ -64,12 +67,19 @@ class FileWriter:
             self._writer.on_publish(batch.blobs.put)
             entries |= batch.entries
             size += batch.size
+            pointers += batch.pointers
             for name, source in batch.others.items():
                 blob = self.file(Input(source))
                 entries[name] = blob.id, is_executable(source)
                 size += blob.size
             self._writer.store.reporter.progress("adding files", len(entries), len(files))
-        tree = stage_record(self._writer, TreeRecord.of(files=entries), Listing(size, len(entries)))
+        if pointers:
+            more = f", as are {len(pointers) - 1:,} more files" if pointers[1:] else ""
+            self._writer.store.reporter.notice(
+                f"warning: {pointers[0]} is only a Git LFS pointer{more}; `git lfs pull` fetches the data"
+            )
+        record = TreeRecord.of(files=entries, empty_folders=list(empty_folders))
+        tree = stage_record(self._writer, record, Listing(size, len(entries)))
         tensors = {name: self._tensors[blob] for name, (blob, _) in entries.items() if blob in self._tensors}
         for subfolder, inner in _by_subfolder(files, tensors).items():
             with contextlib.suppress(BadInputError):  # its files keep their own fingerprints

@@ -8,7 +8,7 @@ from pathlib import Path, PurePosixPath
 
 from cas.errors import ConflictError
 from cas.files.blobs import blob_id, read_blob, read_small_blobs
-from cas.files.folders import is_executable
+from cas.files.folders import gather, is_executable
 from cas.files.small import in_batches, read_files
 from cas.formats.input import FileSource, Input
 from cas.formats.output import create_file, writing, writing_folder
@@ -24,9 +24,9 @@ def hash_files(files: Mapping[str, FileSource]) -> TreeFiles:
     return entries
 
 
-def tree_id(files: Mapping[str, FileSource]) -> str:
-
-    return TreeRecord.of(files=hash_files(files)).id
+def tree_id(folder: Input) -> str:
+    gather(folder)
+    return TreeRecord.of(files=hash_files(folder.files or {}), empty_folders=list(folder.empty_folders)).id
 
 
 def inside(folder: Path, relative: str, *, is_folder: bool = False) -> Path:
@@ -44,20 +44,21 @@ def inside(folder: Path, relative: str, *, is_folder: bool = False) -> Path:
     return path / name
 
 
-def write_files(store: Store, files: TreeFiles, folder: Path) -> None:
+def write_files(store: Store, files: TreeFiles, folder: Path, empty: Collection[str] = ()) -> None:
     """Each file appears whole. Other files in the folder stay, and a link is replaced, never written through."""
-    check_room(files, folder)
-    _write_all(store, files, folder, is_new=False)
+    check_room(files, folder, empty=empty)
+    _write_all(store, files, folder, empty, is_new=False)
 
 
-def check_room(files: TreeFiles, folder: Path, going: Collection[str] = ()) -> None:
+def check_room(files: TreeFiles, folder: Path, going: Collection[str] = (), empty: Collection[str] = ()) -> None:
     """Refuses if a link, file or folder is in the way, unless it is among the files that are `going`."""
 
     def is_emptied(path: str) -> bool:
         held = [os.path.relpath(f"{inner}/{name}", folder) for inner, _, names in os.walk(path) for name in names]
-        return bool(held) and all(name in going for name in held)
+        return all(name in going for name in held) and (bool(held) or os.path.relpath(path, folder) in going)
 
-    for path in {path.rpartition("/")[0]: path for path in files}.values():  # one file of each folder
+    one_of_each_folder = {path.rpartition("/")[0]: path for path in files}.values()
+    for path in (*one_of_each_folder, *(f"{each}/file" for each in empty)):
         if not any(str(up) in going for up in PurePosixPath(path).parents):
             inside(folder, path, is_folder=True)
     for path in files:
@@ -65,19 +66,22 @@ def check_room(files: TreeFiles, folder: Path, going: Collection[str] = ()) -> N
             inside(folder, path)
 
 
-def export_files(store: Store, files: TreeFiles, folder: Path) -> None:
+def export_files(store: Store, files: TreeFiles, folder: Path, empty: Collection[str] = ()) -> None:
     """A new folder appears whole, or not at all."""
     if os.path.lexists(folder):
-        write_files(store, files, folder)
+        write_files(store, files, folder, empty)
     else:
         with writing_folder(folder) as draft:
-            check_room(files, draft)
-            _write_all(store, files, draft, is_new=True)
+            check_room(files, draft, empty=empty)
+            _write_all(store, files, draft, empty, is_new=True)
 
 
-def _write_all(store: Store, files: TreeFiles, folder: Path, is_new: bool) -> None:
-    for parent in {"", *(path.rpartition("/")[0] for path in files)}:
-        (folder / parent).mkdir(parents=True, exist_ok=True)
+def _write_all(store: Store, files: TreeFiles, folder: Path, empty: Collection[str], is_new: bool) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    parents = {*empty, *(path.rpartition("/")[0] for path in files)}
+    # One by one, since making a folder's parents recurses.
+    for parent in sorted({str(up) for path in parents for up in (path, *PurePosixPath(path).parents)}):
+        (folder / parent).mkdir(exist_ok=True)
     done = 0
     with contextlib.closing(in_batches(partial(_write_small, store, folder, is_new), files.items())) as batches:
         for batch, large in batches:

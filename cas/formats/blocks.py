@@ -49,3 +49,7 @@ class RowSource(NamedTuple):
     """The format and every option that affects the rows."""
     repeatable: bool = True
     """Whether `blocks` may be called again."""
+    schema: Callable[[], Any] | None = None
+    """Gives the Arrow schema of its columns, or None."""
+    may_be_document: bool = False
+    """Whether it only has the layout of a table, as a file of settings can."""

@@ -15,6 +15,7 @@ import numpy as np
 
 from cas.errors import UsageError
 from cas.formats.blocks import MAX_ROW_BYTES, ROW_TOO_LONG, Block, Problem, UnreadableError
+from cas.formats.header import Cells, find_columns
 from cas.formats.jsonl import ENCODING_HINT, line_blocks
 from cas.formats.options import ReadOptions
 from cas.formats.values import as_dicts
@@ -22,11 +23,10 @@ from cas.identity.bulk import line_ends
 
 _DELIMITERS = (",", ";", "\t", "|")
 _SAMPLE_LINES, _SAMPLE_BYTES = 200, 8 << 20
-_LONGEST_NAME = 120
-_NUMBER = re.compile(r"[-+]?\d[\d.,]*")
+_NO_QUOTES_HINT = "if quotes are ordinary characters in this file, pass --no-quotes"
+_QUOTED_CELL = rb'(?<![^%b\r\n])"[^"]*(?:""[^"]*)*"'
 _encode_lines = msgspec.json.Encoder().encode_lines
 
-Cells = list[str]
 Quoting = Literal[0, 3]
 
 
@@ -103,52 +103,34 @@ class _Table:
             )
         if self.skips_spaces:
             sample = _sample(head, self.delimiter, self.quoting, skips_spaces=True)
-        self.header: Cells | None = None
-        self.names = [name.strip() for name in options.columns or ()]
-        if sample and (options.header_line or not options.columns):
-            before, self.header = sample.pop(0)
-            self.names = self.names or self._names(self.header, self.skipped + before, sample, options)
-            self.skipped += before + _lines_spanned(self.header)
-        # A spreadsheet saves the empty columns around a table too.
-        filled = {index for _, cells in sample for index, cell in enumerate(cells) if cell}
-        self.used = [index for index, name in enumerate(self.names) if name or index in filled]
-        self.keys = [self.names[index] for index in self.used]
-        if repeated := [name for name, count in Counter(self.keys).items() if count > 1]:
-            renamed = ",".join(
-                n if n and n not in self.names[:i] else f"{n or 'column'}{i + 1}" for i, n in enumerate(self.names)
-            )
-            raise UnreadableError(
-                f"two columns are named {repeated[0]!r}",
-                f"name the columns yourself: --columns {shlex.quote(renamed)}"
-                + f" --header-line {self.skipped}" * bool(self.header),
-                max(self.skipped - 1, 0),
-            )
+        self.columns = find_columns([(self.skipped + before, cells) for before, cells in sample], options)
+        self.names, self.used, self.keys = self.columns.names, self.columns.used, self.columns.keys
+        self.header = self.columns.header and self.columns.header[1]
+        if self.columns.header:
+            self.skipped = self.columns.header[0] + _lines_spanned(self.columns.header[1])
+        self._trusts_quotes = options.quotes or options.no_quotes or self.skips_spaces
+        self._quotes_texts = '"' in "".join(head[:1])
+        self._has_many_quotes = "".join(head).count('"') > 2
 
-    def _names(self, header: Cells, line: int, rows: list[tuple[int, Cells]], options: ReadOptions) -> list[str]:
-        names = [cell.strip() for cell in header]
-        if options.header_line:
-            return names
-        fullness = [sum(map(bool, cells)) for _, cells in rows]
-        fullest, named = max(fullness, default=0), sum(map(bool, names))
-        is_index = not names[0] and named == len(names) - 1  # as pandas writes it
-        is_usual = 2 * sum(count > named for count in fullness) >= len(fullness)
-        if named < fullest and is_usual and not is_index:
-            below = (
-                self.skipped + next(before for (before, _), n in zip(rows, fullness, strict=True) if n == fullest) + 1
+    def _refuse_stray_quotes(self, data: bytes) -> None:
+        """Many TSV files know no quoting. Read as if they did, they would lose quotes, or merge rows."""
+        is_tab, count, delimiter = self.delimiter == "\t", data.count(b'"'), self.delimiter.encode()
+        if self._trusts_quotes or not count or not (is_tab or (count == 2 and not self._has_many_quotes)):
+            return
+        quoted = list(re.finditer(_QUOTED_CELL % re.escape(delimiter), data))
+        has_bare_quotes = count > sum(match[0].count(b'"') for match in quoted)
+        for match in quoted:
+            lines = data[data.rfind(b"\n", 0, match.start()) + 1 : data.find(b"\n", match.end())].split(b"\n")
+            merges = len(lines) > 2 - is_tab and all(
+                x.count(delimiter) == len(self.names) - 1 for x in lines if x.strip()
             )
-            raise UnreadableError(
-                f"this line names {named} column(s) but the rows have {fullest}, so it looks like a title",
-                f"say where the header is, as in --header-line {below}; or name the columns with --columns",
-                line,
-            )
-        if datum := next((name for name in names if _NUMBER.fullmatch(name) or len(name) > _LONGEST_NAME), None):
-            columns = ["input", "reference", *(f"column{n}" for n in range(3, len(names) + 1))][: len(names)]
-            raise UnreadableError(
-                f"the file seems to have no header: {datum:.40} looks like data",
-                f"name the columns, as in --columns {','.join(columns)}; or insist with --header-line {line + 1}",
-                line,
-            )
-        return names
+            is_needless = not (self._quotes_texts or re.fullmatch(rb'""|".*[\t\r\n",].*"', match[0], re.DOTALL))
+            if (merges and delimiter in match[0]) or (is_tab and (has_bare_quotes or is_needless)):
+                raise UnreadableError(
+                    "a cell begins with a quote, which may be part of its text",
+                    f"{_NO_QUOTES_HINT}; if they enclose cells, pass --quotes",
+                    data.count(b"\n", 0, match.start()),
+                )
 
     def reader(self, data: bytes) -> Any:
         return csv.reader(
@@ -184,9 +166,9 @@ class _Table:
         try:
             rows.extend(reader)
         except csv.Error as error:
-            hint = "if quotes are ordinary characters in this file, pass --no-quotes"
             line = sum(map(_lines_spanned, rows))
-            raise UnreadableError(f"a quoted cell is not closed properly ({error})", hint, line) from None
+            raise UnreadableError(f"a quoted cell is not closed properly ({error})", _NO_QUOTES_HINT, line) from None
+        self._refuse_stray_quotes(data)
         lines = reader.line_num
         is_regular = len(self.used) == len(self.names) and set(map(len, rows)) == {len(self.names)}
         if (
@@ -213,11 +195,7 @@ class _Table:
     def _fault(self, cells: Cells, line: int) -> Problem | None:
         if _is_undecodable("".join(cells)):
             return Problem(line, "invalid UTF-8", ENCODING_HINT)
-        if cells == self.header:
-            return Problem(line, "the row repeats the header")
-        if len(cells) <= self.used[-1] or sum(map(bool, cells)) > sum(bool(cells[index]) for index in self.used):
-            return Problem(line, f"the row has {len(cells)} cell(s), but there are {len(self.used)} columns")
-        return None
+        return Problem(line, cause) if (cause := self.columns.misfit(cells)) else None
 
 
 def _text_lines(data: bytes) -> Iterator[str]:
@@ -247,5 +225,5 @@ def read_delimited(file: BinaryIO, usual: str, options: ReadOptions) -> Generato
         data, rest = data[:whole], data[whole:]
         yield Block(data, whole, table.to_lines)
         if len(rest) > MAX_ROW_BYTES:
-            raise UnreadableError(ROW_TOO_LONG, "if quotes are ordinary characters in this file, pass --no-quotes")
+            raise UnreadableError(ROW_TOO_LONG, _NO_QUOTES_HINT)
     yield Block(rest, len(rest), table.to_lines)

@@ -3,7 +3,7 @@
 import io
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
@@ -15,6 +15,7 @@ from cas.errors import BadInputError
 FileSource = str | Path | bytes
 """A file's path, or its bytes."""
 
+LFS_POINTER_BYTES = 1024
 _HASH_BYTES = 4 << 20
 
 
@@ -32,6 +33,7 @@ class Input:
         self.size: int | None = None
         self.files: dict[str, str] | None = None
         """Of a folder, if the caller has listed them."""
+        self.empty_folders: Sequence[str] = ()
         self.address: str | None = None
         """Where it was downloaded from."""
         self._source = source
@@ -56,6 +58,20 @@ class Input:
         else:
             yield self._source
 
+    def inside(self, path: str) -> "Input":
+        """A file or subfolder of this folder."""
+        inner = Input(Path(self.folder or "", path))
+        if self.address:
+            inner.address = inner.label = f"{self.address}/{path}"
+        return inner
+
+    def head(self, count: int) -> bytes:
+        """Empty unless it is a regular file."""
+        if self.path is None:
+            return b""
+        with open(self.path, "rb") as file:
+            return file.read(count)
+
     def position(self) -> int | None:
         """How far the open file has been read."""
         if self.size is None or self._file is None:
@@ -76,6 +92,10 @@ class Input:
                 f"{self.label} changed while it was being read",
                 "wait until whatever writes it has finished, then run the command again",
             )
+
+
+def is_lfs_pointer(head: bytes) -> bool:
+    return len(head) < LFS_POINTER_BYTES and head.startswith(b"version https://git-lfs.") and b"\noid sha256:" in head
 
 
 def read_if_small(path: str | Path, most: int) -> tuple[bytes, int] | None:

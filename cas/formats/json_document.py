@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from cas.errors import BadInputError
 from cas.formats import blocks
 from cas.formats.blocks import MAX_ROW_BYTES, ROW_TOO_LONG, Block, Problem, UnreadableError
+from cas.formats.json_layouts import HINT as LAYOUT_HINT
 from cas.formats.jsonl import ENCODING_HINT, parse_row
 from cas.formats.values import encode_rows
 
@@ -72,6 +73,8 @@ class Outline(NamedTuple):
     """The number of each array that object keys alone lead to, by those keys."""
     candidates: list[str]
     """The arrays that begin with an object, largest first."""
+    is_uniform: bool
+    """Whether the document is an object of only objects, or of only arrays that are not all candidates."""
 
 
 def outline(file: BinaryIO) -> Outline:
@@ -82,7 +85,8 @@ def outline(file: BinaryIO) -> Outline:
             skeleton += text
             if len(skeleton) > MAX_ROW_BYTES:
                 raise UnreadableError(
-                    f"more than {MAX_ROW_BYTES >> 20} MiB of the document lie outside its arrays", "--blob"
+                    f"more than {MAX_ROW_BYTES >> 20} MiB of the document lie outside its arrays",
+                    f"{LAYOUT_HINT}; or store it as it is, with --blob",
                 )
             continue
         if number == len(sizes):
@@ -106,7 +110,9 @@ def outline(file: BinaryIO) -> Outline:
         elif isinstance(value, dict):
             waiting += [(f"{path}.{key}" if path else key, item) for key, item in value.items()]
     candidates = [path for path, number in arrays.items() if starts[number] == b"{"]
-    return Outline(arrays, sorted(candidates, key=lambda path: -sizes[arrays[path]]))
+    types = set(map(type, top.values())) if isinstance(top := waiting[0][1], dict) else set()
+    is_uniform = types == {dict} or (types == {list} and len(candidates) < len(top))
+    return Outline(arrays, sorted(candidates, key=lambda path: -sizes[arrays[path]]), is_uniform)
 
 
 def without_array(file: BinaryIO, left_out: int | None) -> bytes:
@@ -119,7 +125,8 @@ def choose_array(found: Outline, wanted: str | None) -> int:
         return found.arrays[found.candidates[0] if wanted is None else wanted]
     hint = " or ".join(f"--rows {shlex.quote(path)}" for path in found.candidates[:8])
     cause = f"no array at {wanted!r}" if wanted else "several arrays of objects" if hint else "no array of objects"
-    raise UnreadableError(f"the document has {cause}", hint or "store it as it is, with --blob")
+    otherwise = f"{LAYOUT_HINT}; or " * found.is_uniform + "store it as it is, with --blob"
+    raise UnreadableError(f"the document has {cause}", hint or otherwise)
 
 
 def read_array(file: BinaryIO, wanted: int, is_document: bool) -> Generator[Block, None, None]:

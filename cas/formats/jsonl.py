@@ -69,6 +69,8 @@ def parse_row(line: bytes) -> dict[str, Any]:
         raise BadInputError(cause, ENCODING_HINT) from None
     except json.JSONDecodeError as error:
         hint = ENCODING_HINT if b"\0" in line else _DOCUMENT_HINT if line in (b"[", b"{") else None
+        if line.startswith(b"{'"):
+            hint = "it is written as Python prints it; write each row with json.dumps"
         raise BadInputError(f"broken JSON: {error.msg.removesuffix(' at')} at column {error.pos + 1}", hint) from None
     except RecursionError:
         raise BadInputError("values are nested too deeply") from None

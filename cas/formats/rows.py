@@ -1,4 +1,4 @@
-"""The rows of a source as dicts, for a reader that does not store them."""
+"""Looking at the rows of a source, and adding fields to them."""
 
 import contextlib
 from collections.abc import Iterator
@@ -35,3 +35,11 @@ def peek(source: RowSource, lines: int) -> list[dict[str, Any]]:
     with contextlib.suppress(UnreadableError), contextlib.closing(source.blocks()) as blocks:
         return next(filter(None, (first_rows(block, lines) for block in blocks)), [])
     return []
+
+
+def with_fields(lines: list[bytes], added: list[dict[str, Any]]) -> bytes:
+    """The text of each row stays as it is. One that gets no field is left out, and its line is empty."""
+    from cas.formats.values import encode_rows
+
+    pairs = zip(lines, encode_rows(added)[0].split(b"\n"), strict=False)
+    return b"".join(b"%b,%b\n" % (line.rstrip()[:-1], more[1:]) if len(more) > 2 else b"\n" for line, more in pairs)

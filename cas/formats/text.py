@@ -7,6 +7,7 @@ import sys
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, BinaryIO, cast
 
 from cas.errors import UsageError
@@ -19,7 +20,8 @@ if sys.version_info >= (3, 14):
 else:
     from backports import zstd  # unlike zstandard's reader, it notices a truncated file
 
-COMPRESSIONS = {".gz": gzip.open, ".gzip": gzip.open, ".zst": zstd.open, ".zstd": zstd.open}
+_open_zstd = partial(zstd.open, options={zstd.DecompressionParameter.window_log_max: 31})  # as `zstd --long=31` needs
+COMPRESSIONS = {".gz": gzip.open, ".gzip": gzip.open, ".zst": _open_zstd, ".zstd": _open_zstd}
 # A compressed file is refused once it has grown beyond both of these.
 MAX_EXPANSION, FREE_EXPANSION_BYTES = 250, 256 << 20
 _BUFFER_BYTES = 1 << 20

@@ -71,11 +71,13 @@ def json_value(value: Any) -> Any:
         case list() | tuple():
             return list(map(json_value, value))
         case np.datetime64():
-            return timestamp_text(int(value.astype("datetime64[ns]").astype(int)), False) if value == value else None
+            return timestamp_text(_nanoseconds(value), False) if value == value else None
         case np.timedelta64():
-            return duration_text(int(value.astype("timedelta64[ns]").astype(int))) if value == value else None
+            return duration_text(_nanoseconds(value)) if value == value else None
         case np.ndarray() | np.generic():
             return json_value(list(np.asarray(value)) if value.dtype.kind in "mM" else value.tolist())
+        case datetime.datetime() if value != value:  # pandas' NaT
+            return None
         case datetime.datetime():
             return (value if value.tzinfo is None else value.astimezone(datetime.UTC)).isoformat()
         case datetime.date() | datetime.time():
@@ -89,6 +91,12 @@ def json_value(value: Any) -> Any:
         case bytes():
             return base64.b64encode(value).decode()
     raise BadInputError(f"a value of type {type(value).__name__} is not JSON")
+
+
+def _nanoseconds(value: Any) -> int:
+    """numpy's own would wrap around beyond 292 years."""
+    seconds = value.astype(f"{value.dtype.char}8[s]")
+    return int(seconds.astype(int)) * 10**9 + int((value - seconds).astype("m8[ns]").astype(int))
 
 
 def _fraction(nanoseconds: int) -> str:

@@ -42,10 +42,21 @@ class WasAdded(NamedTuple):
     cas: str
     by: Stamp
     unicode: str | None = None
+    reading: dict[str, Any] | None = None
+    """The flags by which it was read, and a digest of its `first_line`."""
+    types: str | None = None
+    """The Arrow schema of its columns, in base64."""
 
     @property
     def path(self) -> str | None:
         return next((file.path for file in self.files if file.path), None)
+
+
+class WasRead(NamedTuple):
+    """Of a dataset: it is a step's table."""
+
+    types: str | None
+    by: Stamp
 
 
 class WasWritten(NamedTuple):
@@ -133,6 +144,7 @@ class WasCollected(NamedTuple):
 
 Event = (
     WasAdded
+    | WasRead
     | WasWritten
     | WasBuilt
     | WasUnsteady
@@ -152,6 +164,7 @@ _TYPES: dict[str, Any] = {
     "build": WasBuilt,
     "unsteady": WasUnsteady,
     "import": WasImported,
+    "read": WasRead,
     "run-on": WasRunOn,
     "judge": WasJudged,
     "score": WasScored,
@@ -177,6 +190,7 @@ def to_json(event: Event) -> dict[str, Any]:
     fields = {"type": _NAMES[type(event)], **event._asdict(), **event.by._asdict()}
     del fields["by"]
     if isinstance(event, WasAdded):
+        fields = {key: value for key, value in fields.items() if value is not None or key not in ("reading", "types")}
         fields["files"] = [file._asdict() if file.rows or file.gaps else {"path": file.path} for file in event.files]
     return fields
 

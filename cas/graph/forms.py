@@ -1,6 +1,6 @@
 """What an object is as a file. `export`, `diff`, `audit` and a step's inputs go by this, and never by the kind."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 
@@ -28,6 +28,7 @@ class Folder(NamedTuple):
     entries: Mapping[str, tuple[str, bool]]
     """By path: an object, and whether it is executable."""
     has_only_blobs: bool = False
+    empty_folders: Sequence[str] = ()
 
 
 Form = JsonLines | Bytes | Weights | Folder | None

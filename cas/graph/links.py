@@ -20,6 +20,7 @@ class Relation(bytes, Enum):
     PART = b"+"  # bytes or rows of a record's own
     FILE = b"f"  # of a tree, by path
     WEIGHTS = b"w"  # the model in a checkpoint, by the subfolder that holds it
+    ROWS = b"v"  # the dataset that a step's table was read as, by its fields and format
     TENSOR = b"t"  # of a model
     PILE = b"p"  # cut from a dataset
     BODY = b"b"  # the dataset of a pile's own rows
@@ -48,7 +49,15 @@ SHALLOW = frozenset(KEEPING) - {Relation.INPUT, Relation.USED, Relation.PREDICTI
 """Those that even a shallow push follows."""
 PARTS = (Relation.PART, Relation.BODY, Relation.TENSOR, Relation.OUTPUT, Relation.TRACES)
 """Where the bytes lie of an object that has none of its own."""
-CONTAINING = (Relation.FILE, Relation.WEIGHTS, Relation.TENSOR, Relation.PILE, Relation.BODY, Relation.PART)
+CONTAINING = (
+    Relation.ROWS,
+    Relation.FILE,
+    Relation.WEIGHTS,
+    Relation.TENSOR,
+    Relation.PILE,
+    Relation.BODY,
+    Relation.PART,
+)
 """The target lies inside the holder, and so comes from wherever that does."""
 
 _RELATIONS = {relation[0]: relation for relation in Relation}

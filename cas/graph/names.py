@@ -125,9 +125,7 @@ def part_of(txn: Transaction, whole: Target, path: str) -> Target | None:
 def _subfolder(txn: Transaction, whole: Target, path: str, form: Folder) -> Target | None:
     from cas.graph.kinds.tree import TreeRecord
 
-    prefix = f"{path}/"
-    record = TreeRecord({name[len(prefix) :]: e for name, e in form.entries.items() if name.startswith(prefix)})
-    if not record.files:
+    if (record := TreeRecord(dict(form.entries), list(form.empty_folders)).below(path)) is None:
         return None
     entry, files = _entry(txn, whole, path, record.id), (blob for blob, _ in record.files.values())
     partial = {o.build: o._replace(is_partial=True) for own in _made(txn, whole, files).values() for o in own}

@@ -164,7 +164,7 @@ def _holders(txn: Transaction, id: str, digests: Iterable[str]) -> list[_Holder]
             if whole not in seen:
                 seen.add(whole)
                 inner = name if relation in (Relation.FILE, Relation.WEIGHTS) else ""
-                through = holder.through or (None if relation is Relation.BODY else whole)
+                through = holder.through or (None if relation in (Relation.BODY, Relation.ROWS) else whole)
                 found.append(_Holder(whole, through, joined(inner, holder.path)))
     return found
 

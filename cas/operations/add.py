@@ -1,8 +1,11 @@
 """`add`: gives each source its ref, and publishes them all at once."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
+from cas.access.default_names import default_name, source_path
+from cas.access.finding_rows import each_split
 from cas.access.intake import Added, AddOptions, Item, Staged, plan, staging
 from cas.errors import ConflictError, command
 from cas.files.staging import FileWriter
@@ -22,6 +25,19 @@ def add(store: Store, groups: Sequence[Sequence[Input | RowSource]], options: Ad
         for item, each in zip(items, staged, strict=True):
             _name(txn, item, each, options)
     return [each.added for each in staged]
+
+
+def add_each(store: Store, files: Sequence[Input | RowSource], options: AddOptions) -> list[Added]:
+    def parts(file: Input | RowSource) -> Sequence[Input | RowSource]:
+        splits = [file] if options.get("blob") else each_split(file)
+        if splits != [file] and isinstance(file, Input):
+            with store.read() as txn:
+                name = default_name(file.address or source_path(store, file.folder or Path()), file.folder)
+                if (old := refs.current(txn, refs.root_ref(name))) and old.kind == "tree":
+                    return [file]
+        return splits
+
+    return add(store, [[part] for file in files for part in parts(file)], options)
 
 
 def add_model(store: Store, weights: Any, name: str, message: str | None) -> Added:
@@ -52,6 +68,11 @@ def _is_same_source(old: str | None, new: str | None) -> bool:
     return old is not None and new is not None and without_revision(old) == without_revision(new)
 
 
+def _have_same_bytes(txn: Transaction, old: str, new: str) -> bool:
+    digests = [objects.load(txn, id).bytes_digest() if objects.exists(txn, id) else None for id in (old, new)]
+    return digests[0] is not None and digests[0] == digests[1]
+
+
 def _name(txn: Transaction, item: Item, staged: Staged, options: AddOptions) -> None:
     old, added, file = refs.current(txn, item.ref), staged.added, item.file
     moves = old is not None and old.id != added.id
@@ -61,9 +82,11 @@ def _name(txn: Transaction, item: Item, staged: Staged, options: AddOptions) -> 
             f"the ref {old.name} came from {old.source or 'somewhere else'}, not from {file.address or file.label}",
             f"{again} moves it; or choose another --name",
         )
-    message = options.get("message")
+    message, source = options.get("message"), item.source
+    if old and source is None and _have_same_bytes(txn, old.id, added.id):  # it is only read in another way
+        source = old.source
     version, added.changed = refs.advance(
-        txn, item.ref, staged.use(txn), size=added.size, message=message, source=item.source, same_bytes_stand=True
+        txn, item.ref, staged.use(txn), size=added.size, message=message, source=source, same_bytes_stand=True
     )
     added.version = version.number
     staged.note(txn, added.ref, message, again=added.changed)

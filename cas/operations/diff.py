@@ -88,7 +88,10 @@ def _parts(store: Store, target: Target) -> tuple[Form, Parts]:
     if parts := record.parts(store, use):
         return form, parts
     if isinstance(form, Folder):
-        parts = {"path": {path: list(entry) for path, entry in form.entries.items()}}
+        parts = {
+            "path": {path: list(entry) for path, entry in form.entries.items()}
+            | {f"{each}/": [] for each in form.empty_folders}
+        }
     elif isinstance(form, Bytes):
         parts = {"bytes": {"bytes": form.id}}
     elif form is None:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from cas.access.resolving import resolve
-from cas.errors import UsageError, command
+from cas.errors import BadInputError, command
 from cas.graph import names, objects
 from cas.graph.forms import Folder
 from cas.graph.kinds.tree import TreeFiles, TreeRecord
@@ -27,9 +27,14 @@ def ls_tree(store: Store, name: str, recursive: bool) -> list[TreeEntry]:
     with store.read() as txn:
         form = target.form(txn) if target.has_record(txn) else None
     if not isinstance(form, Folder):
-        raise UsageError(f"{name} is a {target.kind}, not a folder", command("describe", name))
+        raise BadInputError(f"{name} is a {target.kind}, not a folder", command("describe", name))
     entries = list(_entries(store, form, "", recursive))
-    return sorted(entries if recursive else _top_level(entries, form.has_only_blobs), key=lambda entry: entry.path)
+    return sorted(entries if recursive else _top_level(entries, form.has_only_blobs), key=_order)
+
+
+def _order(entry: TreeEntry) -> str:
+    """As in git."""
+    return entry.path + "/" * (entry.kind == TreeRecord.object_kind)
 
 
 def _entries(store: Store, form: Folder, prefix: str, recursive: bool) -> Iterator[TreeEntry]:
@@ -40,6 +45,7 @@ def _entries(store: Store, form: Folder, prefix: str, recursive: bool) -> Iterat
         entry = TreeEntry(prefix + path, objects.kind_of(txn, id) or "", id, contents and contents.size, executable)
         return entry, inner if isinstance(inner, Folder) else None
 
+    yield from (TreeEntry(prefix + path, TreeRecord.object_kind, TreeRecord({}).id, 0) for path in form.empty_folders)
     for entry, inner in store.read_each(read, form.entries):
         yield from _entries(store, inner, f"{entry.path}/", recursive) if inner else [entry]
 
@@ -53,7 +59,8 @@ def _top_level(entries: list[TreeEntry], are_blobs: bool) -> Iterator[TreeEntry]
         else:
             yield entry
     for top, inner in below.items():
-        files: TreeFiles = {entry.path: (entry.id or "", entry.executable) for entry in inner}
+        empty = [entry.path for entry in inner if entry.kind == TreeRecord.object_kind]
+        files: TreeFiles = {e.path: (e.id or "", e.executable) for e in inner if e.kind != TreeRecord.object_kind}
         sizes = [entry.size for entry in inner if entry.size is not None]
         size = sum(sizes) if len(sizes) == len(inner) else None
-        yield TreeEntry(top, TreeRecord.object_kind, TreeRecord(files).id if are_blobs else None, size)
+        yield TreeEntry(top, TreeRecord.object_kind, TreeRecord(files, empty).id if are_blobs else None, size)

@@ -3,7 +3,7 @@
 from itertools import islice
 
 from cas.access.resolving import keepable, resolve
-from cas.errors import NotFoundError, UsageError
+from cas.errors import UsageError
 from cas.graph import names, refs
 from cas.graph.refs import Version
 from cas.graph.target import Target
@@ -13,6 +13,9 @@ from cas.store.store import Store
 
 
 def update_ref(store: Store, name: str, new: str | None, old: str | None, message: str | None) -> None:
+    if new is None and not (old or "").strip("0"):  # as with git's -d, that checks nothing
+        old = None
+    new = None if new in ("0" * 40, "0" * 64) else new
     target = None if new is None else resolve(store, new, locks=True)
     keep, expected = target and keepable(store, target), _expected(store, old)
     with store.write() as txn:
@@ -23,9 +26,7 @@ def update_ref(store: Store, name: str, new: str | None, old: str | None, messag
         if target and keep:
             keep(txn)
             _point(txn, ref, target, message)
-        elif existing is None:
-            raise NotFoundError(f"there is no ref {name!r}", "cas ls")
-        else:
+        elif existing is not None:
             refs.remove_versions(txn, [v for v in refs.history(txn, ref) if not v.removed], now().isoformat())
 
 

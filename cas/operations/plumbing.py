@@ -139,7 +139,6 @@ def _blob(store: Store, id: str) -> Iterable[bytes]:
 def hash_object(store: Store | None, file: "Input", kind: str) -> str:
     """With a store, also write the object."""
     from cas.files import blobs, fingerprint, trees
-    from cas.files.folders import list_files
     from cas.files.staging import FileWriter
     from cas.formats.checkpoints import is_checkpoint, is_index
     from cas.store.chunks.chunk_writer import ChunkWriter
@@ -150,7 +149,7 @@ def hash_object(store: Store | None, file: "Input", kind: str) -> str:
     if is_weights or kind == "blob" or (kind == "tree" and file.folder):
         model = fingerprint.model_record(fingerprint.file_tensor_ids(file)).id if is_weights else None
         if store is None:
-            return model or (trees.tree_id(list_files(file.folder)) if file.folder else blobs.blob_id(file))
+            return model or (trees.tree_id(file) if file.folder else blobs.blob_id(file))
         with Writer(store) as writer:
             id = FileWriter(writer, ChunkWriter(writer), find_tensors=bool(model)).path(file).id
             with writer.publish() as txn:

@@ -1,7 +1,6 @@
 """Why a split was refused: which rows are at fault, and a way out."""
 
 import contextlib
-import os
 import shlex
 from collections import defaultdict
 from functools import partial
@@ -10,15 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from cas.datasets.mapping.extract import Examples
-from cas.datasets.mapping.paths import dotted_name, folded
-from cas.datasets.mapping.recognise import is_whole_row
 from cas.datasets.read.dataset import Dataset, load_dataset
 from cas.datasets.read.places import Places
 from cas.datasets.read.scan import scan
 from cas.errors import ConflictError, NotFoundError, command
-from cas.graph import refs
-from cas.graph.refs import Version
-from cas.identity import bulk
 from cas.identity.piles import DEFAULT_SALT, PILES, Pile
 from cas.splits import assigner, sets
 from cas.splits.assign import Lookout, assign
@@ -29,7 +23,6 @@ from cas.store.sorting import Entries
 from cas.store.store import Store
 
 _NAMED = 5
-_INPUT_NAMES = ("question", "prompt", "problem", "query", "instruction", "text")
 _PARTS = {"example": assigner.example_ids, "key": assigner.keys_of, "input": assigner.inputs_of}
 
 
@@ -140,41 +133,4 @@ def explain(
     return ConflictError(
         f"{refusal.count:,} input(s) would lie in two piles: {listing}",
         f"{way_out} (or accept the leak with --allow-shared-inputs)",
-    )
-
-
-def _fields(examples: Examples) -> dict[str, int]:
-    """Each field, with how much distinct text it holds."""
-    texts = defaultdict(set)
-    for row in examples.inputs:
-        for key, value in row.items():
-            texts[key].add(bulk.encode(value))
-    return {key: sum(map(len, found)) for key, found in texts.items()}
-
-
-def refuse_whole_rows(store: Store, name: str, version: Version | None, dataset: Dataset) -> None:
-    """If the answer is part of the input, correcting it moves the question to another pile."""
-    if not is_whole_row(dataset.mapping):
-        return
-    fields: dict[str, int] = {}
-    with contextlib.closing(scan(store, dataset, load_numbers(store, dataset.contents), _fields, "checking")) as found:
-        for _, names in found:
-            fields |= names
-            if len(fields) > 1:
-                break
-        else:
-            return
-    likeliest = max(fields, key=lambda field: (folded(field) in _INPUT_NAMES, fields[field]))
-    flags = ["--name", version.name if version else "data", "--input", dotted_name((likeliest,), quote=True)]
-    path = store.path.parent / version.source if version and version.source else None
-    with store.read() as txn:
-        is_newest = version is not None and version == refs.current(txn, version.ref)
-    if is_newest and path and path.is_file() and path.suffix == ".jsonl":
-        again = command("add", os.path.relpath(path), *flags)
-    else:
-        again = f"{command('export', name)} | {command('add', '-', *flags)}"
-    raise ConflictError(
-        f"the input of {name} is the whole row, from {Places.newest(store, dataset.id).of(0)} on, so editing any of "
-        f"its fields ({', '.join(map(shlex.quote, list(fields)[:30]))}) would move a row to another pile",
-        f"say which field is the input, as in: {again}",
     )

@@ -4,12 +4,11 @@ from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
 
 from cas.datasets.mapping.paths import FieldPath, path_from_json
-from cas.graph import links, objects, refs
-from cas.graph.kinds.build import load_build
+from cas.graph import links, names, objects, refs
 from cas.graph.kinds.dataset import DatasetRecord
 from cas.graph.kinds.split_set import SplitSetRecord
 from cas.graph.links import Link, Relation
-from cas.graph.target import Target
+from cas.graph.target import Target, target_of
 from cas.identity.canonical import content_id
 from cas.identity.piles import Pile, SplitBy
 from cas.splits import assignments
@@ -84,8 +83,10 @@ def splits_in(txn: Transaction, split_set: str) -> list[Split]:
 def splits_of_ref(txn: Transaction, ref: str, output: str | None) -> Iterator[Split]:
     """The splits of all versions of a ref, or of one output of each; newest version first."""
     for version in refs.newest_first(txn, ref):
-        outputs = load_build(txn, version.build).outputs if version.build and objects.exists(txn, version.build) else {}
-        yield from splits_of(txn, outputs.get(output or "", version.id))
+        is_output = output and version.build and objects.exists(txn, version.build)
+        id = ((is_output and names.part_of(txn, target_of(version), output or "")) or version).id
+        for each in (id, *(links.targets(links.of(txn, id, Relation.ROWS)) if is_output else ())):
+            yield from splits_of(txn, each)
 
 
 def save_split(txn: Transaction, split: Split) -> None:

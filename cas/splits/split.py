@@ -24,7 +24,7 @@ from cas.graph.origins import Use
 from cas.graph.target import Target
 from cas.identity.bulk import line_ends
 from cas.identity.piles import DEFAULT_BY, DEFAULT_RATIOS, DEFAULT_SALT, PILES, Pile, SplitBy
-from cas.splits import assigner, assignments, refusals, sets
+from cas.splits import assigner, assignments, refusals, sets, unfit
 from cas.splits.assign import Assigned, Lookout, assign, marks_for
 from cas.splits.assigner import Assigner, AssignmentRefusedError, Bits
 from cas.splits.assignments import KEY_BITS, TEST_BIT, StaleAssignmentsError
@@ -59,13 +59,14 @@ def split(store: Store, name: str, target: Target, request: Request) -> SplitRep
     """`name` is what the user called the target."""
     if request.declared not in (None, *PILES):
         raise UsageError(f"there is no pile {request.declared!r}", f"use one of: {', '.join(PILES)}")
-    dataset = load_dataset(store, target.id)
+    unfit.refuse_bytes(store, name, target)
+    dataset = load_dataset(store, target.id, name)
     if dataset.mapping.traces:
         raise UsageError(f"{name} is a run", "split its examples' dataset, and pass --pile to judge and compare")
     with store.read() as txn:
         request = _as_before(txn, name, target, _choose_set(txn, name, request), request)  # a quick refusal comes first
     sets.complete_spellings(store)
-    refusals.refuse_whole_rows(store, name, None if target.build else target.version, dataset)
+    unfit.refuse_whole_rows(store, name, target, dataset)
     while True:
         with store.read() as txn:
             split_set = _choose_set(txn, name, request)

@@ -54,8 +54,8 @@ NEAR = {
 
 @pytest.mark.parametrize("change", COPIES | NEAR)
 def test_changes(store, change):
-    rows = [{"id": 1, "text": (COPIES | NEAR)[change](question)} for question in QUESTIONS[1:6]]
-    verdict, found = ways(store, rows + [{"id": 2, "text": row["question"]} for row in problems(200, 1)])
+    rows = [{"page": 1, "text": (COPIES | NEAR)[change](question)} for question in QUESTIONS[1:6]]
+    verdict, found = ways(store, rows + [{"page": 2, "text": row["question"]} for row in problems(200, 1)])
     expected = ("SEEN", "text") if change in COPIES else ("NEAR", "near")
     assert (verdict, found) == (expected[0], dict.fromkeys(range(2, 7), expected[1]))
     assert store.audit("train", against="t", exact=True).verdict == ("SEEN" if change in COPIES else "NOT FOUND")

@@ -109,7 +109,7 @@ def test_a_file_in_the_way_of_a_module_is_not_imported(project):
         ("status", "cas ls"),
         ("derive --out x python -c pass", "put `--` ahead"),
         ("split d --ratios 90,5,5", "--ratios 0.9,0.05,0.05"),
-        ("export d -o d.csv", ".jsonl or .parquet"),
+        ("export d -o d.xlsx", ".csv, .tsv or .parquet"),
     ],
 )
 def test_a_newcomers_slip_gets_a_hint(cli, line, hint):

@@ -64,7 +64,7 @@ def test_refs(cli):
     cli("update-ref best", second, first)
     assert cli("show-ref").out == f"{second} refs/roots/a/d\n{second} refs/roots/best"
     assert cli("show-ref d -s").out == second
-    cli("update-ref -d best", first, status=128)
+    cli("update-ref -d best", first, status=1)
     cli("update-ref -d best", second)
     cli("show-ref best", status=1)
     assert cli("count-objects --json").json["rows"] == 2

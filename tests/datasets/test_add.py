@@ -69,8 +69,7 @@ CHAT = [{"role": "user", "content": "u"}, {"role": "assistant", "content": "a"}]
         ({"messages": CHAT}, CHAT[:1], CHAT[1]),
         ({"conversations": [{"from": "human"}, {"from": "gpt"}]}, [{"from": "human"}], {"from": "gpt"}),
         ({"messages": CHAT[::-1]}, ..., None),
-        ({"question": "i", "answer": "model", "context": "c"}, ..., None),
-        ({"instruction": "i", "input": ""}, ..., None),
+        ({"question": "i", "answer": "model", "reference": "r"}, ..., None),
         ({"text": "t", "code": "c"}, ..., None),
     ],
 )

@@ -49,7 +49,7 @@ FILES = {
     "gsm8k/example_model_solutions.jsonl": (1319, fields("question", "ground_truth")),
     "humaneval/HumanEval.jsonl.gz": (164, fields("prompt", "canonical_solution")),
     "mbpp/mbpp.jsonl": (974, whole),
-    "truthfulqa/TruthfulQA.csv": (817, whole),
+    "truthfulqa/TruthfulQA.csv": (817, fields("Question", "Best Answer")),
     "openai-evals/first-letters.jsonl": (100, fields("input", "ideal")),
     "openai-cookbook/toy_chat_fine_tuning.jsonl": (5, lambda row: (row["messages"][:-1], row["messages"][-1])),
     "alpaca-style/instruction-data.json": (1100, alpaca),

@@ -44,11 +44,11 @@ def test_ls_tree(cli, tree):
     ids = {path: cli("rev-parse", f"t:{path}").out for path in ("a.txt", "sub", "sub.txt")}
     assert cli("ls-tree -l t").out.splitlines()[:3] == [
         f"100755 blob {ids['a.txt']}       1\ta.txt",
-        f"040000 tree {ids['sub']}       2\tsub",
         f"100644 blob {ids['sub.txt']}       1\tsub.txt",
+        f"040000 tree {ids['sub']}       2\tsub",
     ]
     assert [entry["path"] for entry in cli("ls-tree -r copy --json").json] == sorted(f"out/{path}" for path in FILES)
-    assert "not a folder" in cli("ls-tree t:a.txt", status=129).err
+    assert "not a folder" in cli("ls-tree t:a.txt", status=128).err
 
 
 def test_a_part_of_a_folder_goes_alone(store, tree, tmp_path):

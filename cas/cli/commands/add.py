@@ -1,5 +1,6 @@
-"""JSON Lines, JSON, CSV, TSV and Parquet become datasets, also when compressed with gzip or zstd. A folder becomes a
-tree, a checkpoint a blob with its tensors, and anything else a blob. With no store, it creates one here.
+"""JSON Lines, JSON, CSV and TSV become datasets, also under gzip or zstd. So do Excel, Parquet and Arrow, and a folder
+of `save_to_disk` or of one Parquet table. Any other folder becomes a tree, less what `.casignore` names. A checkpoint
+becomes a blob with its tensors, and anything else a blob. With no store, it creates one here.
 
 The ref is the path without its extensions, unless --name is given. Adding a changed file makes a new version.
 `hf://ORG/MODEL[@REV][/PATH]` and `hf://datasets/ORG/NAME[@REV][/PATH]` come from the Hub, and their commit is recorded.
@@ -38,7 +39,7 @@ from cas.cli.terminal import counted
 from cas.datasets.mapping.fields import Mapping
 from cas.datasets.mapping.recognise import is_whole_row
 from cas.errors import UsageError
-from cas.formats.options import Format
+from cas.formats.options import Format, Layout
 
 
 def _reading(metavar: str | None, help: str) -> object:
@@ -60,16 +61,27 @@ def run(
     group: GroupField = None,
     tags: TagFields = None,
     raw: Annotated[bool, typer.Option("--raw", help="Do not normalise line ends and Unicode.")] = False,
-    skip_invalid: Annotated[bool, typer.Option("--skip-invalid", help="List bad rows, and go on.")] = False,
+    skip_invalid: Annotated[bool, typer.Option("--skip-invalid", help="List bad rows and links, and go on.")] = False,
     blob: Annotated[bool, typer.Option("--blob", help="Store the bytes, without reading rows.")] = False,
-    format: Annotated[Format | None, _reading(None, "If the name does not say; `jsonl` for stdin.")] = None,
+    exclude: Annotated[
+        list[str] | None, typer.Option(metavar="PATTERN", help="Leave these out of a folder, as `.gitignore` would.")
+    ] = None,
+    format: Annotated[
+        Format | None,
+        _reading("FORMAT", "If the name does not say: jsonl, json, csv, tsv, excel, parquet, arrow, lines."),
+    ] = None,
     encoding: Annotated[str | None, _reading("NAME", "Of the text, if it is not UTF-8.")] = None,
-    rows: Annotated[str | None, _reading("FIELD", "JSON: the array that holds the rows.")] = None,
+    rows: Annotated[str | None, _reading("FIELD", "JSON: the array of rows, such as `data[:].qas`.")] = None,
+    layout: Annotated[Layout | None, _reading(None, "JSON: what the keys of the document are.")] = None,
+    sheet: Annotated[str | None, _reading("NAME", "Excel: the sheet that has the rows.")] = None,
     columns: Annotated[str | None, _reading("A,B,...", "CSV: the names, for a file with no header.")] = None,
     delimiter: Annotated[str | None, _reading("C", "CSV: what separates the cells, or `tab`.")] = None,
     header_line: Annotated[int | None, _reading("N", "CSV: the header's line; those above are left out.")] = None,
     no_quotes: Annotated[
         bool, typer.Option("--no-quotes", help="CSV: quotes are ordinary characters.", rich_help_panel="Reading")
+    ] = False,
+    quotes: Annotated[
+        bool, typer.Option("--quotes", help="CSV: quotes enclose cells, wherever they can.", rich_help_panel="Reading")
     ] = False,
     run_name: Annotated[str | None, _traces("--run", "NAME", "Store the rows as traces of this run.")] = None,
     output: Annotated[str | None, _traces("--output", "FIELD", "The model's output, or a list of repeats.")] = None,
@@ -105,6 +117,10 @@ def run(
         delimiter=delimiter,
         header_line=header_line,
         no_quotes=no_quotes,
+        quotes=quotes,
+        sheet=sheet,
+        layout=layout,
+        exclude=exclude or (),
     )
     store = repository()
     if run_name is not None and name is None:
@@ -140,9 +156,9 @@ def _report(added: Added) -> None:
         mapping = Mapping.from_json(added.mapping)
         if is_whole_row(mapping) and added.mapping_origin != "flags":
             choices = f" and one of: {shlex.join(added.fields[:30])}" if added.fields else ""
-            terminal.say(
-                f"no known fields, so the whole row is the input; to split it, add again with --input{choices}"
-            )
+            way = f"--input{choices}" + (f" (perhaps {shlex.join(added.suggestion)})" if added.suggestion else "")
+            way = "" if len(added.fields) == 1 else f"; to split it, add again with {way}"
+            terminal.say(f"no shape fits for sure, so the whole row is the input{way}")
         elif added.mapping_origin != "flags":
             terminal.say(f"mapping ({added.mapping_origin}): {shlex.join(mapping.flags())}")
         facts = [

@@ -99,5 +99,5 @@ def _waiting_lines() -> Iterator[list[str]]:
             # A writer that is only refilling the pipe is worth a moment.
             if ended or len(rest) > 65 * _MOST_NAMES or not select.select([fd], [], [], len(piece) / 1e7)[0]:
                 break
-        *lines, rest = (rest + b"\n" if ended and rest else rest).split(b"\n")
+        *lines, rest = (rest + b"\n" if ended and rest[-1:] not in b"\n" else rest).split(b"\n")
         yield [os.fsdecode(line.rstrip(b"\r")) for line in lines]

@@ -21,7 +21,7 @@ def run(
     name: Name,
     output: Annotated[str, typer.Option("--output", "-o", metavar="PATH", help="Where to; `-` is stdout.")] = "-",
     format: Annotated[
-        Literal["jsonl", "parquet"] | None, typer.Option(help="For rows; Parquet if PATH ends in `.parquet`.")
+        Literal["jsonl", "csv", "tsv", "parquet"] | None, typer.Option(help="For rows, if PATH does not say.")
     ] = None,
     records: Annotated[bool, typer.Option("--records", help="Normalised records with their ids.")] = False,
     overwrite: Overwrite = False,

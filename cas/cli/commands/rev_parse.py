@@ -25,7 +25,7 @@ def run(
 ) -> None:
     """Print the id that each name stands for."""
     if verify and len(names) != 1:
-        raise CasError("--verify needs exactly one name")
+        raise typer.Exit(1) if quiet else CasError("--verify needs exactly one name")
     store = repository()
     try:
         ids = [store.rev_parse(name, short=digits if short else None, salt=salt) for name in names]

@@ -5,13 +5,14 @@ $ cas show-ref questions
 Exit 1: no ref matches.
 """
 
+from itertools import takewhile
 from typing import Annotated
 
 import typer
 
 from cas.cli import terminal
 from cas.cli.common import Json, name_argument, repository
-from cas.errors import NotFoundError
+from cas.errors import CasError, NotFoundError
 
 
 def run(
@@ -23,13 +24,16 @@ def run(
 ) -> None:
     """List refs with their ids. Exit with 1 if none matches."""
     ids = {version.ref: version.id for version in repository().ls()}
-    if verify and (absent := [ref for ref in patterns or () if ref not in ids]):
-        raise typer.Exit(1) if quiet else NotFoundError(f"there is no ref {absent[0]!r}", "cas show-ref")
+    if verify and not patterns:
+        raise CasError("--verify needs a ref")
     endings = tuple(f"/{pattern}" for pattern in patterns or ())
-    found = {ref: id for ref, id in ids.items() if not endings or f"/{ref}".endswith(endings)}
+    fitting = (ref for ref in ids if not endings or f"/{ref}".endswith(endings))
+    found = list(takewhile(ids.__contains__, patterns or ()) if verify else fitting)
     if json:
-        terminal.show_json([{"ref": ref, "id": id} for ref, id in found.items()])
+        terminal.show_json([{"ref": ref, "id": ids[ref]} for ref in found])
     elif not quiet:
-        terminal.show(*(id if only_id else f"{id} {ref}" for ref, id in found.items()))
+        terminal.show(*(ids[ref] if only_id else f"{ids[ref]} {ref}" for ref in found))
+    if verify and (absent := (patterns or [])[len(found) :]):
+        raise typer.Exit(1) if quiet else NotFoundError(f"there is no ref {absent[0]!r}", "cas show-ref")
     if not found:
         raise typer.Exit(1)

@@ -2,14 +2,17 @@
 
 $ cas update-ref best count ''
 $ cas update-ref -d best
+
+Exit 1: under -d, the ref is not where OLD says.
 """
 
 from typing import Annotated
 
 import typer
 
+from cas.cli import terminal
 from cas.cli.common import Message, name_argument, repository
-from cas.errors import UsageError
+from cas.errors import ConflictError, UsageError
 
 
 def run(
@@ -24,4 +27,10 @@ def run(
         raise UsageError("wrong number of arguments", "cas update-ref REF NEW [OLD], or cas update-ref -d REF [OLD]")
     if delete:
         new, old = None, new
-    repository().update_ref(ref, new, old=old, message=message)
+    try:
+        repository().update_ref(ref, new, old=old, message=message)
+    except ConflictError as error:
+        if not (delete and old):
+            raise
+        terminal.say(f"error: {error.message}")
+        raise typer.Exit(1) from None

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Self
 
 from cas.datasets.ingest.seen import SeenFiles
-from cas.datasets.ingest.staged import StagedDataset
+from cas.datasets.ingest.staged import Late, StagedDataset
 from cas.datasets.mapping.fields import Mapping
 from cas.datasets.mapping.recognise import Fields
 from cas.errors import DamagedError
@@ -68,7 +68,7 @@ class DatasetWriter:
         asked: Fields,
         last: Mapping | None = None,
         skip_invalid: bool = False,
-        late_fields: Sequence[str] = (),
+        late: Late | None = None,
     ) -> tuple[str, StagedDataset]:
         seen = SeenFiles(sources)
         with contextlib.suppress(DamagedError):  # adding the file in full then mends it
@@ -79,7 +79,7 @@ class DatasetWriter:
         # Imported only now, so that adding an unchanged file does not wait for it.
         from cas.datasets.ingest.pipeline import Ingest
 
-        ingest = Ingest(self._writer.store, sources, asked, last, skip_invalid, late_fields)
+        ingest = Ingest(self._writer.store, sources, asked, last, skip_invalid, late or Late())
         staged = ingest.run(self._workers, self._row_writer(), self._chunks)
         id = stage_dataset(self._writer, staged.rows_digest, staged.choice.mapping, staged.contents)
         seen.remember(self._writer, id, staged, asked, last)

@@ -11,11 +11,15 @@ from xxhash import xxh3_128_digest
 from cas.datasets.mapping.extract import Examples, extract
 from cas.datasets.mapping.fields import Mapping
 from cas.datasets.mapping.paths import FieldPath
+from cas.errors import BadInputError
 from cas.formats.blocks import MAX_ROW_BYTES, ROW_TOO_LONG, Block, Problem, UnreadableError
+from cas.formats.jsonl import parse_row, tidy
 from cas.store.rows.index_entry import ID_BYTES, KEY_BYTES
 
 if TYPE_CHECKING:
     from cas.datasets.ingest.tracing import Traced, Tracer
+
+_DIGITS_AS_ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
 
 
 class Identified(NamedTuple):
@@ -52,8 +56,27 @@ def _gaps(examples: Examples) -> list[tuple[int, int]]:
     return list(zip(np.flatnonzero(lengths).tolist(), lengths[lengths > 0].tolist(), strict=True))
 
 
+def _without_endless_integers(text: bytes, problems: list[Problem]) -> tuple[bytes, list[Problem]]:
+    """Python parses none of over 4,300 digits, and the fast reading skips over those in metadata."""
+    if b"0" * 100 not in text[::43].translate(_DIGITS_AS_ZEROS):
+        return text, problems
+    lines = text.split(b"\n")
+    for number, line in enumerate(lines):
+        try:
+            if b"0" * 4300 in line.translate(_DIGITS_AS_ZEROS):
+                parse_row(tidy(line))
+        except BadInputError as error:
+            lines[number], problems = b"", [*problems, Problem(number, error.message)]
+    return b"\n".join(lines), problems
+
+
 def identify(
-    mapping: Mapping, watched: frozenset[str], seed: int, tracer: "Tracer | None", item: tuple[int, Block]
+    mapping: Mapping,
+    watched: frozenset[str],
+    seed: int,
+    tracer: "Tracer | None",
+    is_new: bool,
+    item: tuple[int, Block],
 ) -> Identified | Problem:
     """A `Problem` is one that cannot be skipped."""
     _, block = item
@@ -61,6 +84,8 @@ def identify(
         text, problems = block.to_lines()
     except UnreadableError as error:
         return error.problem
+    if is_new:
+        text, problems = _without_endless_integers(text, problems)
     examples = extract(text, mapping, watched)
     if examples.rewritten:
         text = b"".join(examples.lines)

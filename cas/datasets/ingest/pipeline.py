@@ -11,11 +11,11 @@ import numpy as np
 from blake3 import blake3
 
 from cas.datasets.ingest.identify import Identified, identify
-from cas.datasets.ingest.staged import FileRows, LateFieldsError, Skipped, StagedDataset
+from cas.datasets.ingest.staged import FileRows, Late, LateFieldsError, Skipped, StagedDataset
 from cas.datasets.ingest.tracing import Tracer, TraceTableWriter
-from cas.datasets.mapping.fields import Mapping
-from cas.datasets.mapping.paths import FieldPath, dotted_name, follow
-from cas.datasets.mapping.recognise import Choice, Fields, choose, misspellings
+from cas.datasets.mapping.fields import Mapping, lacking_input
+from cas.datasets.mapping.paths import FieldPath, Operation, dotted_name, follow
+from cas.datasets.mapping.recognise import Choice, Fields, choose, is_whole_row, misspellings, suggestion
 from cas.errors import BadInputError, DamagedError
 from cas.formats.blocks import Block, Problem, RowSource, UnreadableError
 from cas.formats.jsonl import first_rows
@@ -36,7 +36,7 @@ def _raise(error: UnreadableError) -> tuple[bytes, list[Problem]]:
 
 
 class Ingest:
-    """Reads one dataset from its sources. `late_fields` are those that an earlier attempt came across."""
+    """Reads one dataset from its sources. `late` is what an earlier attempt came across."""
 
     def __init__(
         self,
@@ -45,14 +45,15 @@ class Ingest:
         asked: Fields,
         last: Mapping | None,
         skip_invalid: bool,
-        late_fields: Sequence[str] = (),
+        late: Late,
     ) -> None:
         self._store, self._sources, self._skip_invalid = store, sources, skip_invalid
         self._reader, self._scored = self._blocks(), asked.scored
         self._head: list[tuple[int, Block]] = []
         self._sample = self._read_sample()
-        self._fields = list(dict.fromkeys(chain(chain.from_iterable(self._sample), late_fields)))
-        self._choose = partial(choose, asked, last, sample=self._sample)
+        self._fields = list(dict.fromkeys(chain(chain.from_iterable(self._sample), late.fields)))
+        self._sparse = list(late.sparse)
+        self._choose = partial(choose, asked, last, sample=self._sample, sparse=self._sparse)
         self.choice: Choice = self._choose(self._fields)
         self._misspellings = misspellings(self.choice.mapping, self._fields, self._sample)
         self._files = [FileRows(source.unit) for source in sources]
@@ -76,7 +77,7 @@ class Ingest:
         watched = self.choice.telling_fields().difference(self._fields).union(self._misspellings)
         tracer = Tracer(self._store, mapping, new=True, scored=self._scored) if mapping.traces else None
         traces = TraceTableWriter(self._store)
-        work = partial(identify, mapping, watched, row_seed(self._store, as_json), tracer)
+        work = partial(identify, mapping, watched, row_seed(self._store, as_json), tracer, True)
         digest, listed, id_heads = blake3(), RowListWriter(chunks.put), bytearray()
         size = normalized = new_rows = new_examples = 0
         verbatim = len(self._sources) == 1 and self._sources[0].reading == "jsonl"
@@ -121,6 +122,7 @@ class Ingest:
             self._unmatched,
             verbatim,
             self._fields,
+            suggestion(self._fields, self._sample) if is_whole_row(mapping) else [],
             fillings=traces.fillings,
         )
 
@@ -155,6 +157,7 @@ class Ingest:
         if isinstance(result, Problem):
             raise failure(result, None)
         self._check_unexpected(source, result.unexpected)
+        self._check_lacking(source, result.problems)
         for problem in result.problems:
             if not (self._skip_invalid or problem.is_expected):
                 raise failure(problem, self._hint(problem))
@@ -173,6 +176,11 @@ class Ingest:
         inputs = self.choice.mapping.input
         if problem.cause.startswith("the input field") and not all(map(self._in_sample, inputs)):
             return f"name the input with --input; {self._list_fields()}"
+        if len(inputs) > 1 and (name := lacking_input(problem.cause)) in list(map(dotted_name, inputs[1:])):
+            blank = Operation("else", "" if name == "input" else None)
+            looser = tuple((*path, blank) if dotted_name(path) == name else path for path in inputs)
+            flags = shlex.join(self.choice.mapping._replace(input=looser, traces=None).flags())
+            return f"if a row may lack that field, give {flags}; or leave out bad rows with --skip-invalid"
         if role := next((flag for flag in ("group", "tag") if f" {flag} " in problem.cause), None):
             return f"mend that row, or take no such field: --{role.replace('tag', 'tags')} ''"
         return "mend that row, or leave out bad rows with --skip-invalid"
@@ -193,13 +201,22 @@ class Ingest:
             )
         if late := sorted(unexpected.difference(self._fields)):
             self._fields += late
-            better = self._choose(self._fields).mapping
-            if better != self.choice.mapping:
-                raise LateFieldsError(
-                    f"{source.label}: later rows have {', '.join(map(repr, late))}, which the first rows lack",
-                    f"give the mapping yourself: {shlex.join(better.flags())}",
-                    self._fields,
-                )
+            self._choose_again(
+                f"{source.label}: later rows have {', '.join(map(repr, late))}, which the first rows lack"
+            )
+
+    def _check_lacking(self, source: RowSource, problems: list[Problem]) -> None:
+        lacking = {lacking_input(problem.cause) for problem in problems} if self.choice.origin == "recognised" else ()
+        if late := sorted(name for name in lacking if name and name not in self._sparse):
+            self._sparse += late
+            self._choose_again(
+                f"{source.label}: later rows lack {', '.join(map(repr, late))}, which the first rows have"
+            )
+
+    def _choose_again(self, cause: str) -> None:
+        if (better := self._choose(self._fields).mapping) != self.choice.mapping:
+            hint = f"give the mapping yourself: {shlex.join(better.flags())}"
+            raise LateFieldsError(cause, hint, Late(self._fields, self._sparse))
 
     def _check_complete(self) -> None:
         labels = ", ".join(source.label for source in self._sources)
@@ -230,7 +247,7 @@ def ingest_clean(
 ) -> Iterator[Numbers]:
     """For blocks in which every line must be a row, just as it stands."""
     as_json = mapping.to_json()
-    work = partial(identify, mapping, frozenset(), row_seed(store, as_json), None)
+    work = partial(identify, mapping, frozenset(), row_seed(store, as_json), None, False)
     items = ((0, Block(lines, len(lines))) for lines in blocks)
     with contextlib.closing(workers.map(work, items, lambda item: item[1].size)) as results:
         for (_, block), result in results:

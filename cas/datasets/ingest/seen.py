@@ -79,7 +79,7 @@ class SeenFiles:
         writer.on_publish(publish)
 
     def _key(self, asked: Fields, last: Mapping | None) -> bytes:
-        return blake3(json.dumps([self._looks, asked, None if asked.input else last]).encode()).digest()
+        return blake3(json.dumps([self._looks, asked, None if asked.input else last], default=str).encode()).digest()
 
     def _digests(self) -> list[str]:
         digests = [file.digest() for file in self._files]

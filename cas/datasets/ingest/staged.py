@@ -1,5 +1,6 @@
 """What an add has learnt about a dataset before it is published."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -11,12 +12,20 @@ if TYPE_CHECKING:
     from cas.datasets.ingest.slots import Fillings
 
 
-class LateFieldsError(BadInputError):
-    """Fields that the first rows lack change the mapping. Files can be read again; a stream cannot."""
+class Late(NamedTuple):
+    """What only rows beyond the first have shown."""
 
-    def __init__(self, message: str, hint: str, fields: list[str]) -> None:
+    fields: Sequence[str] = ()
+    sparse: Sequence[str] = ()
+    """The fields that some of them lack."""
+
+
+class LateFieldsError(BadInputError):
+    """Later rows change the mapping. Files can be read again; a stream cannot."""
+
+    def __init__(self, message: str, hint: str, late: Late) -> None:
         super().__init__(message, hint)
-        self.fields = fields
+        self.late = late
 
 
 class Skipped(NamedTuple):
@@ -52,6 +61,8 @@ class StagedDataset:
     """Whether the rows are the file's very bytes."""
     fields: list[str] = field(default_factory=list)
     """Those of the first rows, if they were read."""
+    suggestion: list[str] = field(default_factory=list)
+    """The likeliest flags, if the whole row is the input."""
     file_digests: list[str] = field(default_factory=list)
     """The BLAKE3 of each file, where it is known."""
     fillings: list["Fillings"] = field(default_factory=list)

@@ -11,7 +11,16 @@ from typing import Annotated, Any
 import msgspec
 
 from cas.datasets.mapping.fields import EXAMPLE_TAG, TRACE_ROLES, Mapping, clean_tags
-from cas.datasets.mapping.paths import FieldPath, Step, dotted_name, follow
+from cas.datasets.mapping.paths import (
+    OPTIONAL,
+    FieldPath,
+    Operation,
+    Step,
+    dotted_name,
+    follow,
+    joined_input,
+    may_be_absent,
+)
 from cas.errors import BadInputError
 from cas.formats.blocks import Problem
 from cas.formats.jsonl import parse_row, tidy
@@ -133,6 +142,8 @@ def _extract(text: bytes, mapping: Mapping, watched: frozenset[str], spelled: fr
     examples, doubtful = _assemble(lines, columns, mapping, spelled)
     examples.present = {path for path, column in columns.items() if any(v is not None for v in column)}
     doubtful.update(decoder.watch(rows))
+    if any(_is_spelled_otherwise(text, str(path[0])) for path in mapping.input if may_be_absent(path)):
+        doubtful.update(range(len(lines)))
     bad = _settle(examples, sorted(doubtful), mapping, watched)
     examples.total, examples.kept = total, range(total) if numbers is None else numbers
     if bad:
@@ -151,6 +162,16 @@ def _extract(text: bytes, mapping: Mapping, watched: frozenset[str], spelled: fr
     if not examples.is_normal:
         _normalize(examples)
     return examples
+
+
+def _is_spelled_otherwise(text: bytes, name: str) -> bool:
+    """Only the reference reading knows that `Input` is `input`, and an absent field does not send a row there."""
+    if not (name.isascii() and name.isidentifier()) or re.search(rb"\\u00[4-7]", text):
+        return True
+    plain = name.encode()
+    edges = rb"(?:\s|\\[tnr]|\\u[0-9a-f]{4}|[\x80-\xff])*"
+    keys = re.findall(rb'%b%b"\s*:' % (plain.lower(), edges), text.lower())
+    return len(keys) != text.count(b'"%b":' % plain)
 
 
 def _is_utf8(text: bytes) -> bool:
@@ -216,7 +237,7 @@ _decoder = functools.lru_cache(16)(_Decoder)
 
 
 def _step(values: list[Any], step: Any) -> list[Any]:
-    if set(map(type, values)) == {dict if isinstance(step, str) else list}:
+    if not isinstance(step, Operation) and set(map(type, values)) == {dict if isinstance(step, str) else list}:
         try:
             return list(map(itemgetter(slice(*step) if isinstance(step, tuple) else step), values))
         except LookupError:
@@ -230,7 +251,8 @@ def _assemble(
     """Sort the columns into their roles, and say which rows are in doubt."""
     doubtful: set[int] = set()
     inputs = [columns[path] for path in mapping.input]
-    for column in inputs:
+    required = [columns[path] for path in mapping.input if path[-1:] != (OPTIONAL,)]
+    for column in required or inputs:
         if not all(column):
             doubtful.update(index for index, value in enumerate(column) if value is None)
     names, nothing = list(map(dotted_name, mapping.input)), [None] * len(lines)
@@ -241,6 +263,8 @@ def _assemble(
         list(nothing if mapping.group is None else _cleaned_groups(columns[mapping.group], doubtful)),
         list(zip(*(columns[path] for path in mapping.tags), strict=True)) if mapping.tags else [()] * len(lines),
     )
+    if len(required) < len(inputs) and any(None in column for column in inputs):
+        examples.inputs = list(map(joined_input, repeat(mapping.input), zip(*inputs, strict=True)))
     for path in mapping.tags:
         doubtful.update(_rows_with_bad_tags(columns[path]))
     if mapping.traces:

@@ -1,15 +1,18 @@
 """A mapping says which parts of a row are its example. This is the reference reading; `extract` is the fast one."""
 
+import re
 from collections.abc import Callable, Iterable
 from hashlib import sha256
 from itertools import chain
 from typing import Any, NamedTuple
 
 from cas.datasets.mapping.paths import (
+    OPTIONAL,
     WHOLE_ROW,
     FieldPath,
     dotted_name,
     follow,
+    joined_input,
     path_from_json,
     path_to_json,
     spelling,
@@ -21,6 +24,11 @@ from cas.identity.text import clean_group, clean_name, normalize_value
 
 EXAMPLE_TAG = "example-v1"
 TRACE_ROLES = ("output", "contexts", "repeat")
+
+
+def lacking_input(cause: str) -> str | None:
+    """The field, if that is what is wrong with a row."""
+    return match[1] if (match := re.fullmatch(r"the input field '(.*)' is (null|missing)", cause)) else None
 
 
 class Example(NamedTuple):
@@ -103,14 +111,11 @@ class Mapping(NamedTuple):
     def example(self, row: dict[str, Any]) -> Example:
         paths = self._input_paths(row)
         values = [follow(row, path) for path in paths]
+        given = [joined_input(self.input, values), None if self.reference is None else follow(row, self.reference)]
         for path, value in zip(paths, values, strict=True):
-            if value is None:
+            if value is None and (path[-1] != OPTIONAL or given[0] is None):
                 state = "null" if len(path) == 1 and path[0] in row else "missing"
                 raise BadInputError(f"the input field {dotted_name(path)!r} is {state}")
-        given = [
-            values[0] if len(values) == 1 else dict(zip(map(dotted_name, self.input), values, strict=True)),
-            None if self.reference is None else follow(row, self.reference),
-        ]
         try:
             if not self.raw:
                 check_json(given)  # ahead of normalising, which would recurse without limit

@@ -2,17 +2,44 @@
 
 import json
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from cas.errors import UsageError
 
-Step = str | int | tuple[int | None, int | None]
+
+@dataclass(frozen=True)
+class Operation:
+    """`else` stands in for null. `until` and `after` cut a string behind the last place where it has `text`."""
+
+    name: str
+    text: str | None
+
+    def apply(self, value: Any) -> Any:
+        if self.name == "else":
+            return self.text if value is None else value
+        if not isinstance(value, str) or not self.text or self.text not in value:
+            return None
+        before, marker, after = value.rpartition(self.text)
+        return after if self.name == "after" else before + marker
+
+    def __str__(self) -> str:
+        text = "" if self.text is None else json.dumps(self.text, ensure_ascii=False)
+        return {"else": f"[?{text}]", "until": f"[:{text}]", "after": f"[{text}:]"}[self.name]
+
+
+OPTIONAL = Operation("else", None)
+"""An input whose path ends so is left out of a row that lacks it."""
+
+Step = str | int | tuple[int | None, int | None] | Operation
 FieldPath = tuple[Step, ...]
 WHOLE_ROW: FieldPath = ()
 
-_STEP = r"""(?:^|(?<!^)\.)(?P<key>[^.\[\]]+)
-  | \[(?P<quoted>"(?:[^"\\]|\\.)*")\]
+_TEXT = r'"(?:[^"\\]|\\.)*"'
+_STEP = rf"""(?:^|(?<!^)\.)(?P<key>[^.\[\]]+)
+  | \[(?P<quoted>{_TEXT})\]
+  | (?<!^)\[(?: \?(?P<else>(?:{_TEXT})?)(?=\]$) | :(?P<until>{_TEXT}) | (?P<after>{_TEXT}): )\]
   | (?<!^)\[(?P<index>-?\d+)\]
   | (?<!^)\[(?P<start>-?\d+)?:(?P<stop>-?\d+)?\]"""
 
@@ -30,6 +57,8 @@ def parse_path(text: str, fields: Collection[str] = ()) -> FieldPath:
             at = match.end()
             if match["key"] or match["quoted"]:
                 steps.append(match["key"] or json.loads(match["quoted"]))
+            elif match.lastgroup in ("else", "until", "after"):
+                steps.append(Operation(match.lastgroup, json.loads(match[match.lastgroup] or "null")))
             elif match["index"]:
                 steps.append(int(match["index"]))
             else:
@@ -53,6 +82,8 @@ def dotted_name(path: FieldPath, *, quote: bool = False) -> str:
             text += f"[{step}]"
         elif isinstance(step, tuple):
             text += "[" + ":".join("" if end is None else str(end) for end in step) + "]"
+        elif isinstance(step, Operation):
+            text += str(step) * (quote or step.name != "else")
         elif quote and (not step or any(char in step for char in ".[]")):
             text += f"[{json.dumps(step, ensure_ascii=False)}]"
         else:
@@ -61,11 +92,28 @@ def dotted_name(path: FieldPath, *, quote: bool = False) -> str:
 
 
 def path_from_json(steps: Iterable[Any]) -> FieldPath:
-    return tuple(tuple(step) if isinstance(step, list) else step for step in steps)
+    def read(step: Any) -> Any:
+        return Operation(*next(iter(step.items()))) if isinstance(step, dict) else step
+
+    return tuple(tuple(step) if isinstance(step, list) else read(step) for step in steps)
 
 
 def path_to_json(path: FieldPath) -> list[Any]:
-    return [list(step) if isinstance(step, tuple) else step for step in path]
+    plain = ({step.name: step.text} if isinstance(step, Operation) else step for step in path)
+    return [list(step) if isinstance(step, tuple) else step for step in plain]
+
+
+def may_be_absent(path: FieldPath) -> bool:
+    return bool(path) and isinstance(path[-1], Operation) and path[-1].name == "else"
+
+
+def joined_input(paths: Sequence[FieldPath], values: Sequence[Any]) -> Any:
+    """One path gives its value, and several an object."""
+    if len(paths) == 1:
+        return values[0]
+    pairs = zip(paths, values, strict=True)
+    kept = {dotted_name(path): value for path, value in pairs if value is not None or path[-1:] != (OPTIONAL,)}
+    return kept if len(kept) > 1 else next(iter(kept.values()), None)
 
 
 def folded(name: str) -> str:
@@ -86,8 +134,10 @@ def follow(value: Any, path: FieldPath) -> Any:
     for step in path:
         if isinstance(step, str):
             value = value.get(step) if isinstance(value, dict) else None
+        elif isinstance(step, Operation):
+            value = step.apply(value)
         elif not isinstance(value, list):
-            return None
+            value = None
         elif isinstance(step, int):
             value = value[step] if -len(value) <= step < len(value) else None
         else:
@@ -97,7 +147,7 @@ def follow(value: Any, path: FieldPath) -> Any:
 
 def without(value: Any, paths: Collection[FieldPath]) -> Any:
     """What is left of a value once the parts that the paths lead to are taken out. None if nothing is."""
-    if WHOLE_ROW in paths:
+    if any(not path or isinstance(path[0], Operation) for path in paths):
         return None
     if not isinstance(value, (dict, list)):
         return value

@@ -4,36 +4,31 @@ from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 from cas.datasets.mapping.fields import TRACE_ROLES, Mapping
+from cas.datasets.mapping.guess import Sample
 from cas.datasets.mapping.paths import (
     WHOLE_ROW,
     FieldPath,
     dotted_name,
     folded,
-    follow,
     parse_path,
     path_to_json,
     spelling,
 )
+from cas.datasets.mapping.shapes import WATCHED
 from cas.errors import UsageError
 
-# (input, reference), in order of preference.
-_PAIRS = (
-    ("input", "reference"),
-    ("input", "ideal"),
-    ("input", "target"),
-    ("question", "ground_truth"),
-    ("question", "truth"),
-    ("prompt", "completion"),
-    ("prompt", "canonical_solution"),
-)
-_ALPACA = ("instruction", "input", "output")
-_CHATS = ("messages", "conversations")
-_ASSISTANTS = ("assistant", "gpt", "model")
-_REFERENCES = {reference for _, reference in _PAIRS}
-_CONTEXTS = {"context", "contexts", "retrieved_contexts", "passage"}
-# Beside any of these, `input` or `prompt` is not the whole story.
-_NOT_ALONE = _REFERENCES | _CONTEXTS | {"instruction", "question", "input", "prompt", "output", "answer"}
 _ALWAYS_TAKEN = frozenset({"group_id", "tags"})
+_WATCHED_REFERENCES = (
+    "reference",
+    "ideal",
+    "target",
+    "ground_truth",
+    "truth",
+    "completion",
+    "output",
+    "answer",
+    "label",
+)
 
 
 class Fields(NamedTuple):
@@ -67,12 +62,19 @@ class Choice(NamedTuple):
         """The fields that would change the choice if they turned up in a later row."""
         if self.origin == "remembered":
             return frozenset()
-        settled = self.origin == "flags" or self.mapping.reference is not None
-        return _ALWAYS_TAKEN if settled else _ALWAYS_TAKEN.union(_NOT_ALONE, _CHATS)
+        if self.origin == "flags":
+            return _ALWAYS_TAKEN
+        return _ALWAYS_TAKEN.union(WATCHED, ["input"], () if self.mapping.reference else _WATCHED_REFERENCES)
 
 
-def choose(asked: Fields, last: Mapping | None, fields: Collection[str], sample: Sequence[dict[str, Any]]) -> Choice:
-    """`fields` are all that the rows are known to have; `sample` is the first of the rows."""
+def choose(
+    asked: Fields,
+    last: Mapping | None,
+    fields: Collection[str],
+    sample: Sequence[dict[str, Any]],
+    sparse: Collection[str] = (),
+) -> Choice:
+    """`fields` are all that the rows are known to have, and some rows lack the `sparse`. `sample` is the first rows."""
 
     def spelled(path: FieldPath) -> FieldPath:
         return (spelling(str(path[0]), fields), *path[1:]) if path else path
@@ -84,13 +86,12 @@ def choose(asked: Fields, last: Mapping | None, fields: Collection[str], sample:
     if last is not None and not asked.input:
         base, origin = last, "remembered"
     else:
-        names = {folded(field) for field in fields if (field,) not in traced.values()}
-        origin = "flags"
-        found = None if asked.input else _recognise(names, fields, sample)
+        named = [parsed(text) for text in (asked.reference, asked.group, *asked.tags) if text]
+        free = [field for field in fields if (field,) not in traced.values()]
+        names, origin = set(map(folded, free)), "flags"
+        found = None if asked.input else _recognise(free, named, sample, sparse, is_run=bool(traced))
         if traced and fields and not asked.input and not found:  # the whole row would include the output
-            if len(alone := names & {"question", "input", "prompt"}) != 1:
-                raise UsageError("say which field is the input", f"--input, with one of: {', '.join(fields)}")
-            found = Mapping((tuple(alone),))
+            raise UsageError("say which field is the input", f"--input, with one of: {', '.join(fields)}")
         if not asked.input:
             origin = "recognised" if found else "whole row"
         base = (found or Mapping())._replace(
@@ -120,25 +121,24 @@ def choose(asked: Fields, last: Mapping | None, fields: Collection[str], sample:
     return Choice(mapping, origin)
 
 
-def _recognise(names: set[str], fields: Collection[str], sample: Sequence[dict[str, Any]]) -> Mapping | None:
-    if names.issuperset(_ALPACA):
-        return Mapping((("instruction",), ("input",)), ("output",))
-    for input, reference in _PAIRS:
-        if {input, reference} <= names:
-            return Mapping(((input,),), (reference,))
-    if {"question", "answer"} <= names and not names & (_REFERENCES | _CONTEXTS):
-        return Mapping((("question",),), ("answer",))
-    for chat in _CHATS:
-        last_turns = [turn for row in sample if (turn := follow(row, (spelling(chat, fields), -1))) is not None]
-        if last_turns and all(map(_is_assistants, last_turns)):
-            return Mapping(((chat, (None, -1)),), (chat, -1))
-    if names & _NOT_ALONE in ({"input"}, {"prompt"}):
-        return Mapping((tuple(names & _NOT_ALONE),))
-    return None
+def _recognise(
+    fields: list[str], named: list[FieldPath], sample: Sequence[dict[str, Any]], sparse: Collection[str], is_run: bool
+) -> Mapping | None:
+    """A field that the user has `named` for another role is no further part of the input."""
+    guess = Sample(fields, sample, sparse).guess(checks_copies=not is_run)
+    if guess is None or not (guess.is_sure or (is_run and guess.mapping.reference is None)):
+        return None
+    apart = {folded(str(path[0])) for path in named if len(path) == 1}
+    apart |= {"context", "contexts"} if is_run and guess.mapping.reference is None else set()  # it was retrieved
+    first, *others = guess.mapping.input
+    return guess.mapping._replace(input=(first, *(path for path in others if folded(str(path[0])) not in apart)))
 
 
-def _is_assistants(turn: Any) -> bool:
-    return any(str(follow(turn, (key,))).lower() in _ASSISTANTS for key in ("role", "from"))
+def suggestion(fields: Collection[str], sample: Sequence[dict[str, Any]]) -> list[str]:
+    """The flags that most likely fit rows which were not recognised. None offers an answer as the input."""
+    rows = Sample(fields, sample)
+    mapping = guess.mapping if (guess := rows.guess()) else rows.all_but_answers()
+    return mapping.flags() if mapping else []
 
 
 def misspellings(mapping: Mapping, fields: Collection[str], sample: Sequence[dict[str, Any]]) -> dict[str, str]:

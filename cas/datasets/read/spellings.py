@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from cas.datasets.mapping.extract import Examples
 from cas.datasets.mapping.fields import Mapping
-from cas.datasets.mapping.paths import FieldPath, dotted_name, follow, spelling
+from cas.datasets.mapping.paths import FieldPath, follow, joined_input, may_be_absent, spelling
 from cas.datasets.read.normalised import parse_stored
 from cas.matching.spelling import KEY_BYTES, asked_in, is_turn, keys_of, spelled
 from cas.matching.texts import texts_of
@@ -79,7 +79,10 @@ def _is_question(text: str) -> bool:
 def _under(paths: Paths, own: Mapping, examples: Examples) -> Iterator[tuple[int, str]]:
     if not all(paths) or not examples.lines:
         return
-    names, block = [str(path[0]) for path in paths], b"".join(examples.lines[:1] + examples.lines[-1:]).lower()
+    names, block = (
+        [str(path[0]) for path in paths if not may_be_absent(path)],
+        b"".join(examples.lines[:1] + examples.lines[-1:]).lower(),
+    )
     if not all(not name.isascii() or name.strip().lower().encode() in block for name in names):
         block = b"".join(examples.lines)
         if not all(b'"%b"' % name.encode() in block for name in names):
@@ -94,7 +97,7 @@ def _under(paths: Paths, own: Mapping, examples: Examples) -> Iterator[tuple[int
 def input_under(paths: Paths, row: dict[str, Any]) -> Any:
     """None if the row lacks a field."""
     fields = [path[0] if path[0] in row else spelling(str(path[0]), row) for path in paths]
-    if not all(field in row for field in fields):
+    if not all(field in row or may_be_absent(path) for field, path in zip(fields, paths, strict=True)):
         return None
     values = [follow(row, (field, *path[1:])) for field, path in zip(fields, paths, strict=True)]
-    return values[0] if len(values) == 1 else dict(zip(map(dotted_name, paths), values, strict=True))
+    return joined_input(paths, values)

@@ -13,7 +13,7 @@ from cas.datasets.read.normalised import parse_stored
 from cas.errors import BadInputError
 from cas.formats.blocks import Block, Problem, RowSource
 from cas.formats.jsonl import tidy
-from cas.formats.values import encode_rows
+from cas.formats.rows import with_fields
 from cas.identity.bulk import split_lines
 from cas.version import __version__
 
@@ -77,9 +77,3 @@ def _parsed(line: bytes) -> Row:
     if not isinstance(row := parse_stored(line), dict):
         raise BadInputError("the row is not an object")
     return row
-
-
-def with_fields(lines: list[bytes], added: list[Row]) -> bytes:
-    """The text of each row stays as it is. One that gets no field is left out, and its line is empty."""
-    pairs = zip(lines, split_lines(encode_rows(added)[0]), strict=True)
-    return b"".join(b"%b,%b" % (line.rstrip()[:-1], more[1:]) if len(more) > 3 else b"\n" for line, more in pairs)

@@ -99,16 +99,10 @@ def _named_files(given: Sequence[Input | RowSource]) -> Iterator[Input | RowSour
 def _files_in(folder: Input | RowSource) -> list[Input]:
     if isinstance(folder, RowSource) or not folder.folder:
         return []
-    paths = (Path(path) for _, path in sorted(list_files(folder.folder).items()))
-    are_read = (p for p in paths if p.suffix == inspect_ai.SUFFIX or detect.format_of(p.name) in ("json", "jsonl"))
-    return [_inside(folder.address, folder.folder, path) for path in are_read]
-
-
-def _inside(address: str | None, folder: Path, path: Path) -> Input:
-    file = Input(path)
-    if address:
-        file.address = file.label = f"{address}/{path.relative_to(folder)}"
-    return file
+    paths = list_files(folder.folder)
+    return [
+        folder.inside(p) for p in paths if p.endswith(inspect_ai.SUFFIX) or detect.format_of(p) in ("json", "jsonl")
+    ]
 
 
 def _look_at(source: Input | RowSource, reading: ReadOptions) -> _Seen | None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import field
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from cas.graph import objects
 from cas.graph.forms import Form, JsonLines
@@ -15,7 +15,8 @@ from cas.store.catalogue.transaction import Transaction
 from cas.store.contents import RowList
 
 _Index = Annotated[int, Rule(strict=True)]
-_FieldPath = list[Text | _Index | tuple[_Index | None, _Index | None]]
+_Operation = Annotated[dict[Literal["else", "until", "after"], Text | None], Rule(min_length=1, max_length=1)]
+_FieldPath = list[Text | _Index | tuple[_Index | None, _Index | None] | _Operation]
 
 
 def _valid_mapping(value: Any) -> dict[str, Any]:
@@ -38,6 +39,17 @@ class DatasetRecord(Record):
 
     rows_digest: Id
     mapping: Annotated[dict[str, Any], Rule(before=_valid_mapping)]
+
+    def hashed(self) -> Any:
+        mapping, traces = self.mapping, self.mapping["traces"] or {}
+        paths = [*mapping["input"], *mapping["tags"], mapping["reference"], mapping["group"], *traces.values()]
+        has_operations = any(isinstance(step, dict) for path in paths if isinstance(path, list) for step in path)
+        return ["dataset-v2" if has_operations else "dataset-v1", self.rows_digest, mapping]
+
+    @classmethod
+    def fields_of(cls, hashed: Any) -> dict[str, Any]:
+        is_newer = isinstance(hashed, list) and hashed[:1] == ["dataset-v2"]
+        return super().fields_of(["dataset-v1", *hashed[1:]] if is_newer else hashed)
 
     def form(self, use: Use) -> Form:
         return JsonLines((use.id,))

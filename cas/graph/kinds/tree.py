@@ -1,10 +1,12 @@
 """A folder's files, by path."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
+from dataclasses import field
 from pathlib import PurePosixPath
-from typing import Annotated
+from typing import Annotated, Any, Self
 
+from cas.errors import BadInputError
 from cas.graph import objects
 from cas.graph.forms import Folder, Form
 from cas.graph.kinds.base import Record
@@ -20,7 +22,7 @@ TreeFiles = dict[str, tuple[str, bool]]
 _ODD_PATH = re.compile(r"\x00|/\.{0,2}/")
 
 
-def _stay_inside(files: TreeFiles) -> TreeFiles:
+def _stay_inside(files: Collection[str]) -> Collection[str]:
     for path in files if _ODD_PATH.search(f"/{'/'.join(files)}/") else ():
         if _ODD_PATH.search(f"/{path}/"):
             raise ValueError(f"{path!r} is not a plain relative path")
@@ -36,12 +38,41 @@ class TreeRecord(Record):
     has_bytes = True
 
     files: Annotated[dict[Text, tuple[Id, Flag]], Rule(_stay_inside)]
+    empty_folders: Annotated[list[Text], Rule(sorted)] = field(default_factory=list)
+
+    @classmethod
+    def of(cls, **values: Any) -> Self:
+        tree = super().of(**values)
+        if tree.empty_folders:
+            if len(paths := {*tree.files, *tree.empty_folders}) < len(tree.files) + len(tree.empty_folders):
+                raise BadInputError("a path occurs twice")
+            try:
+                _stay_inside(paths)
+            except ValueError as error:
+                raise BadInputError(str(error)) from None
+        return tree
+
+    def hashed(self) -> Any:
+        return ["tree-v2", self.files, self.empty_folders] if self.empty_folders else ["tree-v1", self.files]
+
+    @classmethod
+    def fields_of(cls, hashed: Any) -> dict[str, Any]:
+        match hashed:
+            case ["tree-v1", _] | ["tree-v2", _, [_, *_]]:
+                return dict(zip(cls.__match_args__, hashed[1:], strict=False))
+        raise BadInputError('a record of this kind is ["tree-v1", files] or ["tree-v2", files, empty_folders]')
+
+    def below(self, path: str) -> "TreeRecord | None":
+        prefix = f"{path}/"
+        files = {name[len(prefix) :]: entry for name, entry in self.files.items() if name.startswith(prefix)}
+        empty = [name[len(prefix) :] for name in self.empty_folders if name.startswith(prefix)]
+        return TreeRecord(files, empty) if files or empty or path in self.empty_folders else None
 
     def links(self) -> Iterable[Link]:
         return [Link(Relation.FILE, path, blob) for path, (blob, _) in self.files.items()]
 
     def form(self, use: Use) -> Form:
-        return Folder(self.files, has_only_blobs=True)
+        return Folder(self.files, has_only_blobs=True, empty_folders=self.empty_folders)
 
     def contents_from_parts(self, txn: Transaction) -> Listing:
         return Listing(sum(objects.contents(txn, blob).size for blob, _ in self.files.values()), len(self.files))
