@@ -34,7 +34,7 @@ def all_cells(file: Input) -> Iterator[tuple[str, bytes]]:
     """For a search: every row of every sheet, under the names in its first, with no question asked."""
     with _opened(file) as book:
         for name in _sheets(book):
-            rows = book.get_sheet_by_name(name).to_python(skip_empty_area=False)
+            rows = book.get_sheet_by_name(name, load_merged_cells=False).to_python(skip_empty_area=False)
             first = [str(_value(cell)).strip() for cell in next((row for row in rows if not _is_empty(row)), ())]
             keys = [key if key and key not in first[:at] else f"column{at + 1}" for at, key in enumerate(first)]
             named = [{key: _value(cell) for key, cell in zip(keys, row, strict=False) if cell != ""} for row in rows]
@@ -64,13 +64,13 @@ def _sheets(book: CalamineWorkbook) -> dict[str, bool]:
 def _cells(file: Input, wanted: str | None) -> list[list[Any]]:
     with _opened(file) as book:
         if wanted not in (sheets := _sheets(book)):
-            filled = [name for name, is_shown in sheets.items() if is_shown and book.get_sheet_by_name(name).height]
+            filled = [name for name, is_shown in sheets.items() if is_shown and book.get_sheet_by_name(name, load_merged_cells=False).height]
             if wanted is not None or len(filled) > 1:
                 cause = f"no sheet {wanted!r}" if wanted else f"{len(filled)} sheets"
                 hint = " or ".join(f"--sheet {shlex.quote(name)}" for name in filled[:12])
                 raise UnreadableError(f"the workbook has {cause}", f"{hint}; or store it whole, with --blob")
             wanted = next(iter(filled), None)
-        return [] if wanted is None else book.get_sheet_by_name(wanted).to_python(skip_empty_area=False)
+        return [] if wanted is None else book.get_sheet_by_name(wanted, load_merged_cells=False).to_python(skip_empty_area=False)
 
 
 def _is_empty(row: list[Any]) -> bool:
