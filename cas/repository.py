@@ -6,7 +6,7 @@ import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO, Literal, TypeVar, Unpack
+from typing import TYPE_CHECKING, Any, BinaryIO, Literal, TypeVar, Unpack, overload
 
 from cas.errors import NotFoundError, UsageError
 from cas.support.reporting import Reporter
@@ -15,10 +15,13 @@ if TYPE_CHECKING:
     from datetime import timedelta
 
     from cas.access.intake import AddOptions, Source
+    from cas.curation.filtering import FilterOptions
+    from cas.curation.grep import GrepOptions
+    from cas.curation.query import QueryOptions
     from cas.derivations.request import Work
     from cas.derivations.step import DeriveOptions
     from cas.evaluation.callers import Ask
-    from cas.evaluation.cases import Case, Shown
+    from cas.evaluation.cases import Case, Side
     from cas.evaluation.compare import CompareOptions
     from cas.evaluation.definitions import Definition
     from cas.evaluation.importing import AddRunOptions
@@ -30,8 +33,10 @@ if TYPE_CHECKING:
         Access,
         Added,
         Audit,
+        Card,
         Comparison,
         Counts,
+        Curated,
         Derived,
         Description,
         Difference,
@@ -40,6 +45,7 @@ if TYPE_CHECKING:
         GcReport,
         Judged,
         Labelled,
+        Matches,
         ObjectData,
         Pair,
         Pin,
@@ -47,6 +53,7 @@ if TYPE_CHECKING:
         Remote,
         Result,
         Rows,
+        Shown,
         SplitReport,
         Tensor,
         TreeEntry,
@@ -340,6 +347,66 @@ class Repository:
         modes = Modes(exact, paraphrases, show)
         return audit(self._opened(), _name(name), _names(against), salt, _names(trust), modes, purpose)
 
+    def show(
+        self,
+        name: Name,
+        *,
+        n: int | None = None,
+        sample: bool = False,
+        salt: str | None = None,
+        purpose: str | None = None,
+    ) -> Shown:
+        """The fields and some rows of a dataset; a folder's files; a file's first lines; or one example."""
+        from cas.curation.show import show
+
+        return show(self._opened(), _name(name), n, sample, salt, purpose)
+
+    def grep(
+        self, pattern: str, names: Name | Sequence[Name] = (), **options: Unpack[GrepOptions]
+    ) -> Iterator[Matches]:
+        """The matches in each dataset or file that has any. With no names, it searches the rows of every ref."""
+        from cas.curation.grep import GrepOptions, grep
+
+        _check_keywords(options, GrepOptions)
+        return grep(self._opened(), pattern, _names(names), options)
+
+    def filter(self, source: Name, *, name: str, **options: Unpack[FilterOptions]) -> Curated:
+        """Keep some rows of a dataset, as they were written, under the ref `name`."""
+        from cas.curation.filtering import FilterOptions, filter_rows
+        from cas.remotes.hits import fetcher
+
+        _check_keywords(options, FilterOptions)
+        store, without = self._opened(), _names(options.get("without") or ())
+        return filter_rows(store, _name(source), name, without, options, fetcher(store, options.get("remote", True)))
+
+    @overload
+    def query(self, sql: str, *, name: str, **options: Unpack[QueryOptions]) -> Curated: ...
+    @overload
+    def query(self, sql: str, *, name: None = None, **options: Unpack[QueryOptions]) -> list[dict[str, Any]]: ...
+    def query(
+        self, sql: str, *, name: str | None = None, **options: Unpack[QueryOptions]
+    ) -> Curated | list[dict[str, Any]]:
+        """The rows of a SELECT whose tables are NAMEs. With `name`, they are stored under that ref instead."""
+        from cas.curation.query import QueryOptions, store_query
+        from cas.remotes.hits import fetcher
+
+        _check_keywords(options, QueryOptions)
+        if name is None:
+            return list(self.query_rows(sql, **options))  # type: ignore[misc]
+        return store_query(store := self._opened(), sql, name, options, fetcher(store, options.get("remote", True)))
+
+    def query_rows(self, sql: str, *, salt: str | None = None, purpose: str | None = None) -> Iterator[dict[str, Any]]:
+        """As `query`, a row at a time."""
+        from cas.curation.query import result_rows
+
+        return result_rows(self._opened(), sql, salt, purpose)
+
+    def model_card(self, name: Name, *, salt: str | None = None) -> Card:
+        """The sources, filters, base models and code behind an object, which `describe --format markdown` prints."""
+        from cas.curation.card import card
+
+        return card(self._opened(), _name(name), salt)
+
     def add_run(
         self, source: Source | Name | Sequence[Source | Name], *, run: str, **options: Unpack[AddRunOptions]
     ) -> Added:
@@ -401,7 +468,7 @@ class Repository:
         return self.compare_examples(a, b, "losses", **options)[0]
 
     def compare_examples(
-        self, a: Name, b: Name, show: Shown, *, limit: int | None = None, **options: Unpack[CompareOptions]
+        self, a: Name, b: Name, show: Side, *, limit: int | None = None, **options: Unpack[CompareOptions]
     ) -> tuple[list[Comparison], Iterator[Case]]:
         """What `compare` gives, and the "losses" or "wins" of `a`, which are read as they are asked for."""
         from cas.evaluation.cases import cases

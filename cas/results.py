@@ -3,6 +3,10 @@
 from cas.access.intake import Added
 from cas.access.reading import Rows
 from cas.auditing.report import Audit
+from cas.curation.card import Card
+from cas.curation.grep import Matches
+from cas.curation.show import Shown
+from cas.curation.steps import Curated
 from cas.derivations.predictions import Prediction
 from cas.derivations.sources import Pin
 from cas.derivations.step import Derived, Workspace
@@ -30,10 +34,12 @@ __all__ = [
     "Access",
     "Added",
     "Audit",
+    "Card",
     "Case",
     "Change",
     "Comparison",
     "Counts",
+    "Curated",
     "Derived",
     "Description",
     "Difference",
@@ -42,6 +48,7 @@ __all__ = [
     "GcReport",
     "Judged",
     "Labelled",
+    "Matches",
     "ObjectData",
     "Pair",
     "Pin",
@@ -51,6 +58,7 @@ __all__ = [
     "Rows",
     "Score",
     "Scored",
+    "Shown",
     "SplitReport",
     "Tensor",
     "TreeEntry",

@@ -8,6 +8,7 @@ from blake3 import blake3
 
 from cas.datasets.mapping.guess import Sample
 from cas.errors import BadInputError, UsageError, command
+from cas.files.ignoring import Ignoring
 from cas.formats import detect
 from cas.formats.blocks import RowSource
 from cas.formats.checkpoints import is_index
@@ -56,13 +57,19 @@ def _shards(folder: Input, reading: ReadOptions, is_asked: bool) -> list[RowSour
             f"{folder.label} holds a dataset for each split, and they must not be mixed",
             f"{command('add', *splits)}; or store the folder as it is, with --blob",
         )
-    if not (paths := shards.saved_shards(folder.folder)):
+    if paths := shards.saved_shards(folder.folder):
+        paths = [path for path in paths if path in folder.files or not (folder.folder / path).exists()]
+    else:
         if not (is_asked or any(path.endswith((".parquet", ".pq")) for path in folder.files)):
             return []
         paths = shards.data_files(folder.files)
         paths = shards.of_format(folder.label, paths, reading.format) if is_asked else paths
         if not (is_asked or shards.are_one_table(paths)):
             return []
+        if not reading.format and (missing := shards.missing_parts(paths)):
+            raise BadInputError(
+                f"{folder.label} lacks {missing}", "fetch the rest; or take these, with --format parquet"
+            )
     found = [source for path in paths for source in rows_in(folder.inside(path), reading, True, False)]
     return with_partitions(found, folder)
 
@@ -75,13 +82,15 @@ def with_partitions(sources: list[RowSource], folder: Input | None = None) -> li
     return shards.with_partitions(sources, folder.folder if folder else None)
 
 
-def each_split(file: Input | RowSource) -> Sequence[Input | RowSource]:
+def each_split(file: Input | RowSource, exclude: Sequence[str]) -> Sequence[Input | RowSource]:
     """A folder of `DatasetDict.save_to_disk` stands for its splits."""
     if not (isinstance(file, Input) and file.folder and (file.folder / "dataset_dict.json").is_file()):
         return [file]
     from cas.formats import shards
 
-    return [file.inside(split.name) for split in shards.saved_splits(file.folder)] or [file]
+    is_ignored = Ignoring(file.folder, exclude).within("") or (lambda _: False)
+    splits = (split.name for split in shards.saved_splits(file.folder))
+    return [file.inside(name) for name in splits if not is_ignored(f"{name}/")] or [file]
 
 
 def _first_line(file: Input) -> str:

@@ -2,17 +2,17 @@
 
 import operator
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, overload
 
 from cas.datasets.read.normalised import parser
 from cas.identity.canonical import content_id
 from cas.splits.gate import Released
-from cas.support.parallel import Workers
 
 if TYPE_CHECKING:
     import pyarrow
 
-    from cas.formats.tables import Plan
+    from cas.formats.tables import Stream
 
 Row = dict[str, Any]
 
@@ -27,7 +27,6 @@ class Rows:
 
     def __init__(self, id: str, released: Released, records: bool, types: str | None) -> None:
         self.id, self._types = id, types
-        self._plan: Plan | None = None
         self._released, self._parse = released, parser(released.dataset.mapping if records else None)
 
     def __repr__(self) -> str:
@@ -65,32 +64,19 @@ class Rows:
         """All rows in order, a few megabytes at a time."""
         return map(self._parse, self._released.blocks())
 
-    def _planned(self) -> "Plan":
-        from cas.formats import tables
+    @cached_property
+    def _stream(self) -> "Stream":
+        from cas.formats.tables import Stream
 
-        if self._plan is None:
-            with Workers(tables.__name__) as workers:
-                self._plan = tables.plan(self._released.blocks, self._parse, workers, self._types, exact=False)
-        return self._plan
-
-    def _reader(self) -> "pyarrow.RecordBatchReader":
-        from cas.formats import tables
-        from cas.formats.arrow import pa
-
-        def batches() -> Iterator[Any]:
-            with Workers(tables.__name__) as workers:
-                for table in tables.tables_by(plan, self._released.blocks, self._parse, workers):
-                    yield from table.to_batches()
-
-        return pa.RecordBatchReader.from_batches((plan := self._planned()).schema, batches())
+        return Stream(self._released.blocks, self._parse, self._types)
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
         """DuckDB and Polars read this, a few megabytes at a time."""
-        return self._reader().__arrow_c_stream__(requested_schema)
+        return self._stream.__arrow_c_stream__(requested_schema)
 
     def to_arrow(self) -> "pyarrow.Table":
         """A list stays a list, and an object gets null for the keys that only other rows have."""
-        return self._reader().read_all()
+        return self._stream.reader().read_all()
 
     def to_pandas(self) -> Any:
         """Lists, objects and mixed columns hold the rows' own values."""
@@ -98,7 +84,7 @@ class Rows:
 
         from cas.formats.arrow import is_list, pa
 
-        table, plan = self.to_arrow(), self._planned()
+        table, plan = self.to_arrow(), self._stream.plan
         nested = (field.name for field in table.schema if pa.types.is_nested(field.type))
         own: dict[str, list[Any]] = {name: [] for name in (*nested, *plan.partly_text) if name not in plan.typed}
         for batch in self.batches() if own else ():

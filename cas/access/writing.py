@@ -8,6 +8,7 @@ from cas.errors import UsageError, command
 from cas.files.blobs import read_blob
 from cas.files.models import as_safetensors
 from cas.files.trees import export_files, inside
+from cas.formats import detect
 from cas.formats.output import Destination, writing
 from cas.graph import links, names, objects
 from cas.graph.forms import Bytes, Folder, JsonLines, Weights
@@ -106,6 +107,13 @@ def check_parts(store: Store, gate: Gate, name: str, target: Target, form: Folde
         wholes = [part.id for part in parts.values()] or ([] if target.unstored else [target.subject])
         for id in (holder for whole in wholes for holder in objects.holders_of_bytes(txn, whole)):
             objects.contents(txn, id)
+    if form.has_only_blobs:
+        with store.read() as txn:
+            tables = (blob for path, (blob, _) in form.entries.items() if target.output and detect.format_of(path))
+            holders = [target.id, *tables]
+            with_rows = [id for id in holders if links.named_from(txn, id, Relation.ROWS, "", 1)]
+        for id in with_rows:
+            log_tables(store, gate, name, id)
     for path, part in parts.items():
         gate.require_purpose(f"{name}:{path}", part.id)
     return {path: part._replace(output=path) for path, part in parts.items()}

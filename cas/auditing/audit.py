@@ -31,7 +31,8 @@ PASS_ITEMS, PASS_CHARACTERS = 100_000, 28 << 20
 class Slice(NamedTuple):
     """Some of one test set's distinct inputs."""
 
-    tally: Tally
+    of: int
+    """Which of the sets."""
     rows: list[int]
     """The first that has each."""
     wanted: Wanted
@@ -48,7 +49,7 @@ def audit(
 ) -> Audit:
     if modes.exact and modes.paraphrases:
         raise UsageError("--exact looks for copies only, so it cannot go with --paraphrases")
-    subject, sets = resolve(store, name, salt, locks=True), _test_sets(store, against, salt)
+    subject, sets = resolve(store, name, salt, locks=True), test_sets(store, against, salt)
     gate, trust = Gate(store, "audit", purpose), Trust(store, trusted)
     for label, tests in sets.items() if modes.show else ():
         gate.require_purpose(label, tests.id)
@@ -56,11 +57,11 @@ def audit(
     embedder = Embedder() if modes.paraphrases else None
     with holding(store, [*subject.needs, *(tests.id for tests in sets.values())]):
         tallies = [Tally(store, label, tests.id, Survey(store, subject, tests.id)) for label, tests in sets.items()]
-        for slices in _passes(store, tallies, modes):
+        for slices in passes(store, [tally.dataset for tally in tallies], modes):
             with Workers(Searcher.__module__) as workers:  # new ones, which hold nothing of the last pass
                 searcher = Searcher(store, Probe([each.wanted for each in slices], modes), workers, embedder)
                 for number, each in enumerate(slices):
-                    each.tally.take(each.rows, searcher, number)
+                    tallies[each.of].take(each.rows, searcher, number)
             slices.clear()
             del searcher, each
         results = [tally.result(trust, modes, embedder, gate) for tally in tallies]
@@ -68,7 +69,7 @@ def audit(
     return results[0] if len(against) == 1 and list(sets) == list(against) else _summed(results)
 
 
-def _test_sets(store: Store, against: Sequence[str], salt: str | None) -> dict[str, Target]:
+def test_sets(store: Store, against: Sequence[str], salt: str | None) -> dict[str, Target]:
     """A pattern stands for the refs that fit it and have rows; as in `bench/*:test`, it may name a pile of each."""
     if not against:
         raise UsageError("say what to look for", "--against questions:test")
@@ -90,16 +91,16 @@ def _test_sets(store: Store, against: Sequence[str], salt: str | None) -> dict[s
     return found
 
 
-def _passes(store: Store, tallies: list[Tally], modes: Modes) -> Iterator[list[Slice]]:
+def passes(store: Store, datasets: list[Dataset], modes: Modes) -> Iterator[list[Slice]]:
     """Several small sets share a pass, and a large one has several. The caller empties each list."""
     slices: list[Slice] = []
     load = 0.0
-    for tally in tallies:
-        for rows, tests, share in _cuts(store, tally.dataset):
+    for number, dataset in enumerate(datasets):
+        for rows, tests, share in _cuts(store, dataset):
             if slices and load + share > 1:
                 yield slices
                 load = 0
-            slices.append(Slice(tally, rows, Wanted(tests, tally.dataset.mapping.input, modes)))
+            slices.append(Slice(number, rows, Wanted(tests, dataset.mapping.input, modes)))
             load += share
             tests.clear()
             if load >= 1:  # before the next rows are read, and take memory too

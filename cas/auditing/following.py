@@ -98,7 +98,7 @@ class Following:
             shown |= self._items_in(whole)
         carried = {cause: left for cause, items in carried.items() if (left := items & ~shown)}
         if not carried:
-            self.cleared.update([above] if filtered else [])
+            self.cleared.update([above] if filtered and not step.picks else [])
             return {}
         is_gone = any(found.is_gone for found in searched)
         if not is_gone and (picked := self._picked(site, step)) is not None:
@@ -129,6 +129,8 @@ class Following:
         """If the step only picked rows: the causes that those may carry in a form that no search finds."""
         inputs = [above for above in step.above if not self._sites[above].build]
         unseen = {use: {cause for cause in self._carried.get(use, ()) if cause.use != use} for use in inputs}
+        if step.picks:
+            return set[Cause]().union(*unseen.values())
         plain = [use for use in inputs if not unseen[use]]
         for among in [plain, inputs] if plain != inputs else [plain]:
             sources = [source for use in among for source in self._sites[use].sources]

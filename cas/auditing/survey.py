@@ -57,6 +57,8 @@ class Site:
     """Of a pile: all of its dataset."""
     build: BuildRecord | None = None
     makes_model: bool = False
+    picks: bool = False
+    """Whether it is known to have only picked among its rows."""
     filters: list[Use] = field(default_factory=list)
     glanced: list[Source] = field(default_factory=list)
     limit: str | None = None
@@ -161,7 +163,7 @@ class Survey:
 
     def _of_build(self, txn: Transaction, build: BuildRecord) -> Site:
         step = build.step(txn)
-        site = Site(was_added=True, build=build, makes_model=step.kind == "model")
+        site = Site(was_added=True, build=build, makes_model=step.kind == "model", picks=step.built_in == "filter")
         for role, input in build.inputs.items():
             (site.filters if role in step.filter_roles else site.above).append(input.use)
         site.blind += [Blind(f"it read the source {name}, which lives elsewhere", name) for name in step.source_pins]
@@ -170,7 +172,7 @@ class Survey:
         site.sources.append(Source("record", bulk.encode(step.config).decode(), "its config"))
         if (by := build.watched.by if build.watched else "no") == "hooks":
             site.blind.append(Blind(f"watched: {WATCHERS[by]}"))
-        elif by != "kernel":
+        elif by not in ("kernel", "built-in"):
             site.limit = f"watched: {WATCHERS[by]}"
         try:
             self._add_reads(txn, site, load_notes(self._store, build.notes).items, build.read_origins)

@@ -138,6 +138,7 @@ class Wanted:
             if any(examples.groups) and (
                 grouped := [at for at, group in enumerate(examples.groups) if group is not None]
             ):
+                # One row shows that a group is there, and a group may have a great many items.
                 firsts = {_group_key(examples.groups[at]): at for at in reversed(grouped)}
                 yield from self.groups.hits("group", np.array(list(firsts), np.uint64), list(firsts.values()))
         if block.are_rows and self.short.wants_rows:
@@ -247,6 +248,25 @@ class Probe(NamedTuple):
             start, line = start + len(data), line + len(words.ends)
             is_blind = is_blind or (block.are_rows and _has_unreadable_rows(data, words))
         return hits, is_blind
+
+    def holders(self, block: Block) -> list[set[int]]:
+        """For each `Wanted`, the rows that hold any of it. A search may stop at the first, so it is repeated."""
+        lines, found = bulk.split_lines(block.data), [set[int]() for _ in self.wanted]
+        left = list(range(len(lines)))
+        while left:
+            hits = self.all_hits(block._replace(data=b"".join(lines[at] for at in left)))[0]
+            groups = (
+                examples_of(block.data, block.mapping).groups
+                if block.mapping and block.mapping.group and any(hits)
+                else []
+            )
+            for own, rows in zip(hits, found, strict=True):
+                rows.update(left[hit.line] for hit in own)
+                taken = {groups[left[hit.line]] for hit in own if hit.by == "group"}
+                rows.update(at for at, group in enumerate(groups) if group in taken)
+            gone = set[int]().union(*found)
+            left = [at for at in left if at not in gone] if any(hits) else []
+        return found
 
     def look(self, block: Block) -> Looked:
         hits, is_blind = self.all_hits(block)

@@ -76,7 +76,19 @@ def report_versions(verb: str, name: str, versions: Sequence[Any], as_json: bool
         terminal.show_json(versions)
 
 
+def report_curated(curated: "cas.Curated", as_json: bool) -> None:
+    source = f" from {curated.remote}" if curated.remote else ""
+    terminal.say(
+        f"{curated.ref}: {'reused' if curated.hit else 'built'} {terminal.counted(curated.rows, 'row')}{source}"
+    )
+    if as_json:
+        terminal.show_json(curated)
+    else:
+        terminal.show(curated.id)
+
+
 Name = Annotated[str, name_argument()]
+Force = Annotated[bool, typer.Option("--force", help="Build even if the outputs are stored.")]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 Message = Annotated[str | None, typer.Option("--message", "-m", metavar="TEXT", help="Say why, for the log.")]
 Salt = Annotated[

@@ -25,7 +25,6 @@ from cas.version import __version__
 _ELSEWHERE = {
     "status": "`cas ls` lists the refs, and adding a file again says whether it has changed",
     "commit": "there is no staging: `cas add FILE -m TEXT` makes the version",
-    "show": "cas describe NAME",
     "checkout": "cas export NAME -o PATH",
     "fetch": "cas pull",
     "repro": "run the same `cas derive` again; it builds only if something has changed",
@@ -39,6 +38,10 @@ def _spelled_out(words: list[str]) -> list[str]:
     for word, following in zip(words[:end], [*words[1:], "-"], strict=False):
         if word.startswith("--short="):
             spelled += ["--short", word.replace("short", "digits", 1)]
+        elif word == "--dedupe" and following not in ("exact", "near"):
+            spelled.append("--dedupe=exact")
+        elif word == "--sample" and words[0] == "show" and following.isdecimal() and len(words[1:]) > 2:
+            spelled += [word, "-n"]
         else:
             spelled.append("--remote=" if word == "--remote" and following.startswith("-") else word)
     return spelled + words[end:]

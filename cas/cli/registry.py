@@ -17,6 +17,7 @@ COMMANDS = {
         "access-log",
         "help",
     ),
+    "Curation": ("show", "grep", "filter", "query"),
     "Provenance": ("derive", "audit", "source", "engine", "stream", "prediction"),
     "Evaluation": ("scores", "compare", "judge", "label", "pairs"),
     "Remotes": ("remote", "push", "pull", "clone"),

@@ -7,7 +7,7 @@ import shutil
 import sys
 from collections.abc import Iterator, Sequence
 
-from rich.cells import cell_len, chop_cells
+from rich.cells import cell_len, chop_cells, set_cell_size
 
 from cas.cli.terminal import safe
 
@@ -59,10 +59,24 @@ def _is_number(text: str) -> bool:
     return re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", text) is not None
 
 
-def as_markdown(rows: Rows) -> list[str]:
-    def cell(text: str) -> str:
-        """An underscore inside a word marks nothing."""
-        return re.sub(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", safe(text))
+def escaped(text: str) -> str:
+    """For Markdown, where an underscore inside a word marks nothing."""
+    return re.sub(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", safe(text))
 
-    header, *body = (list(map(cell, row)) for row in rows)
+
+def as_markdown(rows: Rows) -> list[str]:
+    header, *body = (list(map(escaped, row)) for row in rows)
     return [f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *body)]
+
+
+def cut(text: str, columns: int) -> str:
+    """One line."""
+    text = safe(text[: 2 * columns + 1]) if len(text) > 2 * columns else safe(text)
+    return text if cell_len(text) <= columns else set_cell_size(text, max(columns - 3, 0)).rstrip() + "..."
+
+
+def fitted(rows: Rows, columns: int) -> list[str]:
+    """The widest columns are cut until the table fits."""
+    widths = [max(cell_len(cut(cell, columns)) for cell in column) for column in zip(*rows, strict=True)]
+    most = max((n for n in range(8, columns + 1) if sum(min(w, n) + 2 for w in widths) - 2 <= columns), default=8)
+    return aligned([[cut(cell, most) for cell in row] for row in rows])

@@ -45,6 +45,7 @@ _CODE_SUFFIXES = (".py", ".sh")
 def build(request: Request, why: Callable[[], Sequence[str]]) -> Derived:
     """`why` can compare the step's code once that is stored."""
     store, step = request.store, request.step
+    assert step.run
     restore.check_clear(request)
     code_origins, reasons = _store_code(request), why()
     runtime = {**step.runtime, "cas": __version__, "git_commit": (commit := step.code.checkout.commit())}

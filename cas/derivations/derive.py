@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from cas.derivations import metrics
+from cas.derivations import built_in, metrics
 from cas.derivations.request import Request, Work
 from cas.derivations.reuse import Fetch, Reuse
 from cas.derivations.step import Derived, DeriveOptions, StrPath
@@ -32,8 +32,14 @@ def derive(
         with claim(store, request.id, "waiting for another process that is building the same derivation"):
             reuse = Reuse(request)
             if not (derived := reuse.local() or (fetch and reuse.remote(fetch))):
-                from cas.derivations.building import build
-
-                derived = build(request, reuse.reasons)
+                derived = _build(request, work, reuse)
         metrics.record(store, derived.build, measured)
     return derived
+
+
+def _build(request: Request, work: Work, reuse: Reuse) -> Derived:
+    if isinstance(work, built_in.BuiltIn):
+        return built_in.build(request, work, reuse.reasons)
+    from cas.derivations.building import build
+
+    return build(request, reuse.reasons)

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import shlex
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path, PurePath
 from typing import Any, NamedTuple
 
@@ -70,8 +70,12 @@ def resolve_inputs(
     salt: str | None,
     secrets: Mapping[str, str],
     formats: Mapping[str, str],
+    unseen: Collection[str],
 ) -> dict[str, StepInput]:
-    """A string is a NAME, a path or an address on the Hub. The lease then holds them all."""
+    """A string is a NAME, a path or an address on the Hub. The lease then holds them all.
+
+    Nobody gets the rows of the `unseen` roles, so a test pile among them needs no purpose.
+    """
     store, inputs = lease.store, {}
     for role in formats.keys() - given.keys():
         raise UsageError(f"--format names the role {role}, which no input has")
@@ -81,7 +85,9 @@ def resolve_inputs(
         is_there = isinstance(value, (str, os.PathLike)) and not isinstance(value, Pinned) and os.path.exists(name)
         if isinstance(value, str) and name.startswith("hf://"):
             target, address = _from_hub(lease, name)
-        elif not isinstance(value, os.PathLike) and (found := _named(store, gate, name, salt, is_there)):
+        elif not isinstance(value, os.PathLike) and (
+            found := _named(store, role in unseen or gate, name, salt, is_there)
+        ):
             target = found
         elif is_there:
             refuse_secrets_in(secrets, path := Path(name), name, "the input")
@@ -117,9 +123,9 @@ def _converted(lease: Lease, role: str, input: StepInput, suffix: str) -> StepIn
     return input._replace(suffix=suffix, table=table, types=types)
 
 
-def _named(store: Store, gate: Gate, name: str, salt: str | None, is_path_too: bool) -> Target | None:
+def _named(store: Store, locks: bool | Gate, name: str, salt: str | None, is_path_too: bool) -> Target | None:
     try:
-        target = resolve_data(store, name, salt, locks=gate)
+        target = resolve_data(store, name, salt, locks=locks)
     except NotFoundError:
         if is_path_too:
             return None

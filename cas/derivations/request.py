@@ -7,6 +7,7 @@ from functools import cached_property
 from pathlib import Path
 
 from cas.derivations import cache, engines, sources
+from cas.derivations.built_in import BuiltIn
 from cas.derivations.environment import pick, refuse_secrets
 from cas.derivations.inputs import resolve_inputs
 from cas.derivations.step import Derived, DeriveOptions, Step, Workspace
@@ -23,7 +24,7 @@ from cas.splits.gate import Gate
 from cas.store.catalogue.transaction import Transaction
 from cas.store.locks.leases import Lease
 
-Work = Sequence[str] | Callable[[Workspace], object]
+Work = Sequence[str] | Callable[[Workspace], object] | BuiltIn
 
 
 class Request:
@@ -39,11 +40,19 @@ class Request:
         copy_to = options.get("copy_to", None if callable(work) else ".")
         self.copy_to = None if copy_to is None else Path(copy_to).absolute()
         self.secrets = pick(options.get("environment", os.environ), options.get("secrets", ()), "--secret")
+        unseen = filters if isinstance(work, BuiltIn) else ()
         self.inputs = resolve_inputs(
-            lease, self.gate, options.get("inputs", {}), options.get("salt"), self.secrets, options.get("formats", {})
+            lease,
+            self.gate,
+            options.get("inputs", {}),
+            options.get("salt"),
+            self.secrets,
+            options.get("formats", {}),
+            unseen,
         )
-        for input in self.inputs.values():
-            self.gate.require_purpose(input.name, input.target.id)
+        for role, input in self.inputs.items():
+            if role not in unseen:
+                self.gate.require_purpose(input.name, input.target.id)
             self.gate.apart.add(input.name)
         self.consumed = {role: input.consumed for role, input in self.inputs.items()}
         with self.store.read() as txn:
@@ -75,6 +84,8 @@ class Request:
         refuse_secrets(self.secrets, {"": said.encode()}, "the command line")
 
     def _make_step(self, work: Work, wanted_engines: list[str]) -> Step:
+        if isinstance(work, BuiltIn):
+            return work.as_step()
         if callable(work):
             from cas.derivations.function import function_step
 

@@ -110,8 +110,8 @@ class Step:
     code: "Code"
     interpreter: "Interpreter"
     variables: Mapping[str, str]
-    run: Callable[[Workspace, Path], "Activity"]
-    """Under watch, with its log at that path."""
+    run: Callable[[Workspace, Path], "Activity"] | None
+    """Under watch, with its log at that path. None for one that is built in."""
     runtime: dict[str, Any]
     """Recorded with a build, and never hashed."""
     defined_in: Sequence[Path] = ()

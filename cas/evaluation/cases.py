@@ -17,7 +17,7 @@ from cas.graph.trace_table import TraceEntry
 from cas.store.rows.lines import Indexes
 from cas.store.store import Store
 
-Shown = Literal["losses", "wins"]
+Side = Literal["losses", "wins"]
 _SIGNS = {"losses": -1, "wins": 1}
 _CASES_PER_READ = 500
 
@@ -40,7 +40,7 @@ class Case(TypedDict):
     b: list[Answer]
 
 
-def cases(comparing: Comparing, shown: Shown, limit: int | None) -> Iterator[Case]:
+def cases(comparing: Comparing, shown: Side, limit: int | None) -> Iterator[Case]:
     """For each score, in the order of the first run's rows."""
     if shown not in _SIGNS:
         raise UsageError(f"cannot show {shown!r}", "show losses or wins")

@@ -22,9 +22,13 @@ class _Lines(list[str]):
         self.append(line.removesuffix("\r\n"))  # with another line end, csv would not quote a CR
 
 
-def _text(rows: Iterable[Iterable[str]], delimiter: str) -> bytes:
+def as_lines(rows: Iterable[Iterable[str]], delimiter: str) -> bytes:
     csv.writer(lines := _Lines(), delimiter=delimiter).writerows(rows)
     return "\n".join([*lines, ""]).encode(errors="backslashreplace")
+
+
+def as_cells(rows: Rows, names: list[str]) -> list[list[str]]:
+    return [[v if type(v) is str else "" if v is None else _as_json(v) for v in map(row.get, names)] for row in rows]
 
 
 def _names(parse: Parse, lines: bytes) -> list[str]:
@@ -32,10 +36,9 @@ def _names(parse: Parse, lines: bytes) -> list[str]:
 
 
 def _block(parse: Parse, names: list[str], delimiter: str, lines: bytes) -> tuple[bytes, int]:
-    values = (map(row.get, names) for row in parse(lines))
-    rows = [[v if type(v) is str else "" if v is None else _as_json(v) for v in row] for row in values]
+    rows = as_cells(parse(lines), names)
     formulas = sum(1 for cell in chain.from_iterable(rows) if cell[:1] in "=@+-" and _FORMULA.match(cell))
-    return _text(rows, delimiter), formulas
+    return as_lines(rows, delimiter), formulas
 
 
 def write_delimited(blocks: Callable[[], Iterable[bytes]], parse: Parse, file: BinaryIO, delimiter: str) -> int:
@@ -43,7 +46,7 @@ def write_delimited(blocks: Callable[[], Iterable[bytes]], parse: Parse, file: B
     with Workers(__name__) as workers:
         found = workers.map(partial(_names, parse), blocks(), len)
         names, formulas = list(dict.fromkeys(name for _, own in found for name in own)), 0
-        file.write(_text([names], delimiter) if names else b"")
+        file.write(as_lines([names], delimiter) if names else b"")
         for _, (text, count) in workers.map(partial(_block, parse, names, delimiter), blocks(), len):
             file.write(text)
             formulas += count

@@ -64,13 +64,21 @@ def _sheets(book: CalamineWorkbook) -> dict[str, bool]:
 def _cells(file: Input, wanted: str | None) -> list[list[Any]]:
     with _opened(file) as book:
         if wanted not in (sheets := _sheets(book)):
-            filled = [name for name, is_shown in sheets.items() if is_shown and book.get_sheet_by_name(name, load_merged_cells=False).height]
+            filled = [
+                name
+                for name, is_shown in sheets.items()
+                if is_shown and book.get_sheet_by_name(name, load_merged_cells=False).height
+            ]
             if wanted is not None or len(filled) > 1:
                 cause = f"no sheet {wanted!r}" if wanted else f"{len(filled)} sheets"
                 hint = " or ".join(f"--sheet {shlex.quote(name)}" for name in filled[:12])
                 raise UnreadableError(f"the workbook has {cause}", f"{hint}; or store it whole, with --blob")
             wanted = next(iter(filled), None)
-        return [] if wanted is None else book.get_sheet_by_name(wanted, load_merged_cells=False).to_python(skip_empty_area=False)
+        return (
+            []
+            if wanted is None
+            else book.get_sheet_by_name(wanted, load_merged_cells=False).to_python(skip_empty_area=False)
+        )
 
 
 def _is_empty(row: list[Any]) -> bool:

@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import re
+from collections import Counter
 from collections.abc import Collection, Generator, Sequence
 from functools import partial
 from pathlib import Path, PurePosixPath
@@ -61,6 +62,15 @@ def are_one_table(paths: Sequence[str]) -> bool:
     if None not in numbered:
         return len(numbered) == 1
     return all(map(_PART.fullmatch, stems)) or (len(set(stems)) == 1 and bool(files[0].parent.parts))
+
+
+def missing_parts(paths: Sequence[str]) -> str | None:
+    """Where their names say how many there are."""
+    found = [match for path in paths if "/" not in path and (match := _NUMBERED.fullmatch(without_extensions(path)))]
+    counts = Counter((match[1], int(match[2])) for match in found)
+    return next(
+        (f"{total - n} of the {total} parts of {stem}" for (stem, total), n in counts.items() if n < total), None
+    )
 
 
 def of_format(label: str, paths: Sequence[str], format: Format | None) -> list[str]:

@@ -7,7 +7,7 @@ objects stay what they are: an absent key becomes null, and only what is still m
 import contextlib
 import json
 from collections import defaultdict
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Iterator
 from functools import partial
 from itertools import chain
 from typing import Any, NamedTuple
@@ -105,11 +105,15 @@ def _fitted(shape: Any, value: Any) -> Any:
 
 
 def _survey(parse: Parse, exact: bool, lines: bytes) -> tuple[int, dict[str, _Column]]:
-    rows, columns = parse(lines), {}
+    return len(rows := parse(lines)), _columns(rows, exact)
+
+
+def _columns(rows: Rows, exact: bool) -> dict[str, _Column]:
+    columns = {}
     for name in dict.fromkeys(chain.from_iterable(rows)):
         values = [row[name] for row in rows if name in row]
         columns[name] = _Column(_shape(values, exact), len(values), None in values)
-    return len(rows), columns
+    return columns
 
 
 class Plan(NamedTuple):
@@ -118,6 +122,17 @@ class Plan(NamedTuple):
     """The columns that have the type that they came with."""
     partly_text: dict[str, Any]
     """Their shapes."""
+    shapes: dict[str, Any]
+
+    def fits(self, rows: Rows) -> bool:
+        """Whether a plan that is not exact would be the same with these rows too."""
+        found = ((name, column.shape) for name, column in _columns(rows, False).items())
+        return all(
+            name in self.shapes and _common(self.shapes[name], new, False) == self.shapes[name] for name, new in found
+        )
+
+    def table_of(self, rows: Rows) -> pa.Table:
+        return pa.table([_array(self, field, rows) for field in self.schema], schema=self.schema)
 
 
 def plan(blocks: Blocks, parse: Parse, workers: Workers, types: str | None, exact: bool) -> Plan:
@@ -139,7 +154,12 @@ def plan(blocks: Blocks, parse: Parse, workers: Workers, types: str | None, exac
         fields.append(own.field(name) if name in own.names else inferred)
         partly_text |= {name: shape} if _has_text(shape) and not as_text else {}
     is_whole = list(columns) == own.names
-    return Plan(pa.schema(fields, own.metadata if is_whole else None) if total else own, set(own.names), partly_text)
+    return Plan(
+        pa.schema(fields, own.metadata if is_whole else None) if total else own,
+        set(own.names),
+        partly_text,
+        {name: column.shape for name, column in columns.items()},
+    )
 
 
 def _array(plan: Plan, field: pa.Field, rows: Rows) -> pa.Array:
@@ -156,8 +176,7 @@ def _array(plan: Plan, field: pa.Field, rows: Rows) -> pa.Array:
 
 
 def _table(parse: Parse, plan: Plan, lines: bytes) -> pa.Table:
-    rows = parse(lines)
-    return pa.table([_array(plan, field, rows) for field in plan.schema], schema=plan.schema)
+    return plan.table_of(parse(lines))
 
 
 def tables_by(plan: Plan, blocks: Blocks, parse: Parse, workers: Workers) -> Generator[pa.Table, None, None]:
@@ -171,3 +190,23 @@ def tables_of(blocks: Blocks, parse: Parse, types: str | None) -> Generator[pa.T
         found = plan(blocks, parse, workers, types, exact=True)
         yield pa.Table.from_batches([], found.schema)
         yield from tables_by(found, blocks, parse, workers)
+
+
+class Stream:
+    """Tables that are not exact, as an Arrow stream that can be read again."""
+
+    def __init__(self, blocks: Blocks, parse: Parse, types: str | None) -> None:
+        self._blocks, self._parse = blocks, parse
+        with Workers(__name__) as workers:
+            self.plan = plan(blocks, parse, workers, types, exact=False)
+
+    def reader(self) -> pa.RecordBatchReader:
+        def batches() -> Iterator[Any]:
+            with Workers(__name__) as workers:
+                for table in tables_by(self.plan, self._blocks, self._parse, workers):
+                    yield from table.to_batches()
+
+        return pa.RecordBatchReader.from_batches(self.plan.schema, batches())
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        return self.reader().__arrow_c_stream__(requested_schema)

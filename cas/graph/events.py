@@ -53,7 +53,7 @@ class WasAdded(NamedTuple):
 
 
 class WasRead(NamedTuple):
-    """Of a dataset: it is a step's table."""
+    """Of a dataset that a step's table gave, or that was picked from one with typed columns."""
 
     types: str | None
     by: Stamp

@@ -1,14 +1,21 @@
 """One key for every spelling of an input. Split sets store these keys, so the rule must not change."""
 
+import ast
+import contextlib
 import functools
+import json
 import re
 import unicodedata
+import warnings
 from array import array
 from collections.abc import Iterable
 from itertools import pairwise
 from typing import Any
 
 from xxhash import xxh3_128_digest
+
+from cas.errors import BadInputError
+from cas.identity.canonical import check_json
 
 KEY_BYTES = 16
 
@@ -46,6 +53,22 @@ def _in_32_bits(value: float) -> float:
     return array("f", [value])[0]
 
 
+def unpacked(text: str) -> Any:
+    """A cell of a CSV file has a list or an object as JSON, or as Python prints it."""
+    if text[:1] + text[-1:] in ("[]", "{}"):
+        with contextlib.suppress(BadInputError, ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            try:
+                value = json.loads(text)
+            except ValueError:
+                if not text.lstrip("[{").startswith(("'", '"')):
+                    raise
+                with warnings.catch_warnings(action="ignore"):
+                    value = json.loads(json.dumps(ast.literal_eval(text)))
+            check_json([[[value]]])
+            return value
+    return text
+
+
 def is_turn(value: Any) -> bool:
     return isinstance(value, dict) and ("role" in value or ("from" in value and "value" in value))
 
@@ -78,7 +101,7 @@ def _parts_of(turn: dict[str, Any]) -> list[Any]:
 
 def spelled(value: Any) -> str:
     """An input as one text, without its nulls, the form of a chat, or the names of the fields that hold text."""
-    if type(value) is str:
+    if type(value) is str and (value[:1] not in "[{" or type(value := unpacked(value)) is str):
         return value if len(value) > _LONGEST_NUMBER else as_number(value) or _MIDNIGHT.sub("", value)
     if isinstance(value, list):
         if len(value) > 1 and type(value[0]) in (int, float):  # a vector, for which this is far quicker

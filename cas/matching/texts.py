@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from cas.matching.spelling import as_number, is_turn, said_in, spelled
+from cas.matching.spelling import as_number, is_turn, said_in, spelled, unpacked
 
 _CHOICE = re.compile(
     r"[a-j]|.*(choice|option|ending|distractor|candidate).*|(answer|sol|op)[_ ]?[a-e\d]", re.IGNORECASE
@@ -29,7 +29,7 @@ def is_prose(text: str) -> bool:
 
 def texts_of(input: Any) -> list[Text]:
     """Less the roles and the system prompt of a chat, and less any field that only numbers the row."""
-    if type(input) is str:
+    if type(input) is str and (input[:1] not in "[{" or type(input := unpacked(input)) is str):
         return [Text(input, as_number(input) is None)]
     found = list(_texts(input, ""))
     found = [(key.lower(), text) for key, text in found if not _NAME.fullmatch(key)] or found
@@ -45,7 +45,7 @@ def texts_of(input: Any) -> list[Text]:
 
 
 def _texts(value: Any, key: str) -> Iterator[tuple[str, Text]]:
-    if isinstance(value, str):
+    if isinstance(value, str) and (value[:1] not in "[{" or isinstance(value := unpacked(value), str)):
         is_choice = bool(_CHOICE.fullmatch(key))
         yield from [(key, Text(value, not is_choice and as_number(value) is None, is_choice))] if value.strip() else []
     elif isinstance(value, list):

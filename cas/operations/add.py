@@ -29,7 +29,11 @@ def add(store: Store, groups: Sequence[Sequence[Input | RowSource]], options: Ad
 
 def add_each(store: Store, files: Sequence[Input | RowSource], options: AddOptions) -> list[Added]:
     def parts(file: Input | RowSource) -> Sequence[Input | RowSource]:
-        splits = [file] if options.get("blob") else each_split(file)
+        splits = (
+            [file]
+            if options.get("blob")
+            else each_split(file, [exclude] if isinstance(exclude := options.get("exclude", ()), str) else exclude)
+        )
         if splits != [file] and isinstance(file, Input):
             with store.read() as txn:
                 name = default_name(file.address or source_path(store, file.folder or Path()), file.folder)

@@ -1,6 +1,7 @@
 """`export`: gives back what was added."""
 
 import contextlib
+import os
 import weakref
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING
@@ -12,6 +13,7 @@ from cas.access.step_tables import as_table
 from cas.access.writing import as_folder, release_rows, row_blocks, write_object
 from cas.datasets.mapping.fields import Mapping
 from cas.errors import UsageError, command
+from cas.formats import detect
 from cas.formats.output import Destination, compression_of
 from cas.graph import forms, names
 from cas.graph.origins import builds_of
@@ -57,7 +59,10 @@ def export(
     with holding(store, target.needs):
         with store.read() as txn:
             target = names.sole_output(txn, target)
-        if target.output and (records or format):
+        own, named = (
+            detect.format_of(os.fspath(x)) if isinstance(x, (str, os.PathLike)) else None for x in (target.output, to)
+        )
+        if target.output and (records or format or (named and own not in (named, None, "json") and named != "json")):
             target = as_table(store, name, target, reads=True)
         with store.read() as txn:
             form = target.form(txn) if target.has_record(txn) else None

@@ -53,8 +53,8 @@ class Counts(NamedTuple):
     """Bytes on disk."""
 
 
-def cat_file(store: Store, name: str, salt: str | None, purpose: str | None) -> ObjectData:
-    return _object(store, Gate(store, "cat-file", purpose), resolve(store, name, salt))
+def cat_file(store: Store, name: str, salt: str | None, purpose: str | None, action: str = "cat-file") -> ObjectData:
+    return _object(store, Gate(store, action, purpose), resolve(store, name, salt))
 
 
 def cat_files(

@@ -17,6 +17,7 @@ WATCHERS = {
     "kernel": "every process, by the kernel",
     "function": "by Python's audit hooks, which miss what native code opens",
     "hooks": "only by Python's audit hooks, since the kernel refused; other programs and native code were not seen",
+    "built-in": "no need, since it is built in",
     "no": "no, since an older cas built it",
 }
 

@@ -80,6 +80,10 @@ class Gate:
         self._splits: dict[str, EarlierSplits] = {}
         self._unlogged: dict[str, Assignments] | None = None
 
+    @property
+    def has_purpose(self) -> bool:
+        return self._purpose is not None
+
     def dataset(self, name: str, id: str) -> Released:
         return self.parts(name, [(id, None)])[0]
 

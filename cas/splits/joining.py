@@ -13,9 +13,9 @@ from cas.datasets.read.spellings import Role
 from cas.errors import NotFoundError
 from cas.identity.piles import PILES, Pile
 from cas.matching import search
-from cas.matching.clusters import Pairs, components, near_duplicates, pairs_of
+from cas.matching.clusters import Pairs, components, near_duplicates, pairs_of, prose_of
 from cas.matching.index import Index, build_index, words_of_texts
-from cas.matching.texts import Text, is_prose, texts_of
+from cas.matching.texts import Text, texts_of
 from cas.splits import assigner, sets
 from cas.splits.assign import Lookout, assign, bound_piles
 from cas.splits.assigner import Bits
@@ -91,7 +91,7 @@ def _with_near(
     earlier, piles, tests = [], [bits], []
     for pile, other, rows in _locked_rows(store, split_set, numbers):
         for _, items in scan(store, other, rows, _items, "reading locked rows"):
-            earlier.append(pairs_of(list(map(_prose, items))))
+            earlier.append(pairs_of(list(map(prose_of, items))))
             piles.append(np.full(len(items), 1 << PILES.index(pile), np.uint8))
             tests += items if pile == "test" else []
     blocks, start = [], 0
@@ -100,7 +100,9 @@ def _with_near(
         blocks.append(pairs)
         bits[start + matching] |= TEST_BIT
         start += len(pairs.counts)
-    links += near_duplicates(blocks + earlier)
+    with store.scratch_file() as spill:
+        lowest = near_duplicates(blocks + earlier, spill)
+    links.append((np.arange(len(lowest)), lowest))
     return np.concatenate(piles)
 
 
@@ -119,11 +121,6 @@ def _items(examples: Examples) -> list[list[Text]]:
     return list(map(texts_of, examples.plain_inputs()))
 
 
-def _prose(item: list[Text]) -> str:
-    """Rows of numbers and labels have no near duplicates."""
-    return " ".join(text.text for text in item) if any(is_prose(text.text) for text in item) else ""
-
-
 def _pairs_and_matches(tests: Index | None, examples: Examples) -> tuple[Pairs, Indexes]:
-    texts = list(map(_prose, _items(examples)))
+    texts = list(map(prose_of, _items(examples)))
     return pairs_of(texts), search.matches(tests, words_of_texts(texts)).lines if tests else np.empty(0, np.intp)

@@ -8,6 +8,7 @@ from cas.graph import links, names, objects, refs
 from cas.graph.kinds.dataset import DatasetRecord
 from cas.graph.kinds.split_set import SplitSetRecord
 from cas.graph.links import Link, Relation
+from cas.graph.origins import builds_of, wholes_of
 from cas.graph.target import Target, target_of
 from cas.identity.canonical import content_id
 from cas.identity.piles import Pile, SplitBy
@@ -119,6 +120,30 @@ def lineage_of(txn: Transaction, whole: Target) -> Iterator[Split]:
     )
     for ref in dict.fromkeys(each.ref for each in naming):
         yield from splits_of_ref(txn, ref, whole.output)
+    yield from _inherited(txn, whole)
+
+
+def _inherited(txn: Transaction, whole: Target) -> Iterator[Split]:
+    """What `filter` and `query` make is split as their sources were. A query's rows follow their near copies."""
+    from cas.graph.kinds.build import load_build
+    from cas.graph.kinds.pile import PileRecord
+
+    makers = builds_of(whole.origins or ())
+    if len(makers) != 1 or (step := (build := load_build(txn, makers[0])).step(txn)).built_in is None:
+        return
+    sources = []
+    for input in (input for role, input in build.inputs.items() if role not in step.filter_roles):
+        pile, tables = objects.find_as(txn, input.id, PileRecord), links.of(txn, input.id, Relation.ROWS)
+        id = next(iter(wholes_of(input.origins) if pile else links.targets(tables)), input.id)
+        found = reversed(list(lineage_of(txn, Target(id, "", origins=input.origins))))
+        own = (
+            each._replace(declared=pile.pile) if pile and pile.split_set == each.split_set else each for each in found
+        )
+        sources.append({each.split_set: each for each in own})
+    for id, split in {id: split for source in sources for id, split in source.items()}.items():
+        declared = {id in source and source[id].declared for source in sources}
+        split = split._replace(dataset="", declared=split.declared if len(declared) == 1 else None)
+        yield split._replace(joined=None if split.declared else "near") if step.built_in == "query" else split
 
 
 def first_set(lineage: list[Split]) -> str | None:

@@ -49,7 +49,8 @@ def _add_again(store: Store, name: str, target: Target, *flags: str) -> str:
     ref = target.version.name if target.version and not target.build else "data"
     if files := _own_files(store, target):
         return command("add", *files, "--name", ref, *_encoding(store, target), *flags)
-    return f"{command('export', name)} | {command('add', '-', '--name', ref, *flags)}"
+    as_lines = ["--format", "jsonl"] if target.output and target.kind == "dataset" else []
+    return f"{command('export', name, *as_lines)} | {command('add', '-', '--name', ref, *flags)}"
 
 
 def refuse_bytes(store: Store, name: str, target: Target) -> None:

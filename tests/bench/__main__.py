@@ -24,6 +24,7 @@ from tests.bench import data
 from tests.bench.ageing import ageing
 from tests.bench.auditing import auditing
 from tests.bench.commands import EVERYTHING, commands
+from tests.bench.curating import curating, curating_at_scale
 from tests.bench.data import made, shaped
 from tests.bench.harness import best, race, report, scratch, seconds, seconds_and_megabytes, stored
 from tests.bench.remotes import remotes
@@ -285,6 +286,8 @@ SUITES = {
         derive,
         watching,
         auditing,
+        curating,
+        curating_at_scale,
         traces,
         models,
         scale,

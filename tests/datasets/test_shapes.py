@@ -80,6 +80,11 @@ SHAPES = {
     ),
     "Dolly": ({"instruction": "@", "context": "", "response": "@", "category": "c"}, "instruction context", "response"),
     "tools": ({"messages": turns("@", "a"), "tools": [{"name": "f"}]}, "messages[:-1] tools", "messages[-1]"),
+    "a long unknown text": ({"question": "@", "yarn": "Once upon a time, " * 9, "answer": "A"}, ".", None),
+    "unknown choices": ({"question": "@", "picks": ["@", "b"], "answer": "b"}, "question picks", "answer"),
+    "BIG-bench": ({"input": "@", "target_scores": {"b": 1, "a": 0}}, "input target_scores[keys]", "target_scores"),
+    "WikiQA": ({"question": "Why?", "answer": "@", "label": 0}, "question answer", "label"),
+    "speech": ({"audio": "@.wav", "text": "@"}, "audio", "text"),
     "an unknown passage": ({"question": "Which fits best?", "blurb": "@", "answer": "A"}, ".", None),
     "an answer or a part": ({"prompt": "@", "story": "@"}, ".", None),
 }

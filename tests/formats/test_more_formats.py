@@ -228,3 +228,32 @@ def test_an_audit_looks_into_every_sheet_and_arrow_file(store, cli):
     pd.DataFrame(ROWS[20:]).to_feather("folder/b.feather")
     cli("add folder")
     assert cli("audit folder --against bench --json", status=1).json["seen"] == 30
+
+
+@pytest.mark.parametrize("writer", ["cas", "pandas"])
+def test_a_list_in_a_cell_is_still_a_copy(store, cli, writer):
+    rows = [{**row, "choices": ["it's one", "two"]} for row in ROWS]
+    counts = store.split(store.add(rows, name="d")).counts
+    cli("export d -o e.csv") if writer == "cas" else pd.DataFrame(rows).to_csv("e.csv", index=False)
+    cli("add e.csv")
+    assert cli("split e --join-copies --json").json["counts"] == counts
+    assert cli("audit e:train --against d:test").out.startswith("NOT FOUND")
+
+
+def test_a_steps_folder_of_partitions_is_a_table(store, cli):
+    def write_parts(space):
+        pq.write_to_dataset(pa.Table.from_pylist([{**row, "y": 1} for row in ROWS]), space.outputs["parts"], ["y"])
+
+    store.derive(write_parts, kind="p", outputs=["parts"])
+    assert sum(store.split("p").counts.values()) == 40 and store.dataset("p:dev")[0]["y"] == 1
+    cli("export p -o back")
+    assert store.access_log()[-1].action == "export" and Path("back/y=1").is_dir()
+    cli("derive --in x=p --format x=parquet --out o.parquet -- cp {x} o.parquet")
+    cli("export step -o o.csv")
+    assert Path("o.csv").read_text().startswith("question,answer,y\n")
+
+
+def test_a_missing_part_is_refused(cli):
+    Path("d").mkdir()
+    pq.write_table(pa.Table.from_pylist(ROWS), "d/train-00000-of-00003.parquet")
+    assert "lacks 2 of the 3 parts" in cli("add d", status=128).err

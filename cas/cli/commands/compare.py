@@ -14,6 +14,7 @@ import typer
 
 from cas.cli import tables, terminal
 from cas.cli.common import Json, OnePile, Purpose, Salt, name_argument, repository
+from cas.cli.values import as_text
 from cas.errors import UsageError
 
 if TYPE_CHECKING:
@@ -99,7 +100,7 @@ def _summary(a: str, b: str, rows: list["Comparison"], columns: int) -> Iterator
 
 def _case(case: "Case", columns: int) -> Iterator[str]:
     def field(label: str, value: object, indent: str = "  ") -> Iterator[str]:
-        return tables.wrapped(_text(value), columns, f"{indent}{label}: ", indent + "  ")
+        return tables.wrapped(as_text(value), columns, f"{indent}{label}: ", indent + "  ")
 
     yield from tables.wrapped(f"example {terminal.short(case['example_id'])}, {case['criterion']}", columns)
     yield from field("input", case["input"])
@@ -113,16 +114,3 @@ def _case(case: "Case", columns: int) -> Iterator[str]:
 
 def _outcome(answer: "Answer") -> str:
     return f"{answer['score']:.4g}" if answer["score"] not in (None, 0, 1) else str(answer["outcome"])
-
-
-def _text(value: object) -> str:
-    """A chat has a line for each turn, and an object one for each field."""
-    if (
-        isinstance(value, list)
-        and value
-        and all(isinstance(turn, dict) and {"role", "content"} == turn.keys() for turn in value)
-    ):
-        return "\n".join(f"{turn['role']}: {terminal.value(turn['content'])}" for turn in value)
-    if isinstance(value, dict) and value:
-        return "\n".join(f"{key}: {terminal.value(item)}" for key, item in value.items())
-    return terminal.value(value)

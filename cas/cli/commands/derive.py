@@ -58,7 +58,7 @@ def run(
     untracked: Annotated[Words, _option("--untracked", "PATH", "A path that it may use, unhashed.")] = None,
     env: Annotated[Words, _option("--env", "VAR", "Pass a variable, and hash it.")] = None,
     secrets: Annotated[Words, _option("--secret", "VAR", "Pass a variable, and never store it.")] = None,
-    force: Annotated[bool, typer.Option("--force", help="Build even if the outputs are stored.")] = False,
+    force: common.Force = False,
     policy: Annotated[Policy, typer.Option(help="`logical` reuses a build with other engine versions.")] = "exact",
     resume: Annotated[bool, typer.Option("--resume", help="Go on in the folder of an unfinished build.")] = False,
     ignore_network: Annotated[

@@ -1,6 +1,8 @@
 """It takes any object, a single example or trace too. It shows the inputs, code, pins and engines above it, what was
 made from it, and the root that keeps it alive. It never prints a test row.
 
+As markdown, it is the data section of a model card.
+
 $ cas describe questions:train
 $ cas describe count --format mermaid
 """
@@ -15,12 +17,17 @@ from cas.cli.common import Json, Name, Salt, repository
 
 def run(
     name: Name,
-    format: Annotated[Literal["text", "json", "mermaid"], typer.Option(help="How to print it.")] = "text",
+    format: Annotated[Literal["text", "json", "mermaid", "markdown"], typer.Option(help="How to print it.")] = "text",
     everything: Annotated[bool, typer.Option("--all", help="In text, do not shorten long lists.")] = False,
     salt: Salt = None,
     json: Json = False,
 ) -> None:
     """Say what an object is, where it came from, and what was made from it."""
+    if format == "markdown" and not json:
+        from cas.cli.card import markdown
+
+        terminal.show(*markdown(repository().model_card(name, salt=salt)))
+        return
     description = repository().describe(name, salt=salt, brief=format == "text" and not json and not everything)
     if json or format == "json":
         terminal.show_json(description)

@@ -15,7 +15,7 @@ Row = dict[str, Any]
 
 _ASSISTANTS = ("assistant", "gpt", "model", "bot", "function_call")
 _MEDIA_FILE = re.compile(r"\S[^\n]{0,300}\.(png|jpe?g|gif|webp|bmp|tiff?|wav|mp3|flac|ogg|mp4)", re.IGNORECASE)
-_NEARLY_ALL = 0.75
+_NEARLY_ALL, _LEAST_PASSAGE = 0.75, 60
 
 
 class Guess(NamedTuple):
@@ -79,11 +79,18 @@ class Sample:
             return None
         taken = [*main, reference or ""]
         parts = self._parts(shape, main[0], taken, reference is not None)
-        unknown = self._unknown(taken + parts)
+        if shape.is_yes_or_no and (self._named(shapes.CHOICES) or not self._nearly_all(_is_yes_or_no, reference or "")):
+            return None
+        parts += [field for field in self._unknown(taken + parts) if reference and self._offers(field, reference)]
+        parts = [field for field in self._names if field in parts]
+        unknown = self._unknown(taken + parts + self._named(shape.apart))
+        if shape.is_strict and any(self._nearly_all(lambda v: isinstance(v, dict), field) for field in unknown):
+            return None
         is_sure = not any(map(self._is_usual, self._named(shape.unless, taken)))
         is_sure &= not (shape.is_strict and (any(map(self._is_usual, unknown)) or len(self._names) == 1))
         mapping = self._mapping(shape, main, parts, reference)
-        if telling := self._telling_apart(mapping, unknown) if checks_copies else []:
+        passages = [field for field in unknown if reference and self._is_passage(field, main + parts)]
+        if telling := list(dict.fromkeys(passages + self._telling_apart(mapping, unknown))) if checks_copies else []:
             return Guess(self._mapping(shape, main, parts + telling, reference), False)
         return Guess(mapping, is_sure)
 
@@ -125,6 +132,27 @@ class Sample:
         found = [part.strip() in whole for part, whole in pairs if isinstance(part, str) and isinstance(whole, str)]
         return 2 * sum(found) > len(found)
 
+    def _offers(self, field: str, reference: str) -> bool:
+        """Whether it is a list of texts, from which the reference picks one."""
+
+        def picks(choices: Any, answer: Any) -> bool:
+            if not (isinstance(choices, list) and choices[1:] and all(isinstance(each, str) for each in choices)):
+                return False
+            return answer in choices or str(answer) in [
+                *map(str, range(len(choices) + 1)),
+                *"ABCDEFGHIJ"[: len(choices)],
+            ]
+
+        found = list(map(picks, self._column(field), self._column(reference)))
+        return sum(found) >= _NEARLY_ALL * len(found) > 0 and len(set(map(str, self._column(field)))) > 1
+
+    def _is_passage(self, field: str, asked: list[str]) -> bool:
+        """Whether it is prose, and longer than all that is asked."""
+        if not (self._is_usual(field) and self._nearly_all(lambda v: isinstance(v, str) and _is_content(v), field)):
+            return False
+        own, *others = (sum(len(str(v)) for v in self._column(each) if v is not None) for each in (field, *asked))
+        return own > max(sum(others), _LEAST_PASSAGE * len(self._rows)) and not self._renders(field, asked[0])
+
     def _unknown(self, taken: Collection[str]) -> list[str]:
         return self._named(f"(?!({shapes.ANSWER_SIDE}|{shapes.METADATA})$).*", taken)
 
@@ -156,10 +184,19 @@ class Sample:
                 return name, Operation("else", "" if is_blank else None)
             return (name,)
 
-        inputs = list(map(path, main + parts)) if parts or main[1:] else [(main[0],)]
+        scored = [
+            (folded(field), Operation("keys", None))
+            for field in self._named(shapes.SCORED_CHOICES)
+            if None not in self._column(field)
+        ]
+        inputs = [*map(path, main + parts), *scored] if parts or main[1:] or scored else [(main[0],)]
         if shape.cut:
             return Mapping((inputs[0] + shape.cut[0], *inputs[1:]), (main[0], *shape.cut[1]))
         return Mapping(tuple(inputs), None if reference is None else (reference,))
+
+
+def _is_yes_or_no(value: Any) -> bool:
+    return str(value).lower() in ("0", "1", "true", "false")
 
 
 def _is_media(value: Any) -> bool:

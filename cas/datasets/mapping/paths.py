@@ -11,7 +11,10 @@ from cas.errors import UsageError
 
 @dataclass(frozen=True)
 class Operation:
-    """`else` stands in for null. `until` and `after` cut a string behind the last place where it has `text`."""
+    """`else` stands in for null. `until` and `after` cut a string behind the last place where it has `text`.
+
+    `keys` gives those of an object.
+    """
 
     name: str
     text: str | None
@@ -19,6 +22,8 @@ class Operation:
     def apply(self, value: Any) -> Any:
         if self.name == "else":
             return self.text if value is None else value
+        if self.name == "keys":
+            return sorted(value) if isinstance(value, dict) else None
         if not isinstance(value, str) or not self.text or self.text not in value:
             return None
         before, marker, after = value.rpartition(self.text)
@@ -26,7 +31,7 @@ class Operation:
 
     def __str__(self) -> str:
         text = "" if self.text is None else json.dumps(self.text, ensure_ascii=False)
-        return {"else": f"[?{text}]", "until": f"[:{text}]", "after": f"[{text}:]"}[self.name]
+        return {"else": f"[?{text}]", "until": f"[:{text}]", "after": f"[{text}:]", "keys": "[keys]"}[self.name]
 
 
 OPTIONAL = Operation("else", None)
@@ -39,7 +44,7 @@ WHOLE_ROW: FieldPath = ()
 _TEXT = r'"(?:[^"\\]|\\.)*"'
 _STEP = rf"""(?:^|(?<!^)\.)(?P<key>[^.\[\]]+)
   | \[(?P<quoted>{_TEXT})\]
-  | (?<!^)\[(?: \?(?P<else>(?:{_TEXT})?)(?=\]$) | :(?P<until>{_TEXT}) | (?P<after>{_TEXT}): )\]
+  | (?<!^)\[(?: \?(?P<else>(?:{_TEXT})?)(?=\]$) | :(?P<until>{_TEXT}) | (?P<after>{_TEXT}): | keys(?P<keys>) )\]
   | (?<!^)\[(?P<index>-?\d+)\]
   | (?<!^)\[(?P<start>-?\d+)?:(?P<stop>-?\d+)?\]"""
 
@@ -57,7 +62,7 @@ def parse_path(text: str, fields: Collection[str] = ()) -> FieldPath:
             at = match.end()
             if match["key"] or match["quoted"]:
                 steps.append(match["key"] or json.loads(match["quoted"]))
-            elif match.lastgroup in ("else", "until", "after"):
+            elif match.lastgroup in ("else", "until", "after", "keys"):
                 steps.append(Operation(match.lastgroup, json.loads(match[match.lastgroup] or "null")))
             elif match["index"]:
                 steps.append(int(match["index"]))

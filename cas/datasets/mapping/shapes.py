@@ -4,29 +4,51 @@ from typing import NamedTuple
 
 from cas.datasets.mapping.paths import FieldPath, Operation
 
-CHOICES = r"(\w+_)?(choices|options|endings|candidates)|(choice|option|ending|sol|op|alternative)_?[a-j\d]|[a-j]"
+CHOICES = r"(\w+_)?(choices|options|endings|candidates)|(choice|option|ending|sol|op|ans|alternative)_?[a-j\d]|[a-j]"
 MEDIA = r"(\w+_)?(image|img|photo|picture|audio|video)s?(_\d+|_(id|url|path|file|name|bytes)s?)?|file_name"
 SETTING = r"(\w+_)?(passage|context)s?(_text)?|system(_prompt|_message)?|tools|functions|history"
 READING = (
-    r"(\w+_)?(article|paragraph|document)s?(_text)?|story|scenario|dialog(ue)?|table|(pre|post)_text|support|hint"
+    r"(\w+_)?(article|paragraph|document)s?(_\w*text)?|para|story|narrative|situation|knowledge|statement"
+    r"|scenario|dialog(ue)?|table|(pre|post)_text|support|hint"
     r"|evidence|background|schema|db_id|starter_code"
 )
 PARTS = f"{CHOICES}|{MEDIA}|{SETTING}|{READING}"
 """These belong to the problem in every shape."""
 WORDING = r"instructions?|input|question|prompt|premise|sentence|text"
-OFFERED_ANSWERS = r"(answer|response)_?[a-j\d]"
+OFFERED_ANSWERS = r"(mc_)?(answer|response)_?[a-j\d]"
+SCORED_CHOICES = "target_scores"
+"""Its keys are the choices, and its values the answer."""
 """They are choices if another field has the answer."""
 RENDERINGS = r"text|prompt"
 """One that holds the question is only a rendering of the row, perhaps with its answer."""
 
 # In order of preference.
 ANSWERS = (
-    *("reference", "ideal", "targets?", "ground_truth", "truth", "answers?", "answer_key", "correct(_answer|_option)?"),
+    *(
+        "reference",
+        "ideal",
+        "targets?",
+        "ground_truth",
+        "truth",
+        "answers?",
+        "answer_key",
+        "correct(_answer|_option)?(_num|_idx|_index)?",
+    ),
     *("final_(answer|decision)", "gold(_answer|_label)?", "labels?", "cop", "answer_(idx|index)", "target_scores"),
     *("best_answer", "expected(_output|_answer)?", "outputs?", "response", "completion", "solution"),
 )
 LABELS = (
-    *("labels?", "gold_label", "sentiment", "class", "target", "intent", "emotion", "polarity", "is_duplicate"),
+    *(
+        "labels?",
+        "gold_label",
+        "sentiment",
+        "class(_index)?",
+        "target",
+        "intent",
+        "emotion",
+        "polarity",
+        "is_duplicate",
+    ),
     *("quality", "stars", "rating", r"\w+_label", "category", "score", "answer", "(ner|pos)_tags"),
 )
 ANSWER_SIDE = "|".join(ANSWERS + LABELS) + (
@@ -37,7 +59,8 @@ ANSWER_SIDE = "|".join(ANSWERS + LABELS) + (
 """Never part of the input."""
 METADATA = (
     r"(\w+_)?(id|idx|ind|index|uid|uuid|url|type|name|date|time|count|length|version)|qid|unnamed_0|source|split|fold"
-    r"|subject|topic|domain|level|difficulty|lang(uage)?|meta(data)?|tags|license|author|annotator|dataset|timestamp|"
+    r"|subject|topic|domain|level|difficulty|lang(uage)?|meta(data)?|tags|license|author|annotator|dataset|timestamp"
+    r"|(\w+_)?tests?(_\w+)?|notes?|comments?|remarks?|"
 )
 
 WATCHED = ("choices", "options", "context", "passage", "article", "image", "images", "system", "tools", "history")
@@ -70,6 +93,8 @@ class Shape(NamedTuple):
     """An input for which null stands for an empty text."""
     is_strict: bool = False
     """Whether any unknown field puts it in doubt."""
+    is_yes_or_no: bool = False
+    """Whether it fits only rows with no choices, whose reference is 0 or 1."""
 
 
 _ASKED = ("questions?", "instruction", "prompt", "input", "problem", "question_(stem|text)", "user_input", "query")
@@ -88,6 +113,7 @@ SHAPES = (
     Shape(("input",), ("reference", "ideal", "target")),
     Shape(("question",), ("ground_truth", "truth"), apart="contexts?"),  # what was retrieved
     Shape(("prompt",), ("completion", "canonical_solution")),
+    Shape(("question", "answer"), ("label",), is_yes_or_no=True),  # is this answer right?
     Shape(("question",), ("answer",), unless="reference|ideal|target|completion|canonical_solution"),
     Shape((CHAT,), parts="(?!)", holds="answered chat", cut=(_ALL_BUT_LAST, _LAST)),
     Shape((CHAT,), _PREFERRED, parts="(?!)", needs="rejected", holds="chat"),
@@ -102,9 +128,12 @@ SHAPES = (
         cut=((Operation("until", _SPEAKER),), (Operation("after", _SPEAKER),)),
     ),
     Shape((_COMPLETED,), ANSWERS, needs=CHOICES),
-    *(Shape(pair, LABELS) for pair in _PAIRS),
+    *(Shape(pair, LABELS, parts=f"{WORDING}|word") for pair in _PAIRS),
+    Shape((TEXT, "target"), ("stance",)),
     Shape(("article|document|dialogue|text",), ("summary", "highlights"), parts="(?!)"),
     Shape((TEXT,), LABELS, parts=f"{TEXT}|{_TITLE}|question|aspect"),
+    Shape(("title", "description"), LABELS),
+    Shape((MEDIA,), (*LABELS, "captions?", "transcript(ion)?", "text", "sentence"), parts="(?!)"),
     # With no answers, as in a test set.
     Shape((f"questions?|{_COMPLETED}",), needs=CHOICES),
     Shape(("instruction", "input"), may_be_blank="input", is_strict=True),

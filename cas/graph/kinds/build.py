@@ -34,8 +34,9 @@ class Consumed(NamedTuple):
         return Use(self.id, self.origins)
 
 
-Watcher = Literal["kernel", "hooks", "function"]
-"""Every process was watched; or only Python, since the kernel refused; or a function was, in its caller's process."""
+Watcher = Literal["kernel", "hooks", "function", "built-in"]
+"""Every process was watched; or only Python, since the kernel refused; or a function was, in its caller's process; or
+cas itself did the work."""
 
 
 class Watched(NamedTuple):

@@ -15,7 +15,7 @@ from cas.store.catalogue.transaction import Transaction
 from cas.store.contents import RowList
 
 _Index = Annotated[int, Rule(strict=True)]
-_Operation = Annotated[dict[Literal["else", "until", "after"], Text | None], Rule(min_length=1, max_length=1)]
+_Operation = Annotated[dict[Literal["else", "until", "after", "keys"], Text | None], Rule(min_length=1, max_length=1)]
 _FieldPath = list[Text | _Index | tuple[_Index | None, _Index | None] | _Operation]
 
 

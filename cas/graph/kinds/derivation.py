@@ -57,6 +57,11 @@ class DerivationRecord(Record):
         """Of the inputs that only say what to leave out."""
         return list(self.config.get("filter_by", ()))
 
+    @property
+    def built_in(self) -> str | None:
+        """ "filter" or "query", if it is one of those."""
+        return self.config.get("built_in", "").partition("-")[0] or None
+
     def logical_id(self, logical_parents: Iterable[str]) -> str:
         """The id that ignores engine versions, here and upstream."""
         fields = {**self.hashed(), "parents": sorted(logical_parents)}

@@ -1,0 +1,1 @@
+"""Looking at rows, and making new datasets of them, inside the store."""

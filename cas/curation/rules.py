@@ -1,0 +1,96 @@
+"""The rules of `filter` that go by inputs. Each takes some rows of a dataset, and says which of them stay."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+
+from cas.auditing.audit import passes
+from cas.auditing.wanted import Block, Modes, Probe
+from cas.datasets.mapping.extract import Examples
+from cas.datasets.mapping.fields import Mapping
+from cas.datasets.read.dataset import Dataset
+from cas.datasets.read.scan import scan
+from cas.datasets.read.spellings import own_keys
+from cas.identity import bulk
+from cas.matching.clusters import Pairs, components, gists_of, near_duplicates, pairs_of, prose_of
+from cas.matching.texts import is_prose, texts_of
+from cas.store import sorting
+from cas.store.rows.lines import Indexes
+from cas.store.rows.row_reader import Numbers, read_blocks
+from cas.store.sorting import Entries, Mask
+from cas.store.store import Store
+from cas.support.parallel import Workers
+from cas.support.sharing import Shared
+
+
+def _holders(probe: Shared[Probe], mapping: Mapping, lines: bytes) -> list[list[int]]:
+    return list(map(list, probe.value.holders(Block(lines, True, mapping))))
+
+
+def holding_any(store: Store, dataset: Dataset, numbers: Numbers, tests: list[Dataset]) -> Indexes:
+    """For each row, the first of the test sets of which `audit` would find something in it, or their count."""
+    found, order = np.full(len(numbers), len(tests)), np.argsort(numbers, kind="stable")
+    for slices in passes(store, tests, Modes()):
+        work, start = partial(_holders, Shared(Probe([each.wanted for each in slices], Modes())), dataset.mapping), 0
+        with Workers(__name__) as workers:
+            workers.expect(dataset.contents.size * len(numbers) // max(dataset.rows, 1))
+            for lines, holders in workers.map(work, read_blocks(store, numbers[order]), len):
+                for of, rows in zip([each.of for each in slices], holders, strict=True):
+                    np.minimum.at(found, order[start + np.array(rows, np.intp)], of)
+                store.reporter.progress("searching", start := start + lines.count(b"\n"), len(numbers))
+        slices.clear()
+        del work
+    return found
+
+
+def _input_keys(examples: Examples) -> Entries:
+    return np.frombuffer(b"".join(bulk.input_keys(examples.plain_inputs())), "S16")
+
+
+def input_keys(store: Store, dataset: Dataset, numbers: Numbers) -> Entries:
+    blocks = scan(store, dataset, numbers, _input_keys, "reading")
+    return np.concatenate([np.empty(0, "S16"), *(keys for _, keys in blocks)])
+
+
+def _first_with(keys: Entries) -> Indexes:
+    """For each key, where it comes first."""
+    order = sorting.sort_order(keys)
+    starts, first = np.flatnonzero(sorting.firsts(keys[order])), np.empty(len(keys), np.intp)
+    first[order] = np.repeat(np.minimum.reduceat(order, starts), np.diff(starts, append=len(keys)))
+    return first
+
+
+def first_of_equals(keys: Entries) -> Mask:
+    return np.asarray(_first_with(keys) == np.arange(len(keys)))
+
+
+def _pairs(examples: Examples) -> tuple[Pairs, Entries]:
+    inputs = examples.plain_inputs()
+    if set(map(type, inputs)) == {str}:
+        return pairs_of([text if is_prose(text) else "" for text in inputs]), own_keys(examples)
+    items = list(map(texts_of, inputs))
+    return pairs_of(list(map(prose_of, items)))._replace(gists=gists_of(items)), own_keys(examples)
+
+
+def clusters_of(store: Store, dataset: Dataset, numbers: Numbers) -> Indexes:
+    """For each row, the first of its cluster, which has the copies of an input in any spelling and its near copies."""
+    spellings = bytearray()
+
+    def blocks() -> Iterator[Pairs]:
+        for _, (pairs, keys) in scan(store, dataset, numbers, _pairs, "finding near copies"):
+            spellings.extend(keys.data)
+            yield pairs
+
+    with store.scratch_file() as spill:
+        lowest = near_duplicates(blocks(), spill)
+    copies = lowest[_first_with(np.frombuffer(spellings, "S16"))]
+    linked = np.flatnonzero(copies != lowest)
+    return components(len(lowest), lowest[linked], copies[linked])[lowest]
+
+
+def lowest_hashes(keys: Entries, count: int) -> Mask:
+    """A row's chance depends on its input alone, so new rows displace old ones, and change nothing else."""
+    kept = np.zeros(len(keys), bool)
+    kept[np.argsort(sorting.heads(keys), kind="stable")[:count]] = True
+    return kept
