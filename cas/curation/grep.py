@@ -19,7 +19,7 @@ from cas.formats.checkpoints import is_checkpoint
 from cas.graph import names, objects, refs
 from cas.graph.forms import Bytes, Folder, JsonLines
 from cas.graph.target import Target, target_of
-from cas.identity.bulk import split_lines
+from cas.identity.bulk import line_ends, split_lines
 from cas.splits.gate import Gate
 from cas.store.locks.leases import holding
 from cas.store.rows.lines import Indexes
@@ -146,18 +146,14 @@ class _Searching:
     def _matching(self, numbers: np.ndarray, size: int) -> Indexes:
         fresh, start = distinct(numbers[self._rows.get(numbers) == _UNSEEN]), 0
         found = np.full(len(fresh), _NO, np.uint8)
-        if not self._pattern.is_quick:
+        if not (is_quick := self._pattern.is_quick(next(read_blocks(self._store, fresh[:1000]), b""))):
             self._workers.expect(size * len(fresh) // max(len(numbers), 1))
         blocks = read_blocks(self._store, fresh)
-        results = (
-            ((lines, self._work(lines)) for lines in blocks)
-            if self._pattern.is_quick
-            else self._workers.map(self._work, blocks, len)
-        )
+        results = ((x, self._work(x)) for x in blocks) if is_quick else self._workers.map(self._work, blocks, len)
         with contextlib.closing(results):
             for lines, rows in results:
                 found[start + np.array(rows, np.intp)] = _YES
-                self._store.reporter.progress("searching", start := start + lines.count(b"\n"), len(fresh))
+                self._store.reporter.progress("searching", start := start + len(line_ends(lines)), len(fresh))
         self._rows.set(fresh, found)
         return np.flatnonzero(self._rows.get(numbers) == _YES)
 

@@ -47,7 +47,10 @@ class Pattern:
         except (re.error, RecursionError, OverflowError) as error:
             raise UsageError(f"the pattern is no regular expression: {error}", "-F takes it as plain text") from None
         self._folds = bool(self.regex.flags & re.IGNORECASE) or "(?" in source
-        self.is_quick = self._literals is not None
+
+    def is_quick(self, lines: bytes) -> bool:
+        """Whether it passes over most of these rows unparsed, and so is not worth a worker."""
+        return (places := self._places(lines)) is not None and len(places) * 10 < lines.count(b"\n")
 
     def rows_in(self, lines: bytes) -> list[int]:
         """Those with a value that matches. Keys and JSON's escapes are not searched."""
@@ -66,11 +69,11 @@ class Pattern:
         """One in each row that may match; None if any may."""
         if self._literals is None:
             return None
-        text, literals = lines, [literal.encode() for literal in self._literals]
+        text, literals, has_escapes = lines, [literal.encode() for literal in self._literals], b"\\" in lines
         if self._folds:
             text, literals = lines.lower(), [literal.lower() for literal in literals]
-            literals += _LOOKALIKES if not lines.isascii() or b"\\u" in lines else []
-        places = [match.start() for match in _ASCII_ESCAPE.finditer(lines)] if b"\\" in lines else []
+            literals += _LOOKALIKES[::2] * (not lines.isascii()) + _LOOKALIKES[1::2] * has_escapes
+        places = [match.start() for match in _ASCII_ESCAPE.finditer(lines)] if has_escapes else []
         for literal in literals:
             at = text.find(literal)
             while at >= 0:

@@ -36,7 +36,7 @@ class Request:
         options = {**options, "inputs": {**options.get("inputs", {}), **filters}}
         self.store, self.lease, self.ref, self.outputs, self.options = lease.store, lease, ref, outputs, options
         self.name, self.warnings = refs.short_name(ref), list[str]()
-        self.gate = Gate(self.store, "derive", options.get("purpose"))
+        self.gate = Gate(self.store, kind if isinstance(work, BuiltIn) else "derive", options.get("purpose"))
         copy_to = options.get("copy_to", None if callable(work) else ".")
         self.copy_to = None if copy_to is None else Path(copy_to).absolute()
         self.secrets = pick(options.get("environment", os.environ), options.get("secrets", ()), "--secret")

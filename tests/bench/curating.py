@@ -1,6 +1,7 @@
 """`show`, `grep` and `filter` against an add; and `--dedupe near` beside rensa, and on public questions."""
 
 import json
+import os
 import tarfile
 from pathlib import Path
 
@@ -12,23 +13,20 @@ from cas.datasets.read.dataset import load_dataset
 from cas.store.rows.row_reader import load_numbers
 from tests.bench import data
 from tests.bench.harness import best, report, scratch, seconds, seconds_and_megabytes, stored
-from tests.support import CORPUS, read_rows
+from tests.support import CORPUS
 
 RENSA = """
 import json, sys
 from rensa import RMinHash, RMinHashLSH
-index, dropped = RMinHashLSH(0.5, 60, 20), 0
-hashes = {}
-for number, line in enumerate(open(sys.argv[1])):
+def pairs(line):
     words = json.loads(line)["question"].lower().split()
-    own = RMinHash(60, 1)
-    own.update(list(map(" ".join, zip(words, words[1:]))))
-    if any(own.jaccard(hashes[other]) >= 0.5 for other in index.query(own)):
-        dropped += 1
-    else:
-        index.insert(number, own)
-        hashes[number] = own
-print(dropped)
+    return list(map(" ".join, zip(words, words[1:])))
+index, texts = RMinHashLSH(0.5, 60, 20), map(pairs, open(sys.argv[1]))
+if sys.argv[2] == "flags":  # whatever shares a band with another, alike or not
+    print(sum(index.query_duplicate_flags_matrix_one_shot(RMinHash.digest_matrix_from_token_sets(texts, 60, 1))))
+else:
+    index.insert_many(hashes := RMinHash.from_token_sets(texts, 60, 1))
+    print(sum(any(o < n and h.jaccard(hashes[o]) >= 0.5 for o in index.query(h)) for n, h in enumerate(hashes)))
 """
 
 
@@ -51,9 +49,17 @@ def curating(options):
             "a query that counts by a field / add",
             seconds("cas query 'select id % 9, count(*) from d group by 1'") / add,
         )
-        ours = report("add and --dedupe near", add + seconds("cas filter d --name new --dedupe near"), "s")
-        Path("run.py").write_text(RENSA)
-        report("  rensa / cas", seconds(f"$PEERS_PYTHON run.py {path.name}") / ours, "x", at_least=2)
+    for goal, share, target in (("flags", 1, None), ("clusters", 0.1, 2)):  # its clusters take quadratic time here
+        with scratch(path := data.shaped(options, share=share)):
+            ours = seconds(f"cas add {path.name} --name d && cas filter d --name new --dedupe near")
+            Path("run.py").write_text(RENSA)
+            theirs = seconds(f"$PEERS_PYTHON run.py {path.name} {goal}")
+            report(
+                f"rensa's {goal} / add and --dedupe near ({ours:.1f} s), {path.name}",
+                theirs / ours,
+                "x",
+                at_least=target,
+            )
     _on_public_questions()
 
 
@@ -73,13 +79,15 @@ def _clusters(questions):
 
 def _on_public_questions():
     with tarfile.open(CORPUS.parent / "contamination" / "cases.tar.xz") as archive:
-        files = {member.name: archive.extractfile(member).read() for member in archive if member.isfile()}
-    print(*sorted(name for name in files if "gsm" in name or "mmlu" in name))
-    gsm8k = list(
-        dict.fromkeys(
-            row["question"] for part in ("train", "test") for row in read_rows(CORPUS / f"gsm8k/{part}.jsonl")
-        )
-    )
-    report(
-        "GSM8K's questions that are merged", 100 * np.mean(_clusters(gsm8k) != np.arange(len(gsm8k))), "%", at_most=1
-    )
+        files = {os.path.normpath(each.name): archive.extractfile(each).read() for each in archive if each.isfile()}
+
+    def questions(*names):
+        return [json.loads(line)["question"] for name in names for line in files[f"{name}.jsonl"].splitlines()]
+
+    gsm8k, hard = questions("gsm8k/test", "gsm8k/clean"), questions("gsm8k/gsm_hard")
+    merged = _clusters(distinct := list(dict.fromkeys(gsm8k))) != np.arange(len(distinct))
+    report("GSM8K's questions that are merged", 100 * np.mean(merged), "%", at_most=1)
+    found, originals = _clusters(gsm8k + hard), json.loads(files["truth.json"])["gsm8k"]["gsm_hard"]["items"]
+    report("GSM-Hard's, with their originals", 100 * np.mean(found[len(gsm8k) :] == found[originals]), "%", at_least=85)
+    largest = np.bincount(_clusters(questions("mmlu/test", "mmlu/clean"))).max()
+    report("MMLU's largest cluster", largest, at_most=50)
