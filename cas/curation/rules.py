@@ -13,7 +13,7 @@ from cas.datasets.read.dataset import Dataset
 from cas.datasets.read.scan import scan
 from cas.datasets.read.spellings import own_keys
 from cas.identity import bulk
-from cas.matching.clusters import Pairs, components, gists_of, near_duplicates, pairs_of, prose_of
+from cas.matching.clusters import Pairs, gists_of, join, near_duplicates, pairs_of, prose_of
 from cas.matching.texts import is_prose, texts_of
 from cas.store import sorting
 from cas.store.rows.lines import Indexes
@@ -75,18 +75,19 @@ def _pairs(examples: Examples) -> tuple[Pairs, Entries]:
 
 def clusters_of(store: Store, dataset: Dataset, numbers: Numbers) -> Indexes:
     """For each row, the first of its cluster, which has the copies of an input in any spelling and its near copies."""
-    spellings = bytearray()
 
     def blocks() -> Iterator[Pairs]:
         for _, (pairs, keys) in scan(store, dataset, numbers, _pairs, "finding near copies"):
-            spellings.extend(keys.data)
+            spellings.write(keys.data)
             yield pairs
 
-    with store.scratch_file() as spill:
+    with store.scratch_file() as spill, store.scratch_file() as spellings:
         lowest = near_duplicates(blocks(), spill)
-    copies = lowest[_first_with(np.frombuffer(spellings, "S16"))]
-    linked = np.flatnonzero(copies != lowest)
-    return components(len(lowest), lowest[linked], copies[linked])[lowest]
+        spellings.seek(0)
+        copies = _first_with(np.frombuffer(spellings.read(), "S16"))
+    linked = np.flatnonzero(lowest[copies] != lowest)
+    join(lowest, linked, copies[linked])
+    return lowest
 
 
 def lowest_hashes(keys: Entries, count: int) -> Mask:

@@ -1,7 +1,7 @@
 """Which of many texts are near duplicates of each other, by MinHash of their pairs of words."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate
 from typing import IO, Any, NamedTuple
 
@@ -106,9 +106,21 @@ def near_duplicates(blocks: Iterable[Pairs], scratch: IO[bytes]) -> Indexes:
         gists[starts[number] :][: sizes[number]] = spilled.get(place).reshape(sizes[number], -1)
     lowest = np.arange(total)
     for band in zip(*bands, strict=True):
-        first, second = _linked(np.concatenate(list(map(spilled.get, band))), has_any, lowest, marks, gists)
-        lowest = components(total, lowest[first], lowest[second])[lowest] if len(first) else lowest
+        keys, ends = np.empty(np.count_nonzero(has_any), np.uint64), accumulate(place[1] // 8 for place in band)
+        for part, end in zip(map(spilled.get, band), ends, strict=True):
+            keys[end - len(part) : end] = part
+        for links in _linked(keys, has_any, lowest, marks, gists):
+            join(lowest, *links)
     return lowest
+
+
+def join(lowest: Indexes, first: Indexes, second: Indexes) -> None:
+    """Merge the clusters of these pairs, in place."""
+    heads, places = np.unique(lowest[np.concatenate([first, second])], return_inverse=True)
+    lowest[heads] = heads[components(len(heads), *places.reshape(2, -1))]
+    for start in range(0, len(lowest) if len(heads) else 0, _LINKS_AT_ONCE):
+        part = lowest[start : start + _LINKS_AT_ONCE]
+        part[:] = lowest[part]
 
 
 def _linked(
@@ -117,8 +129,8 @@ def _linked(
     lowest: Indexes,
     marks: NDArray[np.uint8],
     gists: NDArray[np.uint8],
-) -> Indexes:
-    """Two rows: the texts that agree in this band and enough others, and are not in one cluster yet."""
+) -> Iterator[Indexes]:
+    """In arrays of two rows: the texts that agree in this band and enough others, and are not in one cluster yet."""
     bits = np.uint64(len(has_any).bit_length())
     keys >>= bits
     keys <<= bits
@@ -137,7 +149,10 @@ def _linked(
             same, is_plain = gists[pairs[0]] == gists[pairs[1]], (gists[pairs, 0] == 0).any(axis=0)
             pairs = pairs[:, is_plain | (same[:, :2].all(axis=1) & (same[:, 2:].sum(axis=1) >= _LEAST_GIST_AGREEING))]
         links.append(pairs)
-    return np.hstack(links)
+        if sum(each.shape[1] for each in links) >= _LINKS_AT_ONCE:
+            yield np.hstack(links)
+            del links[1:]
+    yield np.hstack(links)
 
 
 def _band_keys(signatures: NDArray[np.uint16]) -> NDArray[np.uint64]:
