@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO, Literal, TypeVar, Unpack, overload
 
@@ -141,6 +142,12 @@ def _names(names: Name | Sequence[Name]) -> list[str]:
 
 def _ref_names(refs: Name | Sequence[Name]) -> list[str]:
     return list(map(str, _names(refs)))
+
+
+def _query_again(store: Store, build: str, result: str, cases: Any) -> list[Any]:
+    from cas.curation.tracing import inputs_given
+
+    return inputs_given(store, build, result, cases)
 
 
 def _listed(source: Any) -> list[Any]:
@@ -674,4 +681,5 @@ class Repository:
             if not folder.is_store(self.path):
                 raise NotFoundError(f"there is no store in {self.path}, or above it", "cas add FILE")
             self._store = open_store(self.path, self._reporter)
+            self._store.query_again = partial(_query_again, self._store)
         return self._store

@@ -72,7 +72,7 @@ def as_markdown(rows: Rows) -> list[str]:
 def cut(text: str, columns: int) -> str:
     """One line."""
     text = safe(text[: 2 * columns + 1]) if len(text) > 2 * columns else safe(text)
-    return text if cell_len(text) <= columns else set_cell_size(text, max(columns - 3, 0)).rstrip() + "..."
+    return text if cell_len(text) <= columns else set_cell_size(text, max(columns - 3, 0)).rstrip(". ") + "..."
 
 
 def fitted(rows: Rows, columns: int) -> list[str]:

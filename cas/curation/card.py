@@ -24,6 +24,7 @@ from cas.graph.origins import Use, builds_of, wholes_of
 from cas.graph.target import Target
 from cas.graph.walk import walk
 from cas.provenance.nodes import node
+from cas.splits import sets
 from cas.store import sorting
 from cas.store.catalogue.transaction import Transaction
 from cas.store.contents import RowList
@@ -77,6 +78,8 @@ class Card(NamedTuple):
     base_models: list[CardSource]
     steps: list[CardStep]
     """The earliest first."""
+    with_test_rows: list[str]
+    """The names of the sources that had some."""
 
 
 def card(store: Store, name: str, salt: str | None) -> Card:
@@ -99,10 +102,17 @@ def card(store: Store, name: str, salt: str | None) -> Card:
             _step(txn, id, build) for id, build in sorted(builds.items(), key=lambda each: _first_built(txn, each[0]))
         ]
         taken = _final_rows(txn, start, builds)
+        tested = [source.name for id, source in sources.items() if _has_test_rows(txn, id)]
     with holding(store, [*taken, *sources]):
         rows, untraced, counted = _counted(store, taken, sources)
     elsewhere = list(dict.fromkeys(each for build in builds.values() for each in _elsewhere(store, build)))
-    return Card(str(name), target.id, rows, untraced, counted, elsewhere, list(models.values()), steps)
+    return Card(str(name), target.id, rows, untraced, counted, elsewhere, list(models.values()), steps, tested)
+
+
+def _has_test_rows(txn: Transaction, id: str) -> bool:
+    if pile := objects.find_as(txn, id, PileRecord):
+        return pile.pile == "test"
+    return any(split.counts["test"] for split in sets.splits_of(txn, id))
 
 
 def _first_built(txn: Transaction, build: str) -> int:

@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 
 from cas.datasets.read.normalised import parse_lines
+from cas.errors import BadInputError
 from cas.formats.tables import Parse, Rows
 
 
@@ -16,8 +17,17 @@ def parser_for(columns: Collection[str] | None, known: Collection[str]) -> Parse
     if columns is None:
         return parse_lines
     wanted, found = set(map(str.lower, columns)), set(map(str.lower, known))
-    names = [name for name in known if name.lower() in wanted] + sorted(x for x in columns if x.lower() not in found)
-    return partial(_parse, tuple(names or list(known)[:1]))
+    names = [name for name in known if name.lower() in wanted] or list(known)[:1]
+    return partial(_parse, (*names, *sorted(x for x in columns if x.lower() not in found)))
+
+
+def refuse_lookalikes(fields: Collection[str]) -> None:
+    spelled = {field.lower(): field for field in fields}
+    for field in (field for field in fields if spelled[field.lower()] != field):
+        raise BadInputError(
+            f"to SQL, the fields {field!r} and {spelled[field.lower()]!r} are the same",
+            "rename one of them in the file",
+        )
 
 
 @functools.lru_cache(8)

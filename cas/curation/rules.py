@@ -23,6 +23,8 @@ from cas.store.store import Store
 from cas.support.parallel import Workers
 from cas.support.sharing import Shared
 
+_FEWEST_WORDS = 10
+
 
 def _holders(probe: Shared[Probe], mapping: Mapping, lines: bytes) -> list[list[int]]:
     return list(map(list, probe.value.holders(Block(lines, True, mapping))))
@@ -68,9 +70,15 @@ def first_of_equals(keys: Entries) -> Mask:
 def _pairs(examples: Examples) -> tuple[Pairs, Entries]:
     inputs = examples.plain_inputs()
     if set(map(type, inputs)) == {str}:
-        return pairs_of([text if is_prose(text) else "" for text in inputs]), own_keys(examples)
+        return _but_short(pairs_of([text if is_prose(text) else "" for text in inputs])), own_keys(examples)
     items = list(map(texts_of, inputs))
-    return pairs_of(list(map(prose_of, items)))._replace(gists=gists_of(items)), own_keys(examples)
+    return _but_short(pairs_of(list(map(prose_of, items))))._replace(gists=gists_of(items)), own_keys(examples)
+
+
+def _but_short(pairs: Pairs) -> Pairs:
+    """In a short question, the one word that differs is what it asks."""
+    is_long = pairs.counts >= _FEWEST_WORDS - 1
+    return pairs if is_long.all() else Pairs(pairs.hashes[np.repeat(is_long, pairs.counts)], pairs.counts * is_long)
 
 
 def clusters_of(store: Store, dataset: Dataset, numbers: Numbers) -> Indexes:

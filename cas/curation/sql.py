@@ -4,7 +4,7 @@ import contextlib
 import json
 import re
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from cas.errors import BadInputError, missing_extra
@@ -55,10 +55,13 @@ def connected(store: Store, *, in_order: bool) -> Iterator[Connection]:
             raise explained(error) from None
 
 
-def explained(error: Exception) -> BadInputError:
+def explained(error: Exception, fields: Sequence[str] = ()) -> BadInputError:
     cause = " ".join(str(error).partition("\n\nLINE")[0].partition("Candidate functions")[0].split())
     hint = None
-    if "VARCHAR" in cause or "Could not convert string" in cause:
+    if fields and ("not found in FROM" in cause or "does not have a column" in cause):
+        cause = cause.partition(" Candidate")[0]
+        hint = f"the rows have {', '.join(list(dict.fromkeys(fields))[:30])}; a text needs 'single quotes'"
+    elif "VARCHAR" in cause or "Could not convert string" in cause:
         hint = "a cell of CSV is a string: compare it as try_cast(FIELD as double)"
     return BadInputError(cause[:600], hint)
 
@@ -92,7 +95,8 @@ def parse(connection: Connection, sql: str) -> Statement:
             f"the SQL is broken: {tree['error_message']}", 'a NAME needs double quotes, as in "a/b:train"'
         )
     if tree["error"] or len(tree["statements"]) != 1:
-        raise BadInputError("the SQL must be one SELECT", "a PIVOT needs its values listed, with IN")
+        hint = "a PIVOT needs its values listed, with IN" if "pivot" in sql.lower() else None
+        raise BadInputError("the SQL must be one SELECT", hint)
     tables, columns, called, wholes, is_drawn = [], set[str](), set[str](), set[str](), False
     for node, own_tables in _nodes(tree["statements"]):
         kind = node.get("type") if isinstance(node.get("type"), str) else None

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from cas.curation import sql
-from cas.curation.columns import parser_for
+from cas.curation.columns import parser_for, refuse_lookalikes
 from cas.datasets.read.normalised import parse_lines
 from cas.errors import BadInputError
 from cas.formats import tables
@@ -51,17 +51,10 @@ class Condition:
                     connection, rows, parse, tables.plan(lambda: [first], parse, workers, types, False), begin()
                 )
             whole = tables.plan(rows.blocks, parse, workers, types, False)
-            if missing := self._unknown(connection, whole):
-                raise BadInputError(missing, f"the rows have {', '.join(known[:30])}; a text needs 'single quotes'")
-            return self._run(connection, rows, parse, whole, begin())
-
-    def _unknown(self, connection: sql.Connection, plan: tables.Plan) -> str | None:
-        try:
-            self._passing(connection, plan, [])
-        except sql.Failure as error:
-            cause = sql.explained(error).message
-            return cause.partition(" Candidate")[0] if "not found in FROM" in cause else None
-        return None
+            try:
+                return self._run(connection, rows, parse, whole, begin())
+            except sql.Failure as error:
+                raise sql.explained(error, known) from None
 
     def _run(
         self, connection: sql.Connection, rows: Released, parse: tables.Parse, plan: tables.Plan, take: Take
@@ -77,6 +70,7 @@ class Condition:
                 start += len(each)
 
     def _passing(self, connection: sql.Connection, plan: tables.Plan, rows: tables.Rows) -> Any:
+        refuse_lookalikes(plan.schema.names)
         table = plan.table_of(rows)
         numbered = pa.table([*table.columns, np.arange(len(rows))], [*table.column_names, _ROW])
         connection.register("rows", numbered)

@@ -5,6 +5,7 @@ objects stay what they are: an absent key becomes null, and only what is still m
 """
 
 import contextlib
+import copy
 import json
 from collections import defaultdict
 from collections.abc import Callable, Generator, Iterable, Iterator
@@ -199,6 +200,12 @@ class Stream:
         self._blocks, self._parse = blocks, parse
         with Workers(__name__) as workers:
             self.plan = plan(blocks, parse, workers, types, exact=False)
+
+    def over(self, blocks: Blocks) -> "Stream":
+        """The same columns, for rows that fit them."""
+        other = copy.copy(self)
+        other._blocks = blocks
+        return other
 
     def reader(self) -> pa.RecordBatchReader:
         def batches() -> Iterator[Any]:

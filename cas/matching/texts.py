@@ -34,7 +34,7 @@ def texts_of(input: Any) -> list[Text]:
     found = list(_texts(input, ""))
     found = [(key.lower(), text) for key, text in found if not _NAME.fullmatch(key)] or found
     alone = [key for key, text in found if text.can_stand_alone]
-    if len(alone) > 1 and "instruction" in alone:
+    if "instruction" in alone and sum(not text.is_choice for _, text in found) > 1:
         return [
             text._replace(
                 can_stand_alone=text.can_stand_alone and len(text.text) > _OWN_TO_ONE_TASK[key == "instruction"]

@@ -20,6 +20,7 @@ from cas.splits import assigner, sets
 from cas.splits.assign import Lookout, assign, bound_piles
 from cas.splits.assigner import Bits
 from cas.splits.assignments import KEY_BITS, TEST_BIT, Assignments
+from cas.splits.inheriting import Traced
 from cas.splits.sets import Join, SplitSet
 from cas.store import sorting
 from cas.store.rows.lines import Indexes
@@ -40,18 +41,20 @@ def joined_piles(
     lookout: Lookout,
     join: Join,
     to: Pile | None,
+    traced: Traced | None,
 ) -> tuple[Bits, int]:
     """Each row's pile, and how many that differs for from their own draw, or from `to`.
 
     A cluster follows what is locked already, test before all. Otherwise it follows its first row.
     """
-    keys, drawn, bound, start = [], [], [], 0
+    keys, drawn, bound, spellings, start = [], [], [], [], 0
     spelled: list[tuple[Indexes, Entries, Mask]] = []
     numbers = load_numbers(store, dataset.contents)
     for _, block in scan(store, dataset, numbers, partial(assign, split_set, lookout), "finding copies"):
         keys.append(assigner.keys_of(block.proposals).copy())
         drawn.append(assigner.piles_of(block.proposals).copy())
         bound.append(bound_piles(locked, assigner.inputs_of(block.proposals), block.spellings, others := block.others))
+        spellings.append(block.spellings)
         own_rows, stored = np.arange(len(block.spellings)), others.roles != Role.UNDER_MAPPING
         spelled.append((own_rows + start, block.spellings, np.ones(len(own_rows), bool)))
         spelled.append((others.rows[stored] + start, others.keys[stored], others.roles[stored] == Role.UNORDERED))
@@ -61,6 +64,8 @@ def joined_piles(
     own = np.full(len(numbers), PILES.index(to), np.uint8) if to else np.concatenate(drawn)
     fixed = assigner.marks_of(locked.marks, np.concatenate(keys)) & KEY_BITS
     bits = (np.concatenate(bound) | fixed).astype(np.uint8)
+    if traced:
+        bits |= traced.piles(np.concatenate(spellings), bits)
     links = [_equal(np.concatenate(keys)), _copies(*map(np.concatenate, zip(*spelled, strict=True)))]
     if join == "near":
         bits = _with_near(store, dataset, numbers, split_set, bits, links)

@@ -6,6 +6,7 @@ from typing import Any, Literal, NamedTuple
 from cas.datasets.mapping.paths import FieldPath, path_from_json
 from cas.graph import links, names, objects, refs
 from cas.graph.kinds.dataset import DatasetRecord
+from cas.graph.kinds.pile import PileRecord
 from cas.graph.kinds.split_set import SplitSetRecord
 from cas.graph.links import Link, Relation
 from cas.graph.origins import builds_of, wholes_of
@@ -110,8 +111,14 @@ def mappings_in(txn: Transaction, split_set: str) -> list[tuple[FieldPath, ...]]
 
 
 def lineage_of(txn: Transaction, whole: Target) -> Iterator[Split]:
-    """A dataset's own splits, and then those of its ref, newest first. An id or a tag has the refs that name it."""
+    """A dataset's own splits, and then those of its ref, newest first. An id or a tag has the refs that name it.
+
+    What `filter` or `query` made of split sources follows those, whatever its ref named before.
+    """
     yield from splits_of(txn, whole.id)
+    if inherited := list(_inherited(txn, whole)):
+        yield from inherited
+        return
     version = whole.version
     naming = (
         refs.naming(txn, version.subject if version else whole.id)
@@ -120,22 +127,43 @@ def lineage_of(txn: Transaction, whole: Target) -> Iterator[Split]:
     )
     for ref in dict.fromkeys(each.ref for each in naming):
         yield from splits_of_ref(txn, ref, whole.output)
-    yield from _inherited(txn, whole)
 
 
-def _inherited(txn: Transaction, whole: Target) -> Iterator[Split]:
-    """What `filter` and `query` make is split as their sources were. A query's rows follow their near copies."""
+class Source(NamedTuple):
+    """Of a filter or a query."""
+
+    whole: Target
+    pile: PileRecord | None
+    """If only that was taken."""
+
+
+class Curation(NamedTuple):
+    build: str
+    is_query: bool
+    sources: dict[str, Source]
+    """By role."""
+
+
+def curation_of(txn: Transaction, whole: Target) -> Curation | None:
     from cas.graph.kinds.build import load_build
-    from cas.graph.kinds.pile import PileRecord
 
     makers = builds_of(whole.origins or ())
     if len(makers) != 1 or (step := (build := load_build(txn, makers[0])).step(txn)).built_in is None:
-        return
-    sources = []
-    for input in (input for role, input in build.inputs.items() if role not in step.filter_roles):
+        return None
+    sources = {}
+    for role, input in (each for each in build.inputs.items() if each[0] not in step.filter_roles):
         pile, tables = objects.find_as(txn, input.id, PileRecord), links.of(txn, input.id, Relation.ROWS)
         id = next(iter(wholes_of(input.origins) if pile else links.targets(tables)), input.id)
-        found = reversed(list(lineage_of(txn, Target(id, "", origins=input.origins))))
+        sources[role] = Source(Target(id, DatasetRecord.object_kind, origins=input.origins), pile)
+    return Curation(makers[0], step.built_in == "query", sources)
+
+
+def _inherited(txn: Transaction, whole: Target) -> Iterator[Split]:
+    if (curation := curation_of(txn, whole)) is None:
+        return
+    sources = []
+    for source, pile in curation.sources.values():
+        found = reversed(list(lineage_of(txn, source)))
         own = (
             each._replace(declared=pile.pile) if pile and pile.split_set == each.split_set else each for each in found
         )
@@ -143,7 +171,7 @@ def _inherited(txn: Transaction, whole: Target) -> Iterator[Split]:
     for id, split in {id: split for source in sources for id, split in source.items()}.items():
         declared = {id in source and source[id].declared for source in sources}
         split = split._replace(dataset="", declared=split.declared if len(declared) == 1 else None)
-        yield split._replace(joined=None if split.declared else "near") if step.built_in == "query" else split
+        yield split._replace(joined=None if split.declared else "copies") if curation.is_query else split
 
 
 def first_set(lineage: list[Split]) -> str | None:

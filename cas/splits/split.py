@@ -28,6 +28,7 @@ from cas.splits import assigner, assignments, refusals, sets, unfit
 from cas.splits.assign import Assigned, Lookout, assign, marks_for
 from cas.splits.assigner import Assigner, AssignmentRefusedError, Bits
 from cas.splits.assignments import KEY_BITS, TEST_BIT, StaleAssignmentsError
+from cas.splits.inheriting import Traced, inherit
 from cas.splits.layers import tidy_layers
 from cas.splits.report import Limits, SplitReport, warnings
 from cas.splits.sets import Join, Split, SplitSet
@@ -64,15 +65,17 @@ def split(store: Store, name: str, target: Target, request: Request) -> SplitRep
     if dataset.mapping.traces:
         raise UsageError(f"{name} is a run", "split its examples' dataset, and pass --pile to judge and compare")
     with store.read() as txn:
-        request = _as_before(txn, name, target, _choose_set(txn, name, request), request)  # a quick refusal comes first
+        chosen = _choose_set(txn, name, request)
+        request = _as_before(txn, name, target, chosen, request)  # a quick refusal comes first
     sets.complete_spellings(store)
     unfit.refuse_whole_rows(store, name, target, dataset)
+    traced = inherit(store, name, target, chosen, request.declared is None, request.dry_run)
     while True:
         with store.read() as txn:
             split_set = _choose_set(txn, name, request)
         try:
             with contextlib.nullcontext() if request.dry_run else Writer(store) as writer:
-                report = _Splitter(store, writer, dataset, split_set, request).run(target)
+                report = _Splitter(store, writer, dataset, split_set, request).run(target, traced)
             if not request.dry_run:
                 tidy_layers(store, split_set.id)
             return report
@@ -155,8 +158,8 @@ class _Splitter:
         self._piles = {pile: _PileRows(chunks) for pile in PILES}
         self._tags: dict[str, Numbers] = defaultdict(lambda: np.zeros(len(PILES), np.int64))
 
-    def run(self, target: Target) -> SplitReport:
-        numbers, start, joined = load_numbers(self._store, self._dataset.contents), 0, self._join()
+    def run(self, target: Target, traced: Traced | None) -> SplitReport:
+        numbers, start, joined = load_numbers(self._store, self._dataset.contents), 0, self._join(traced)
         work = partial(assign, self._set, self._lookout)
         with contextlib.closing(scan(self._store, self._dataset, numbers, work, "splitting")) as blocks:
             for lines, assigned in blocks:
@@ -172,14 +175,14 @@ class _Splitter:
                 self._publish(txn, records, report, sets.first_set(list(sets.lineage_of(txn, target))))
         return report
 
-    def _join(self) -> Bits | None:
+    def _join(self, traced: Traced | None) -> Bits | None:
         """No row of a test set follows its copy into another pile."""
         if self._request.join is None or self._request.declared == "test":
             return None
         from cas.splits.joining import joined_piles
 
         given = self._set, self._seen, self._lookout, self._request.join, self._request.declared
-        piles, self._joined = joined_piles(self._store, self._dataset, *given)
+        piles, self._joined = joined_piles(self._store, self._dataset, *given, traced)
         return piles
 
     def _take(self, lines: bytes, numbers: Numbers, assigned: Assigned, joined: Bits | None) -> None:

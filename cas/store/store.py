@@ -23,6 +23,9 @@ _READS_PER_TRANSACTION = 500
 
 
 class Store:
+    query_again: Callable[[str, str, Any], list[Any]] | None = None
+    """Set by whoever knows SQL, for `cas.splits.inheriting`."""
+
     def __init__(self, path: Path, reporter: Reporter, migrate: Migrate | None = None) -> None:
         self.path = path
         self.reporter = reporter

@@ -35,7 +35,7 @@ QUESTION = 'Où est le "café" / la gare,\nsvp?'
         ({"input": "a paraphrase", "group_id": "g"}, "group"),
         ({"input": "x", "note": {"deep": [f"<{QUESTION}>"]}}, "text"),
         (chat(QUESTION.replace("é", "e\u0301").replace("\n", "\r\n").replace("gare", "GARE")), "text"),
-        ({"input": json.dumps({"q": QUESTION})}, "text"),
+        ({"input": json.dumps({"q": QUESTION, "n": 1})}, "text"),
         ({"input": "x", "target": "Why?"}, "text"),
         ({"input": "Why? Because. See problem 12 and 3problem 1."}, None),
     ],

@@ -195,3 +195,16 @@ def test_the_page_of_the_docs(store, monkeypatch):
     assert sum(source.kept for source in card.sources) == card.rows == len(store.dataset("mix"))
     Path("textbook.csv").write_text(Path("textbook.csv").read_text() + "How many legs has a spider?,8\n")
     assert run()[1] == ["textbook-clean", "mix", "raw-mix", "model"]
+
+
+def test_short_questions_of_one_form_are_no_near_copies(store):
+    lands = ["Peru", "Chad", "Spain", "Egypt", "Japan", "peru"]
+    store.add([{"question": f"What is the capital of {land}?", "answer": "?"} for land in lands], name="d")
+    store.add([*problems(100), *store.dataset("d")], name="d")
+    assert store.filter("d", name="once", dedupe="near").dropped == {"dedupe": 1}
+
+
+def test_an_instruction_with_other_numbers_stays(store):
+    for name, numbers in (("t", [10, 20, 30, 40, 50]), ("u", [5, 15, 25, 35, 45])):
+        store.add([{"instruction": "Reverse this array", "input": str(numbers), "output": name}], name=name)
+    assert store.audit("u", against="t", exact=True).verdict == "NOT FOUND"

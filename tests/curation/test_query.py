@@ -96,3 +96,75 @@ def test_typed_columns_runs_and_a_steps_table(store, cli):
         store.add_run([{**ROWS[n], "out": "x"}], run="r", output="out")
     cli("derive --in x=a/b --format x=csv --out o.csv -- cp {x} o.csv")
     assert json.loads(cli("query", "select count(*) as n from r join step using (question)").out) == {"n": 2}
+
+
+@pytest.fixture
+def split_problems(store):
+    store.add(problems(120), name="g")
+    return store.split("g").counts
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        "'Q: ' || question as question, answer",
+        "'Explain the number ' || answer as question, question as answer",
+        "replace(question, ' ', '_') as question, answer",
+        "reverse(question) as question, answer",
+        "[{'role': 'user', 'content': question}, {'role': 'assistant', 'content': answer}] as messages",
+    ],
+)
+def test_a_reworded_row_keeps_its_pile_whatever_the_ref_named_before(store, split_problems, columns):
+    store.query(f'select {columns} from "g:train"', name="w")
+    assert len(store.dataset("w:train")) == split_problems["train"]
+    store.query(f"select {columns} from g", name="w")
+    for pile in split_problems:
+        own = store.query(f'select {columns} from "g:{pile}"', purpose="checking")
+        assert store.dataset(f"w:{pile}", purpose="checking")[:] == own
+
+
+def test_a_source_that_is_split_later_decides_too(store):
+    store.add(problems(60), name="g")
+    store.query("select reverse(question) as question, answer from g", name="w")
+    store.filter("w", name="few", sample=40)
+    store.split("g")
+    in_train = {row["answer"] for row in store.dataset("g:train")}
+    assert {row["answer"] for row in store.dataset("few:train")} <= in_train
+    assert {row["answer"] for row in store.dataset("w:train")} == in_train
+
+
+def test_rows_of_an_unsplit_source_are_drawn(store, split_problems):
+    store.add(problems(60, seed=1), name="other")
+    store.query("select 'Q: ' || question as question, answer from g union all from other", name="w")
+    counts = store.split("w").counts
+    assert all(split_problems[pile] < count < split_problems[pile] + 40 for pile, count in counts.items())
+
+
+def test_rows_that_mix_piles_have_none(store, split_problems, cli):
+    joined = 'select a.question || b.question as question, a.answer from "g:train" a positional join "g:test" b limit 5'
+    assert "has no piles" in cli("query --name w --purpose shots", joined).err
+    assert "several piles" in cli("export w:train", status=128).err
+
+
+def test_reworded_test_rows_are_logged_from_the_start_and_named_in_the_card(store, split_problems, cli):
+    store.query('select reverse(question) as question, answer from "g:test"', name="w", purpose="rewording")
+    cli("export w")
+    assert (store.access_log()[-1].action, store.access_log()[-1].test_rows) == (
+        "export",
+        {"v1": split_problems["test"]},
+    )
+    assert "Test rows were among those taken from g:test" in cli("describe w --format markdown").out
+
+
+def test_an_empty_source_has_its_columns_and_a_typo_is_named(store, split_problems, cli):
+    store.filter("g", name="none", where="false")
+    assert store.query("select count(*) as n from (from none union all from g)") == [{"n": 120}]
+    failed = cli("query", "select questoin from g", status=128)
+    assert "questoin" in failed.err and "question, answer" in failed.hint
+
+
+def test_fields_that_differ_only_in_case_are_refused(store, cli):
+    store.add([{"input": "a", "Tag": "x"}, {"input": "b", "tag": "y"}], name="d")
+    assert "are the same" in cli("filter d --name f --where", "tag = 'y'", status=128).err
+    assert "are the same" in cli("query", "from d", status=128).err
+    assert store.query("select input, interval 3 day as t from d limit 1") == [{"input": "a", "t": "3 days"}]

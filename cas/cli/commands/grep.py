@@ -26,8 +26,8 @@ def run(
     names: Annotated[
         list[str] | None, name_argument("[NAME]...", "Datasets, piles, runs, steps, folders and files.")
     ] = None,
-    expression: Annotated[
-        str | None, typer.Option("-e", metavar="PATTERN", help="For one that begins with `-`.")
+    expressions: Annotated[
+        list[str] | None, typer.Option("-e", metavar="PATTERN", help="One of several, or one that begins with `-`.")
     ] = None,
     ignore_case: Annotated[bool, typer.Option("--ignore-case", "-i", help="Let letter case not count.")] = False,
     fixed: Annotated[bool, typer.Option("--fixed-strings", "-F", help="The pattern is plain text.")] = False,
@@ -42,8 +42,9 @@ def run(
     json: Json = False,
 ) -> None:
     """Find the rows and lines that match. Exit with 1 if none does."""
-    if expression is not None:
-        pattern, names = expression, [*([] if pattern is None else [pattern]), *(names or ())]
+    if expressions:
+        either = "\n".join(expressions) if fixed or not expressions[1:] else "|".join(f"(?:{e})" for e in expressions)
+        pattern, names = either, [*([] if pattern is None else [pattern]), *(names or ())]
     if pattern is None:
         raise UsageError("say what to look for", "cas grep PATTERN [NAME...]")
     found, collected = False, []

@@ -31,7 +31,7 @@ from cas.cli.common import (
 )
 from cas.errors import UsageError
 
-_MOST_ROWS = 100
+_MOST_ROWS, _READABLE_WIDTH = 100, 18
 
 
 def run(
@@ -68,10 +68,17 @@ def run(
         _print(store.query_rows(sql, salt=salt, purpose=purpose), format or "jsonl")
     else:
         rows = list(islice(store.query_rows(sql, salt=salt, purpose=purpose), _MOST_ROWS + 1))
-        cells = [list(map(terminal.value, row.values())) for row in rows[:_MOST_ROWS]]
-        terminal.show(*tables.fitted([list(rows[0]), *cells], tables.width()) if rows else ["no rows"])
+        terminal.show(*_table(rows[:_MOST_ROWS], tables.width()) if rows else ["no rows"])
         if rows[_MOST_ROWS:]:
             terminal.say(f"those are the first {_MOST_ROWS} rows; a pipe, or --format, gets all")
+
+
+def _table(rows: list[dict[str, Any]], width: int) -> list[str]:
+    """If the columns would be too narrow to read, each field gets a line."""
+    cells = [list(rows[0]), *(list(map(terminal.value, row.values())) for row in rows)]
+    if sum(min(max(map(len, column)), _READABLE_WIDTH) + 2 for column in zip(*cells, strict=True)) - 2 <= width:
+        return tables.fitted(cells, width)
+    return [line for row in cells[1:] for line in (*tables.fitted(list(zip(cells[0], row, strict=True)), width), "")]
 
 
 def _print(rows: Iterator[dict[str, Any]], format: str) -> None:
