@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO, Literal, TypeVar, Unpack, overload
+from typing import TYPE_CHECKING, Any, BinaryIO, Literal, TypeVar, Unpack, cast, overload
 
 from cas.errors import NotFoundError, UsageError
 from cas.support.reporting import Reporter
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from cas.curation.grep import GrepOptions
     from cas.curation.query import QueryOptions
     from cas.derivations.request import Work
-    from cas.derivations.step import DeriveOptions
+    from cas.derivations.step import Asking, DeriveOptions
     from cas.evaluation.callers import Ask
     from cas.evaluation.cases import Case, Side
     from cas.evaluation.compare import CompareOptions
@@ -30,11 +30,16 @@ if TYPE_CHECKING:
     from cas.evaluation.scores import Scored, TableOptions
     from cas.formats.output import Destination
     from cas.identity.piles import Pile, SplitBy
+    from cas.project.consent import Consent
+    from cas.project.repro import ReproOptions
+    from cas.project.workspace import Project
+    from cas.remotes.exchange import Request
     from cas.results import (
         Access,
         Added,
         Audit,
         Card,
+        CheckedOut,
         Comparison,
         Counts,
         Curated,
@@ -49,14 +54,19 @@ if TYPE_CHECKING:
         Matches,
         ObjectData,
         Pair,
+        PathChange,
         Pin,
         Prediction,
         Remote,
+        Replayed,
+        Reproduced,
         Result,
         Rows,
         Shown,
         SplitReport,
+        Status,
         Tensor,
+        Tracked,
         TreeEntry,
         Version,
     )
@@ -78,11 +88,15 @@ def open(path: StrPath | None = None, *, reporter: Reporter | None = None) -> Re
     from cas.store import folder
 
     if path is None and (named := os.environ.get("CAS_DIR")):
-        return Repository(Path(named).resolve(), reporter)
+        return Repository(Path(named).resolve(), reporter, Path.cwd())
     start = Path(path or ".").resolve()
     if start.name == folder.FOLDER_NAME or folder.looks_like_store(start):
-        return Repository(start, reporter)
-    return Repository((folder.nearest(start) or start / folder.FOLDER_NAME).resolve(), reporter)
+        return Repository(start, reporter, start.parent if start.name == folder.FOLDER_NAME else Path.cwd())
+    if (found := folder.nearest(start)) is None:
+        from cas.store.project import LOCK_NAME, top_of
+
+        found = (top if ((top := top_of(start)) / LOCK_NAME).exists() else start) / folder.FOLDER_NAME
+    return Repository(found.resolve(), reporter, start)
 
 
 def init(path: StrPath | None = None, *, shared: bool = False, reporter: Reporter | None = None) -> Repository:
@@ -90,7 +104,8 @@ def init(path: StrPath | None = None, *, shared: bool = False, reporter: Reporte
     from cas.store import folder
 
     named = os.environ.get("CAS_DIR") if path is None else None
-    repository = Repository((Path(named) if named else Path(path or ".", folder.FOLDER_NAME)).resolve(), reporter)
+    start = Path(path or ".").resolve()
+    repository = Repository((Path(named) if named else start / folder.FOLDER_NAME).resolve(), reporter, start)
     created = folder.create(repository.path)
     store = repository._opened()
     if shared:
@@ -100,13 +115,18 @@ def init(path: StrPath | None = None, *, shared: bool = False, reporter: Reporte
 
 
 def clone(
-    url: StrPath, path: StrPath | None = None, *, shallow: bool = False, reporter: Reporter | None = None
+    url: StrPath,
+    path: StrPath | None = None,
+    *,
+    refs: Name | Sequence[Name] = (),
+    shallow: bool = False,
+    reporter: Reporter | None = None,
 ) -> Repository:
-    """Make the store `path/.cas` with a remote as its `origin`, and pull everything. Repeated, it goes on."""
+    """Make the store `path/.cas` with a remote as its `origin`, and pull `refs`, or all. Repeated, it goes on."""
     from cas.remotes.commands import prepare_clone
 
     repository = Repository(prepare_clone(url, path, reporter or Reporter()), reporter)
-    repository.pull("origin", shallow=shallow)
+    repository.pull("origin", refs, shallow=shallow)
     return repository
 
 
@@ -150,6 +170,17 @@ def _query_again(store: Store, build: str, result: str, cases: Any) -> list[Any]
     return inputs_given(store, build, result, cases)
 
 
+def _find_on_remote(store: Store, name: str) -> Any:
+    from cas.store.catalogue.tables import Table
+
+    with store.read() as txn:
+        if not txn.has(Table.REMOTES, name.partition("/")[0].encode(errors="replace")[:400]):
+            return None
+    from cas.remotes.commands import find_on_remote
+
+    return find_on_remote(store, name)
+
+
 def _listed(source: Any) -> list[Any]:
     """A list of files as it is; anything else, a list of rows included, as one source."""
     is_files = isinstance(source, (list, tuple)) and source and not isinstance(source[0], Mapping)
@@ -159,8 +190,8 @@ def _listed(source: Any) -> list[Any]:
 class Repository:
     """A store. It may be used from several threads, after a fork, and after pickling."""
 
-    def __init__(self, path: Path, reporter: Reporter | None = None) -> None:
-        self.path = path
+    def __init__(self, path: Path, reporter: Reporter | None = None, start: Path | None = None) -> None:
+        self.path, self._start = path, start or path.parent
         self._reporter = reporter or Reporter()
         self._store: Store | None = None
 
@@ -168,23 +199,76 @@ class Repository:
         return f"cas.open({str(self.path)!r})"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Repository, (self.path,)
+        return Repository, (self.path, None, self._start)
 
     def add(self, source: Source | Sequence[Source], **options: Unpack[AddOptions]) -> Added:
         """Store a file, folder, stream or rows in memory under a ref. A list of files is one dataset."""
-        from cas.operations.add import add
-
-        opened = _opened_sources(_listed(source), options)
-        return add(self._opened(create=True), [opened], options)[0]
+        return self._add([_opened_sources(_listed(source), options)], options)[0]
 
     def add_each(self, sources: Iterable[Source], **options: Unpack[AddOptions]) -> list[Added]:
         """Store each source under its default name: all of them, or none."""
         if options.get("name") is not None:
             raise UsageError("each source gets a name of its own", "use add() to make one dataset of them")
-        from cas.operations.add import add_each
+        from cas.operations.add import one_by_one
 
         opened = _opened_sources(sources, options)
-        return add_each(self._opened(create=True), opened, options)
+        return self._add(one_by_one(self._opened(create=True), opened, options), options)
+
+    def _add(self, groups: Sequence[Sequence[Any]], options: AddOptions) -> list[Added]:
+        from cas.operations.add import add
+
+        if self._has_lock():
+            from cas.project import tracking
+
+            return tracking.add(self._project(create=True), groups, options)
+        return add(self._opened(create=True), groups, options)
+
+    def track(self, paths: StrPath | Sequence[StrPath], **options: Unpack[AddOptions]) -> list[Tracked]:
+        """Add each path, write it into `cas.lock`, and keep it out of git."""
+        from cas.project.tracking import track
+        from cas.store import folder
+        from cas.store.project import top_of
+
+        _opened_sources(_listed(paths), options)
+        if self.path == self._start / folder.FOLDER_NAME and not self.path.exists():
+            self.path = top_of(self._start) / folder.FOLDER_NAME
+        return track(self._project(create=True), _listed(paths), options)
+
+    def untrack(self, paths: StrPath | Sequence[StrPath]) -> list[str]:
+        """Take paths out of `cas.lock`. Their files and refs stay."""
+        from cas.project.tracking import untrack
+
+        return untrack(self._project(create=self._has_lock()), _listed(paths))
+
+    def status(self, *, remote: bool = True, environment: Mapping[str, str] | None = None) -> Status:
+        """The tracked files that differ from the lock, the stale steps, and the versions that are not pushed."""
+        from cas.project.status import status
+        from cas.project.workspace import Project
+        from cas.store.project import top_of
+
+        is_fresh_clone = not self.path.exists() and self._has_lock()
+        return status(Project(top_of(self._start), None) if is_fresh_clone else self._project(), remote, environment)
+
+    def checkout(
+        self, paths: StrPath | Sequence[StrPath] = (), *, force: bool = False, purpose: str | None = None
+    ) -> CheckedOut:
+        """Make the tracked files, or some, equal the lock. Only with `force` does an edit go."""
+        from cas.project.checkout import checkout
+
+        return checkout(self._project(create=self._has_lock()), _listed(paths) if paths else (), force, purpose)
+
+    def repro(self, name: Name, **options: Unpack[ReproOptions]) -> list[Reproduced]:
+        """Run a step and those above it again, as far as today's code and data have made them stale."""
+        from cas.project.repro import ReproOptions, repro
+
+        _check_keywords(options, ReproOptions)
+        return repro(self._project(create=self._has_lock()), _name(name), options)
+
+    def replay(self, name: Name, *, consent: Consent = False, environment: Mapping[str, str] | None = None) -> Replayed:
+        """`repro --exact`: run a step's stored code on its stored inputs, and compare the outputs."""
+        from cas.project.replay import replay
+
+        return replay(self._project(create=self._has_lock()), _name(name), consent, environment)
 
     def add_model(self, weights: Any, *, name: str, message: str | None = None) -> Added:
         """Store a dict of arrays or a torch module. `export` writes it as safetensors."""
@@ -249,12 +333,30 @@ class Repository:
         return split(self._opened(), name, target, request)
 
     def diff(
-        self, old: Name, new: Name, *, rows: bool = False, salt: str | None = None, purpose: str | None = None
+        self,
+        old: Name,
+        new: Name | os.PathLike[str],
+        *,
+        rows: bool = False,
+        salt: str | None = None,
+        purpose: str | None = None,
     ) -> Difference:
-        """Count what differs. With `rows`, the result's `changes` also gives the rows."""
+        """Count what differs. `new` may be a working file. With `rows`, the result's `changes` also gives the rows."""
         from cas.operations.diff import diff
 
+        if isinstance(new, os.PathLike) or (
+            type(new) is str and os.path.exists(new) and (new == old or not self._knows(new))
+        ):
+            from cas.project.working_diff import diff_with_path
+
+            return diff_with_path(self._project(), _name(old), os.fspath(new), rows, salt, purpose)
         return diff(self._opened(), _name(old), _name(new), rows=rows, salt=salt, purpose=purpose)
+
+    def diff_commits(self, revisions: str, *, samples: int = 3) -> list[PathChange]:
+        """What changed in `cas.lock` between two git commits, as `A..B` or `A...B`. No sample is a test row."""
+        from cas.project.commits import diff_commits
+
+        return diff_commits(self._project(create=self._has_lock()), revisions, samples)
 
     def derive(
         self, work: Work, *, kind: str, outputs: Sequence[StrPath] = (), **options: Unpack[DeriveOptions]
@@ -267,7 +369,14 @@ class Repository:
         _check_keywords(options, DeriveOptions)
         _check_keywords(options.get("fields") or (), FieldOptions)
         store = self._opened(create=True)
-        return derive(store, work, kind, outputs, options, fetcher(store, options.get("remote", True)))
+        derived = derive(
+            store, work, kind, outputs, cast("Asking", options), fetcher(store, options.get("remote", True))
+        )
+        if self._has_lock():
+            from cas.project.tracking import after_derive
+
+            after_derive(self._project(), derived)
+        return derived
 
     def bump_source(
         self,
@@ -504,7 +613,10 @@ class Repository:
         from cas.remotes import config
 
         config.normal_url(url)
-        return config.add(self._opened(create=True), name, url)
+        remote = config.add(store := self._opened(create=True), name, url)
+        if self._has_lock() and config.default_url(store) == remote.url:
+            self._project().write({}, remote.url)
+        return remote
 
     def remove_remote(self, name: str) -> Remote:
         from cas.remotes import config
@@ -514,7 +626,7 @@ class Repository:
     def remotes(self) -> list[Remote]:
         from cas.remotes import config
 
-        return config.all_remotes(self._opened())
+        return [] if not self.path.exists() and self._has_lock() else config.all_remotes(self._opened())
 
     def push(
         self,
@@ -531,7 +643,7 @@ class Repository:
         from cas.remotes.exchange import Request
 
         request = Request(_ref_names(refs), force, shallow, dry_run)
-        return push(self._opened(), remote, request, purpose)
+        return push(self._opened(), remote, self._in_project(request), purpose)
 
     def pull(
         self,
@@ -544,9 +656,20 @@ class Repository:
     ) -> Exchanged:
         """The reverse of `push`. If salts or assignments conflict, it takes nothing."""
         from cas.remotes.commands import pull
-        from cas.remotes.exchange import Request
+        from cas.remotes.exchange import DivergedError, Request
 
-        return pull(self._opened(), remote, Request(_ref_names(refs), force, shallow, dry_run))
+        request = Request(_ref_names(refs), force, shallow, dry_run)
+        if not self._has_lock():
+            return pull(self._opened(), remote, request)
+        from cas.project.versions import after_pull, remote_of
+
+        project = self._project(create=True)
+        default = remote_of(project) if remote is None or not self.remotes() else None
+        try:
+            result = pull(project.store, remote or default, self._in_project(request))
+        except DivergedError as error:
+            raise DivergedError(error.result if dry_run else after_pull(project, error.result)) from None
+        return result if force or dry_run else after_pull(project, result)
 
     def archive(self, name: Name, *, keep_last: int = 0, remote: str | None = None) -> list[Version]:
         """Let gc take the rebuildable outputs of a ref's versions, or of one. Gives the versions that changed."""
@@ -559,11 +682,11 @@ class Repository:
 
         return self._on(remote, lambda store: unarchive(store, _name(name)), writes=True)
 
-    def rm(self, name: Name, *, remote: str | None = None) -> list[Version]:
+    def rm(self, name: Name, *, force: bool = False, remote: str | None = None) -> list[Version]:
         """Release a ref or one version, even what cannot be rebuilt. gc takes it after the grace period."""
         from cas.operations.release import remove
 
-        return self._on(remote, lambda store: remove(store, _name(name)), writes=True)
+        return self._on(remote, lambda store: remove(store, _name(name), force), writes=True)
 
     def restore(self, ref: Name, *, removed_at: str | None = None, remote: str | None = None) -> list[Version]:
         """Undo a ref's last `rm`, or the one whose versions have this `removed`."""
@@ -599,7 +722,10 @@ class Repository:
         """A ref's versions, newest first."""
         from cas.operations.naming import log
 
-        return self._on(remote, lambda store: log(store, _name(ref), limit))
+        first, _, rest = (name := _name(ref)).partition("/")
+        if remote is None and rest and first in dict(self.remotes()) and name not in [v.name for v in self.ls(name)]:
+            remote, name = first, rest
+        return self._on(remote, lambda store: log(store, name, limit))
 
     def tag(self, name: str, target: Name, *, message: str | None = None, salt: str | None = None) -> Version:
         """Make a ref that never moves."""
@@ -613,11 +739,21 @@ class Repository:
 
         return ls_tree(self._opened(), _name(name), recursive)
 
-    def describe(self, name: Name, *, salt: str | None = None, brief: bool = False) -> Description:
-        """What an object is, and where it came from. `brief` cuts long lists of files and of what is downstream."""
+    def describe(self, name: Name | os.PathLike[str], *, salt: str | None = None, brief: bool = False) -> Description:
+        """What an object, a working file or a git commit is, and where it came from. `brief` cuts long lists."""
+        from cas.access.resolving import resolve
         from cas.provenance.describe import describe
 
-        return describe(self._opened(), _name(name), salt, brief)
+        store, unknown = self._opened(create=not self.path.exists() and self._has_lock()), None
+        if not isinstance(name, os.PathLike):
+            try:
+                return describe(store, resolve(store, _name(name), salt), brief)
+            except NotFoundError as error:
+                unknown = error
+        from cas.project.locating import describe_outside
+
+        given = os.fspath(name) if isinstance(name, os.PathLike) else _name(name)
+        return describe_outside(self._project(), given, brief, unknown)
 
     def rev_parse(self, name: Name, *, short: int | None = None, salt: str | None = None) -> str:
         """The id that a name stands for; with `short`, its shortest unique prefix of at least that length."""
@@ -662,6 +798,31 @@ class Repository:
 
         return count_objects(self._opened())
 
+    def _knows(self, name: str) -> bool:
+        try:
+            return bool(self.rev_parse(name))
+        except NotFoundError:
+            return False
+
+    def _has_lock(self) -> bool:
+        from cas.store.project import LOCK_NAME, top_of
+
+        return (top_of(self._start) / LOCK_NAME).exists()
+
+    def _project(self, *, create: bool = False) -> Project:
+        from cas.project.workspace import Project
+        from cas.store.project import top_of
+
+        store = self._opened(create=create)
+        return Project(top_of(self._start), store)
+
+    def _in_project(self, request: Request) -> Request:
+        if not self._has_lock():
+            return request
+        from cas.project.versions import with_branches
+
+        return with_branches(self._project(), request)
+
     def _on(self, remote: str | None, work: Callable[[Store], R], *, writes: bool = False) -> R:
         """Do some work on this store, or on a remote. An empty name stands for the default one."""
         if remote is None:
@@ -681,5 +842,6 @@ class Repository:
             if not folder.is_store(self.path):
                 raise NotFoundError(f"there is no store in {self.path}, or above it", "cas add FILE")
             self._store = open_store(self.path, self._reporter)
+            self._store.opened_from, self._store.find_elsewhere = self._start, partial(_find_on_remote, self._store)
             self._store.query_again = partial(_query_again, self._store)
         return self._store

@@ -24,6 +24,13 @@ from cas.graph.refs import Version
 from cas.operations.diff import Change, Difference
 from cas.operations.ls_tree import TreeEntry
 from cas.operations.plumbing import Counts, ObjectData
+from cas.project.checkout import CheckedOut
+from cas.project.commits import PathChange
+from cas.project.consent import Proposal
+from cas.project.replay import Replayed
+from cas.project.repro import Reproduced
+from cas.project.status import Status
+from cas.project.tracking import Tracked
 from cas.provenance.describe import Description
 from cas.remotes.config import Remote
 from cas.remotes.exchange import Exchanged
@@ -37,6 +44,7 @@ __all__ = [
     "Card",
     "Case",
     "Change",
+    "CheckedOut",
     "Comparison",
     "Counts",
     "Curated",
@@ -51,16 +59,22 @@ __all__ = [
     "Matches",
     "ObjectData",
     "Pair",
+    "PathChange",
     "Pin",
     "Prediction",
+    "Proposal",
     "Remote",
+    "Replayed",
+    "Reproduced",
     "Result",
     "Rows",
     "Score",
     "Scored",
     "Shown",
     "SplitReport",
+    "Status",
     "Tensor",
+    "Tracked",
     "TreeEntry",
     "Version",
     "Workspace",

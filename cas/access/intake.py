@@ -13,25 +13,28 @@ from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple, TypedDict, cast
 from cas.access.default_names import default_name, source_path
 from cas.access.finding_rows import as_before, rows_in, to_remember, with_partitions
 from cas.datasets.ingest.dataset_writer import DatasetWriter, mend_index
-from cas.datasets.ingest.staged import Late, LateFieldsError, Skipped
+from cas.datasets.ingest.staged import Late, LateFieldsError, Skipped, StagedDataset
 from cas.datasets.mapping.fields import Mapping
 from cas.datasets.mapping.paths import FieldPath
 from cas.datasets.mapping.recognise import Fields
 from cas.datasets.read.dataset import mapping_of
 from cas.errors import BadInputError, DamagedError, UsageError
+from cas.files.blobs import StagedFile
 from cas.files.folders import gather, oddity
 from cas.files.staging import FileWriter
 from cas.formats import detect
 from cas.formats.blocks import RowSource
 from cas.formats.input import Input
 from cas.formats.options import Format, Layout, ReadOptions
-from cas.graph import events, refs
+from cas.graph import events, links, refs
 from cas.graph.events import SourceFile, Stamp, WasAdded
 from cas.graph.kinds.dataset import DatasetRecord
+from cas.graph.links import Link, Relation
 from cas.graph.names import Pinned
 from cas.graph.origins import Use
 from cas.graph.sightings import origins_of_added
 from cas.graph.target import Target
+from cas.identity.formulas import blob_id_of
 from cas.identity.text import UNICODE_VERSION
 from cas.store.catalogue.tables import Table
 from cas.store.catalogue.transaction import Transaction
@@ -120,6 +123,8 @@ class Staged(NamedTuple):
     fillings: Sequence["Fillings"] = ()
     reading: dict[str, Any] | None = None
     types: str | None = None
+    file: StagedFile | None = None
+    """Of a tracked path: its bytes, as a blob or a tree. They are stored unless they are just the rows."""
 
     def use(self, txn: Transaction) -> Use:
         """The history that its bytes have now."""
@@ -151,6 +156,9 @@ class Item:
     scored: Sequence[FieldPath] | None = None
     fallback: Mapping | None = None
     """The mapping to use if the ref has none."""
+    is_named: bool = False
+    """Whether its ref is more than a default."""
+    is_tracked: bool = False
 
     @property
     def source(self) -> str | None:
@@ -230,7 +238,14 @@ def staging(store: Store, items: list[Item], options: AddOptions) -> Iterator[tu
         tidy_index(store)
 
 
-def plan(store: Store, given: list[Input | RowSource], options: AddOptions, must_be_rows: bool = False) -> Item:
+def plan(
+    store: Store,
+    given: list[Input | RowSource],
+    options: AddOptions,
+    must_be_rows: bool = False,
+    is_bytes: bool = False,
+) -> Item:
+    """`is_bytes` says that it was stored as bytes before, whatever its ref remembers."""
     files = [each if isinstance(each, Input) else each.file for each in given]
     sources = [_source_of(store, file) for file in files]
     name, first = options.get("name"), files[0]
@@ -238,7 +253,9 @@ def plan(store: Store, given: list[Input | RowSource], options: AddOptions, must
         if first is None or len(files) > 1:
             raise UsageError("rows in memory, and several files as one dataset, need a name")
         name = default_name(sources[0] or "stdin", first.folder)
-    item = Item(first, [], sources, refs.root_ref(name), reading=read_options(options))
+    item = Item(
+        first, [], sources, refs.root_ref(name), reading=read_options(options), is_named=bool(options.get("name"))
+    )
     _list_folders(store, files, options)
     was_bytes, remembered = _as_last_added(store, item.ref, item.source)
     if (
@@ -248,7 +265,7 @@ def plan(store: Store, given: list[Input | RowSource], options: AddOptions, must
     ):
         item.reading = item_reading
         store.reporter.notice(f"reading {first.label} as before: {shlex.join(item.reading.flags())}")
-    item.rows = row_sources(given, options, must_be_rows, item.reading, was_bytes)
+    item.rows = row_sources(given, options, must_be_rows, item.reading, was_bytes or is_bytes)
     if item.rows and any(file and file.folder for file in files):
         item.whole, item.sources = item.source, [_source_of(store, rows.file) for rows in item.rows]
     return item
@@ -320,8 +337,9 @@ def asked_fields(options: AddOptions) -> Fields:
 def _stage(writer: Writer, chunks: ChunkWriter, datasets: DatasetWriter, item: Item, options: AddOptions) -> Staged:
     asked, name = asked_fields(options)._replace(traces=item.traces, scored=item.scored), refs.short_name(item.ref)
     if item.file is not None and not item.rows:
-        stored = FileWriter(writer, chunks, find_tensors=not options.get("blob")).path(item.file)
-        return Staged(Added(stored.id, stored.kind, name, stored.size, model=stored.model), [SourceFile(item.source)])
+        stored = _stage_bytes(FileWriter(writer, chunks, find_tensors=not options.get("blob")), writer.store, item)
+        added = Added(stored.id, stored.kind, name, stored.size, model=stored.model)
+        return Staged(added, [SourceFile(item.source)], file=stored)
 
     last = _last_mapping(writer.store, item.ref) or item.fallback
     if item.reading.format == "lines" and not (asked.input or (last and last.input != (("text",),))):
@@ -353,7 +371,31 @@ def _stage(writer: Writer, chunks: ChunkWriter, datasets: DatasetWriter, item: I
         from cas.formats.column_types import as_text
 
         types = as_text(schemas)
-    return Staged(added, files, staged.file_digests, staged.fillings, reading, types)
+    saved = _stage_original(writer, chunks, item, id, staged) if item.is_tracked else None
+    return Staged(added, files, staged.file_digests, staged.fillings, reading, types, saved)
+
+
+def _stage_bytes(files: FileWriter, store: Store, item: Item) -> StagedFile:
+    assert item.file
+    if not (item.file.folder and item.ref):
+        return files.path(item.file)
+    with store.read() as txn:
+        earlier = refs.current(txn, item.ref)
+    return files.folder(item.file, earlier and earlier.id, item.is_tracked)
+
+
+def _stage_original(writer: Writer, chunks: ChunkWriter, item: Item, dataset: str, rows: StagedDataset) -> StagedFile:
+    assert item.file
+    if item.file.path and rows.file_digests == [rows.rows_digest]:
+        return StagedFile(blob_id_of(rows.rows_digest), "blob", rows.contents.size)
+    saved = FileWriter(writer, chunks, find_tensors=False).path(item.file)
+
+    def link(txn: Transaction) -> None:
+        links.add(txn, dataset, [Link(Relation.SAVED_AS, "", saved.id)])
+        links.add(txn, saved.id, [Link(Relation.ROWS, "tracked", dataset)])  # so that reading it is logged
+
+    writer.on_publish(link)
+    return saved
 
 
 def _last_mapping(store: Store, ref: str) -> Mapping | None:

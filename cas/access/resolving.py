@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 from itertools import islice
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from cas.errors import AmbiguousNameError, NotFoundError, command
 from cas.graph import links, names, objects, refs
@@ -48,6 +48,8 @@ def resolve(store: Store, name: str, salt: str | None = None, *, locks: "bool | 
     if len(matches) > 1:
         choices = ", ".join(f"{match.id[: len(name) + 8]} ({match.kind})" for match in matches)
         raise AmbiguousNameError(f"more than one id begins with {name}", f"give more digits: {choices}")
+    if not matches and "/" in name and store.find_elsewhere and (theirs := store.find_elsewhere(name)):
+        return cast(Target, theirs)
     if not matches:
         with store.read() as txn:
             raise NotFoundError(f"no ref or object is named {name!r}", names.name_hint(txn, name))

@@ -1,6 +1,5 @@
 """The data section of a model card, in Markdown."""
 
-import re
 import shlex
 from collections.abc import Iterator
 
@@ -18,12 +17,9 @@ def _origin(source: CardSource) -> str:
 
 
 def _fenced(language: str, text: str) -> list[str]:
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
     return [
         "",
-        f"  {fence}{language}",
-        *(f"  {line}".rstrip() for line in text.strip().expandtabs(4).splitlines()),
-        f"  {fence}",
+        *(f"  {line}".rstrip() for line in tables.fenced(language, text.strip().expandtabs(4).splitlines())),
         "",
     ]
 

@@ -1,8 +1,9 @@
 """Arguments that several commands take, and the store that they work on."""
 
 import json
+import os
 import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Any
 
 import typer
@@ -18,6 +19,10 @@ users_environment: dict[str, str] = {}
 
 def repository() -> cas.Repository:
     return cas.open(reporter=terminal.reporter)
+
+
+def environment() -> Mapping[str, str]:
+    return users_environment or os.environ
 
 
 def complete_ref(incomplete: str) -> list[str]:

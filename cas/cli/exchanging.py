@@ -1,5 +1,6 @@
 """What `push`, `pull` and `clone` have in common."""
 
+import re
 from collections.abc import Callable
 from typing import Annotated
 
@@ -9,7 +10,7 @@ import cas
 from cas.cli import terminal
 from cas.cli.common import complete_ref, complete_remote
 from cas.cli.terminal import counted, short, size
-from cas.errors import command
+from cas.errors import NotFoundError, command
 from cas.remotes.exchange import DivergedError, Exchanged
 
 _MOST_NAMED = 10
@@ -23,7 +24,7 @@ Words = Annotated[
     list[str] | None,
     typer.Argument(
         metavar="[REMOTE] [REF]...",
-        help="By default the only remote, or `origin`; and all refs.",
+        help="By default the only remote, or `origin`; and all refs. A REF may be a pattern.",
         autocompletion=_complete,
         show_default=False,
     ),
@@ -35,11 +36,24 @@ Shallow = Annotated[
 DryRun = Annotated[bool, typer.Option("--dry-run", "-n", help="Report, and change nothing.")]
 
 
-def remote_and_refs(store: cas.Repository, words: list[str] | None) -> tuple[str | None, list[str]]:
+def remote_and_refs(
+    store: cas.Repository, words: list[str] | None, is_pull: bool = False
+) -> tuple[str | None, list[str]]:
     first, *rest = words or [""]
-    if first not in [remote.name for remote in store.remotes()] and first in [version.name for version in store.ls()]:
+    is_name = re.search(r"[:/*?\[@]|^[0-9a-f]{7,}$", first) or (
+        store.path.exists() and first in [v.name for v in store.ls()]
+    )
+    remotes = [remote.name for remote in store.remotes()]
+    if first not in ("", "origin", *remotes) and (is_name or (is_pull and (not remotes or _is_there(store, first)))):
         return None, [first, *rest]
     return first or None, rest
+
+
+def _is_there(store: cas.Repository, name: str) -> bool:
+    try:
+        return name in [version.name for version in store.ls(name, remote="")]
+    except NotFoundError:  # no remote is the default
+        return False
 
 
 def report(verb: str, exchange: Callable[[], Exchanged], json: bool) -> None:
@@ -60,6 +74,7 @@ def _show(verb: str, result: Exchanged, json: bool) -> None:
             "updated": f"{short(old or '')} -> {short(new or '')}",
             "forced": f"{short(old or '')} -> {short(new or '')}, forced",
             "behind": f"there is a newer version {receiver}",
+            "beside": f"{short(new or '')} is in its log {receiver}, where the ref stays at {short(old or '')}",
             "removed": f"it was removed {receiver}; `{command(verb, result.remote, ref)}` brings it back",
             "kept": f"it was removed {sender}, and stays {receiver} until `{removal}`",
         }

@@ -23,11 +23,9 @@ from cas.version import __version__
 
 # What users of git and DVC will try.
 _ELSEWHERE = {
-    "status": "`cas ls` lists the refs, and adding a file again says whether it has changed",
     "commit": "there is no staging: `cas add FILE -m TEXT` makes the version",
-    "checkout": "cas export NAME -o PATH",
+    "untrack": "cas track --stop PATH",
     "fetch": "cas pull",
-    "repro": "run the same `cas derive` again; it builds only if something has changed",
 }
 
 

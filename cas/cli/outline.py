@@ -183,6 +183,22 @@ def outline(facts: Facts, everything: bool) -> Outline:
     return f"{facts['kind']} {facts['id']}", branches
 
 
+def commit_outline(facts: Facts) -> Outline:
+    def tracked(entry: Facts) -> str:
+        rows = [] if entry["rows"] is None else [counted(entry["rows"], "row")]
+        known = [
+            short(entry["id"]),
+            *rows,
+            terminal.size(entry["size"]),
+            *([] if entry["stored"] else ["not stored here"]),
+        ]
+        return f"{entry['path']}: {entry['name'] or entry['ref']} ({', '.join(known)})"
+
+    lists = {"tracked": list(map(tracked, facts["tracked"])), "built at it": list(map(caption, facts["built"]))}
+    branches: list[Outline] = [(title, [(line, []) for line in lines]) for title, lines in lists.items() if lines]
+    return f"commit {facts['id']}", [(f"subject: {facts['subject']}", []), *(branches or [("it tracks nothing", [])])]
+
+
 def _graph(direction: str, nodes: list[Facts], everything: bool) -> Outline:
     """The nearest nodes as a tree, each once. All of a large graph would be too deep for one, so it is a list."""
     by_id = {key_of(node): node for node in nodes}

@@ -17,12 +17,22 @@ COMMANDS = {
         "access-log",
         "help",
     ),
+    "In a git repository": ("track", "status", "checkout", "repro"),
     "Curation": ("show", "grep", "filter", "query"),
     "Provenance": ("derive", "audit", "source", "engine", "stream", "prediction"),
     "Evaluation": ("scores", "compare", "judge", "label", "pairs"),
     "Remotes": ("remote", "push", "pull", "clone"),
     "Upkeep": ("archive", "unarchive", "rm", "restore", "gc", "fsck"),
-    "Plumbing": ("hash-object", "cat-file", "ls-tree", "rev-parse", "update-ref", "show-ref", "count-objects"),
+    "Plumbing": (
+        "hash-object",
+        "cat-file",
+        "ls-tree",
+        "rev-parse",
+        "update-ref",
+        "show-ref",
+        "count-objects",
+        "merge-lock",
+    ),
 }
 NAMES = [name for names in COMMANDS.values() for name in names]
 

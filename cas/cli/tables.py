@@ -69,6 +69,11 @@ def as_markdown(rows: Rows) -> list[str]:
     return [f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *body)]
 
 
+def fenced(language: str, lines: Sequence[str]) -> list[str]:
+    fence = "`" * max([3, *(len(run) + 1 for line in lines for run in re.findall("`+", line))])
+    return [fence + language, *lines, fence]
+
+
 def cut(text: str, columns: int) -> str:
     """One line."""
     text = safe(text[: 2 * columns + 1]) if len(text) > 2 * columns else safe(text)

@@ -31,7 +31,7 @@ from cas.store.writer import Writer
 if TYPE_CHECKING:
     from cas.curation.where import Take
 
-_SOURCE = "rows"
+_SOURCE, WITHOUT = "rows", "without_"
 
 
 class FilterOptions(StepOptions, total=False):
@@ -56,13 +56,12 @@ def filter_rows(
     if dropped is not None and refs.root_ref(dropped) == refs.root_ref(name):
         raise UsageError("--dropped needs a name of its own")
     settings = {key: v for key, v in (("where", where), ("dedupe", dedupe), ("sample", sample)) if v is not None}
-    tests = roles_for(_expanded(store, without, options.get("salt")), "without_")
-    picking = _Picking(store, settings, tests)
+    work = filter_work(store, settings, tests := roles_without(store, without, options.get("salt")))
     common = StepOptions(**{key: value for key, value in options.items() if key in StepOptions.__annotations__})  # type: ignore[typeddict-item]
 
     def step(ref: str, **more: str) -> Curated:
-        work = BuiltIn("filter-v1", picking.engines, picking.make, picking.unsteady)
-        return carry_out(store, work, ref, {_SOURCE: source}, common, fetch, filter_by=tests, config=settings | more)
+        own = {"filter_by": tests, "config": settings | more, "without": list(map(str, without))}
+        return carry_out(store, work, ref, {_SOURCE: source}, common, fetch, **own)
 
     with store.read() as txn:
         for ref in filter(None, (name, dropped)):
@@ -72,12 +71,17 @@ def filter_rows(
     return step(name)
 
 
-def _expanded(store: Store, patterns: Sequence[str], salt: str | None) -> list[str]:
+def filter_work(store: Store, settings: dict[str, Any], tests: dict[str, str]) -> BuiltIn:
+    picking = _Picking(store, settings, tests)
+    return BuiltIn("filter-v1", picking.engines, picking.make, picking.unsteady)
+
+
+def roles_without(store: Store, patterns: Sequence[str], salt: str | None) -> dict[str, str]:
     if not patterns:
-        return []
+        return {}
     from cas.auditing.audit import test_sets
 
-    return list(test_sets(store, patterns, salt))
+    return roles_for(list(test_sets(store, patterns, salt)), WITHOUT)
 
 
 class _Tally:

@@ -3,14 +3,14 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypedDict, cast
+from typing import Any, TypedDict, cast
 
 from cas.access.step_tables import as_table
 from cas.derivations.built_in import BuiltIn
 from cas.derivations.derive import derive
-from cas.derivations.inputs import StepInput
+from cas.derivations.inputs import InStore, StepInput
 from cas.derivations.reuse import Fetch
-from cas.derivations.step import Derived, DeriveOptions
+from cas.derivations.step import Asking, Derived
 from cas.graph import events, objects
 from cas.graph.events import WasBuilt
 from cas.graph.target import Target
@@ -35,15 +35,6 @@ class Curated(Derived):
     rows: int = 0
     dropped: dict[str, int] = field(default_factory=dict)
     """For a filter: how many rows each rule took, in their order."""
-
-
-class _InStore(NamedTuple):
-    """A NAME that is never taken for a path."""
-
-    name: str
-
-    def as_name(self) -> str:
-        return self.name
 
 
 def roles_for(names: Sequence[str], prefix: str = "") -> dict[str, str]:
@@ -72,11 +63,9 @@ def carry_out(
 ) -> Curated:
     """`more` are options of `derive`. Its `filter_by` has NAMEs, as `inputs` does."""
     named = {"inputs": inputs, "filter_by": more.get("filter_by", {})}
-    more |= {key: {role: _InStore(name) for role, name in each.items()} for key, each in named.items()}
+    more |= {key: {role: InStore(name) for role, name in each.items()} for key, each in named.items()}
     more |= {"name": name, "copy_to": None, "force": bool(options.get("force") or work.lacks)}
-    derived = derive(
-        store, work, work.method.partition("-")[0], [OUTPUT], cast(DeriveOptions, {**options, **more}), fetch
-    )
+    derived = derive(store, work, work.method.partition("-")[0], [OUTPUT], cast(Asking, {**options, **more}), fetch)
     with store.read() as txn:
         rows = objects.contents_as(txn, derived.outputs[OUTPUT], RowList).rows
         dropped = events.of(txn, derived.build, WasBuilt)[-1].runtime.get("dropped", {})

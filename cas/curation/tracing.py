@@ -11,13 +11,11 @@ from cas.curation.results import Result, roles_of, table_of
 from cas.datasets.mapping.extract import extract
 from cas.datasets.read.dataset import load_dataset
 from cas.datasets.read.spellings import as_keys, own_keys
+from cas.derivations.inputs import as_consumed
 from cas.errors import BadInputError
 from cas.formats.objects import batched_blocks
-from cas.graph import objects
 from cas.graph.forms import JsonLines
 from cas.graph.kinds.build import load_build
-from cas.graph.origins import builds_of
-from cas.graph.target import Target
 from cas.splits.gate import Released
 from cas.splits.inheriting import Parts
 from cas.store.rows.row_reader import load_numbers
@@ -37,11 +35,10 @@ def inputs_given(store: Store, build: str, result: str, cases: list[Parts]) -> l
     mapping, tables, found = load_dataset(store, result).mapping, {}, []
     with sql.connected(store, in_order=True) as connection:
         roles = roles_of(statement := sql.parse(connection, text))
-        for role, (id, how, origins) in record.inputs.items():
+        for role in record.inputs:
             with store.read() as txn:
-                target = Target(id, objects.get_kind(txn, id), origins=origins)
-            made = {"build": builds_of(origins)[0], "output": origins[0].place} if how == "output" else {}
-            target = as_table(store, roles[role], target._replace(**made), reads=True)  # type: ignore[arg-type]
+                taken = as_consumed(txn, record, role).target
+            target = as_table(store, roles[role], taken, reads=True)
             with store.read() as txn:
                 form = cast(JsonLines, target.form(txn))
             tables[role] = table_of(store, roles[role], target, rows(*form.datasets), statement)

@@ -80,6 +80,18 @@ def build(request: Request, why: Callable[[], Sequence[str]]) -> Derived:
     return request.result(record, reasons, is_unsure)
 
 
+def replay(request: Request) -> dict[str, str]:
+    """Runs a step whose code is stored, and gives its outputs, which the lease holds. It records no build."""
+    assert request.step.run
+    attempt, space = _prepare(request)
+    with attempts.discarded_on_failure(request.store, attempt):
+        request.step.run(space, attempt.log_path)
+        fields = cast(AddOptions, request.options.get("fields") or {})
+        outputs = store_outputs(request.lease, space, fields, request.secrets, request.warn)
+    attempts.discard(request.store, attempt)
+    return outputs.ids
+
+
 def _store_code(request: Request) -> Origins:
     """Gives the builds that made some of it, such as a model that the command names."""
     if (id := request.record.code) is None:

@@ -22,8 +22,8 @@ def changed_parts(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, s
     return changes
 
 
-def reasons(txn: Transaction, old: DerivationRecord, new: DerivationRecord) -> list[str]:
-    before, after = old.labelled(txn), new.labelled(txn)
+def reasons(txn: Transaction, old: DerivationRecord, new: DerivationRecord, new_code: Mapping[str, Any]) -> list[str]:
+    before, after = old.labelled(txn), new.labelled(txn, new_code)
     changes = changed_parts(before, after)
     found = []
     for part, change in changes.items():

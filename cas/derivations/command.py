@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 from cas.derivations import environment
 from cas.derivations.code import Code
 from cas.derivations.interpreter import OtherInterpreter
-from cas.derivations.step import PLACEHOLDER, DeriveOptions, Step, Workspace
+from cas.derivations.step import PLACEHOLDER, Asking, Step, Workspace
 from cas.derivations.watching.agent import log
 from cas.derivations.watching.places import PYTHON_NAME, Places
 from cas.derivations.watching.present import program_digest
@@ -65,7 +65,7 @@ class Command:
         words: Sequence[str],
         outputs: list[str],
         input_files: Mapping[str, Path],
-        options: DeriveOptions,
+        options: Asking,
     ) -> None:
         self.folder = Path.cwd()
         given = options.get("environment", os.environ)
@@ -82,8 +82,14 @@ class Command:
         self.untracked = [_absolute(self.folder, path) for path in options.get("untracked", ())]
         self.programs: dict[int, str] = {}
         """Where the interpreter and other programs lie on this machine, by word."""
-        self.interpreter = OtherInterpreter(self._find_python(), self.variables, self.folder)
+        self.python, shared = self._find_python(), options.get("shared")
+        self.interpreter = OtherInterpreter(self.python, self.variables, self.folder, shared is not None)
+        if shared is not None:
+            key = (*self.python, self.folder, *sorted(self.variables.items()))
+            self.interpreter = shared.interpreters.setdefault(key, self.interpreter)
         self.code = Code(self.folder, self.interpreter, [*self.outputs, *self.untracked])
+        if shared is not None:
+            self.code.checkout = shared.checkouts.setdefault(self.folder, self.code.checkout)
         self.program_digest: str | None = None
         self.linked = list(self.untracked)
         """What it reaches from its fresh folder where it lies."""
@@ -118,6 +124,14 @@ class Command:
                 self._take_script(word)
             else:
                 self.words[index] = self._take_word(given, index)
+
+    def take_as_stored(self, words: Sequence[str]) -> None:
+        """In place of `analyse`: the words that a derivation has, for the code that it has."""
+        for index, (typed, word) in enumerate(zip(self.words, words, strict=True)):
+            is_program = index == 0 and "/" not in word and "{" not in word
+            if (is_program or _is_python(word)) and (found := self._which(typed) or self._which(word)):
+                self.programs[index] = found
+        self.words = list(words)
 
     def _take_word(self, words: Sequence[str], index: int) -> str:
         word, before = words[index], words[index - 1] if index else ""
@@ -203,7 +217,8 @@ class Command:
                 f"declare it: --in data={quoted}, --code {quoted}, or --untracked {quoted}",
             )
 
-    def run(self, notice: Callable[[str], None], space: Workspace, log_path: Path) -> "Activity":
+    def run(self, notice: Callable[[str], None], space: Workspace, log_path: Path, alone: bool = False) -> "Activity":
+        """If it runs `alone`, it is no fault that it misses a file which the caller's folder has."""
         from cas.derivations.running import run_command
 
         copies = {path: space.folder / self.code.place(path) for path in self.declared}
@@ -214,7 +229,8 @@ class Command:
                 link.symlink_to(target)
         paths = {role: path.relative_to(space.folder) for role, path in space.inputs.items()}
         words = [self._program_at(index) or _fill(word, paths) for index, word in enumerate(self.words)]
-        activity = run_command(words, space, self.variables, log_path, self.code, self._texts(), notice)
+        code = Code(log_path.parent / "nowhere", self.interpreter) if alone else self.code
+        activity = run_command(words, space, self.variables, log_path, code, self._texts(), notice)
         for name in map(str, self.watched) if activity.watcher == "hooks" else ():
             activity.take(log.NAME, name, log.signature(name))
         return activity
@@ -239,7 +255,7 @@ def command_step(
     outputs: list[str],
     input_files: Mapping[str, Path],
     engines: list[str],
-    options: DeriveOptions,
+    options: Asking,
     notice: Callable[[str], None],
 ) -> Step:
     """`input_files` are the inputs that were given as paths, by role."""

@@ -1,9 +1,13 @@
 """What git knows of a step's code: what it ignores, and what the current commit lacks."""
 
 import os
-import subprocess
 from collections.abc import Iterable
+from functools import cached_property
 from pathlib import Path
+
+from cas.formats.lockfile import read_lock
+from cas.store.project import top_of
+from cas.support.git import git_names, git_top
 
 
 class Checkout:
@@ -11,7 +15,7 @@ class Checkout:
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._top = next((up for up in (folder, *folder.parents) if (up / ".git").exists()), None)
+        self._top = git_top(folder)
         self._ignored: dict[str, set[Path]] = {}
 
     @property
@@ -20,8 +24,17 @@ class Checkout:
         return len(self._folder.parts) - len((self._top or self._folder).parts)
 
     def ignores(self, path: Path) -> bool:
-        """Inside a folder that is itself ignored, git says nothing about one file or another."""
-        return self._ignores(path) and not self._ignores(self._folder)
+        """Inside a folder that is itself ignored, git says nothing about one file or another.
+
+        What `cas.lock` names is ignored only so that it stays out of git, and is no more private for that.
+        """
+        return (
+            self._ignores(path) and not self._ignores(self._folder) and self._tracked.isdisjoint([path, *path.parents])
+        )
+
+    @cached_property
+    def _tracked(self) -> set[Path]:
+        return {top / path for top in [top_of(self._folder)] for path in read_lock(top).entries}
 
     def commit(self) -> str | None:
         return next(iter(self._git("rev-parse", "--verify", "--quiet", "HEAD")), "").strip() or None
@@ -41,17 +54,10 @@ class Checkout:
             return False
         if (first := path.relative_to(self._top).parts[0]) not in self._ignored:
             # Naming the repository lets this work in a colleague's checkout too.
-            named = "--git-dir=.git", "--work-tree=.", "-c", "core.fsmonitor=false"
+            named = "--git-dir=.git", "--work-tree=."
             listed = self._git(*named, "ls-files", "-zoi", "--exclude-standard", "--directory", "--", first)
             self._ignored[first] = {self._top / name for name in listed}
         return not self._ignored[first].isdisjoint([path, *path.parents])
 
     def _git(self, *words: str) -> list[str]:
-        if self._top is None:
-            return []
-        try:
-            command = ["git", "--literal-pathspecs", "--no-optional-locks", *words]
-            done = subprocess.run(command, cwd=self._top, stdin=subprocess.DEVNULL, capture_output=True)
-        except FileNotFoundError:
-            return []
-        return list(filter(None, os.fsdecode(done.stdout).split("\0")))
+        return [] if self._top is None else git_names(self._top, *words)

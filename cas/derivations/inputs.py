@@ -11,7 +11,7 @@ from cas.access.intake import add_held
 from cas.access.resolving import keepable, resolve_data
 from cas.access.row_writing import checked_format, column_types
 from cas.access.step_tables import as_table
-from cas.datasets.ingest.seen import was_read_from
+from cas.datasets.ingest.seen import datasets_read_from
 from cas.derivations.environment import refuse_secrets_in
 from cas.derivations.step import INPUTS_FOLDER, StrPath, check_role
 from cas.errors import AmbiguousNameError, BadInputError, NotFoundError, UsageError
@@ -24,7 +24,7 @@ from cas.graph.kinds import build, record_type
 from cas.graph.kinds.build import Consumed, How
 from cas.graph.kinds.tree import TreeRecord
 from cas.graph.links import Relation
-from cas.graph.names import Pinned, Result, as_name
+from cas.graph.names import Pinned, Result, as_name, names_of
 from cas.graph.origins import builds_of, wholes_of
 from cas.graph.sightings import origins_of_added
 from cas.graph.target import Target
@@ -63,6 +63,49 @@ class StepInput(NamedTuple):
         return f"{INPUTS_FOLDER}/{role}{self.suffix}"
 
 
+class InStore(NamedTuple):
+    """A NAME that is never taken for a path."""
+
+    name: str
+
+    def as_name(self) -> str:
+        return self.name
+
+
+class Found(NamedTuple):
+    """An input that needs no looking up."""
+
+    name: str
+    target: Target
+    path: Path | None = None
+    suffix: str | None = None
+
+    def as_name(self) -> str:
+        return self.name
+
+
+def as_consumed(txn: Transaction, record: build.BuildRecord, role: str) -> Found:
+    """Just what a build had."""
+    (id, how, origins), config = record.inputs[role], record.step(txn).config["inputs"][role]
+    target = Target(id, objects.get_kind(txn, id), origins=origins, output=config["output"])
+    target = target._replace(build=builds_of(origins)[0]) if how == "output" else target
+    return Found(next(iter(names_of(txn, id, origins)), id[:12]), target, suffix=config["suffix"])
+
+
+def look_at_inputs(store: Store, given: Mapping[str, Found], formats: Mapping[str, str]) -> dict[str, StepInput]:
+    """As `resolve_inputs`, for a step that will not be built. It writes nothing."""
+    with store.read() as txn:
+        inputs = {role: _of_found(txn, found, role in formats) for role, found in given.items()}
+    return inputs | {role: _converted(store, None, role, inputs[role], f".{formats[role]}") for role in formats}
+
+
+def _of_found(txn: Transaction, found: Found, is_converted: bool) -> StepInput:
+    input = _step_input(
+        txn, found.name, found.target._replace(origins=found.target.taken(txn).origins), found.path, None
+    )
+    return input if found.suffix is None or is_converted else input._replace(suffix=found.suffix)
+
+
 def resolve_inputs(
     lease: Lease,
     gate: Gate,
@@ -83,7 +126,9 @@ def resolve_inputs(
         check_role(role)
         name, path, address = os.fspath(value) if isinstance(value, os.PathLike) else as_name(value), None, None
         is_there = isinstance(value, (str, os.PathLike)) and not isinstance(value, Pinned) and os.path.exists(name)
-        if isinstance(value, str) and name.startswith("hf://"):
+        if isinstance(value, Found):
+            target = value.target
+        elif isinstance(value, str) and name.startswith("hf://"):
             target, address = _from_hub(lease, name)
         elif not isinstance(value, os.PathLike) and (
             found := _named(store, role in unseen or gate, name, salt, is_there)
@@ -103,22 +148,27 @@ def resolve_inputs(
             for id in target.needs:
                 objects.get_kind(txn, id)  # a gc may have purged it since it was found
             lease.hold(txn, target.needs)
-            inputs[role] = _step_input(txn, name, target, path, address)
+            inputs[role] = (
+                _of_found(txn, value, role in formats)
+                if isinstance(value, Found)
+                else _step_input(txn, name, target, path, address)
+            )
         if role in formats:
-            inputs[role] = _converted(lease, role, inputs[role], f".{checked_format(formats[role])}")
+            inputs[role] = _converted(store, lease, role, inputs[role], f".{checked_format(formats[role])}")
     if len({input.place(role) for role, input in inputs.items()}) < len(inputs):
         raise UsageError("two inputs would get the same file name", "rename one of the roles")
     return inputs
 
 
-def _converted(lease: Lease, role: str, input: StepInput, suffix: str) -> StepInput:
+def _converted(store: Store, lease: Lease | None, role: str, input: StepInput, suffix: str) -> StepInput:
     if suffix == input.suffix.lower():
         return input
-    table = as_table(lease.store, input.name, input.target, reads=True, path=f"{role}{input.suffix}")
-    with lease.store.write() as txn:
+    table = as_table(store, input.name, input.target, reads=lease is not None, path=f"{role}{input.suffix}")
+    with store.write() if lease else store.read() as txn:
         if not isinstance(form := table.form(txn), JsonLines):
             raise UsageError(f"the input {role} is a {table.kind}, which has no rows", "leave out its --format")
-        lease.hold(txn, [table.id])
+        if lease:
+            lease.hold(txn, [table.id])
         types = column_types(txn, table) if suffix == ".parquet" and not form.are_traces else None
     return input._replace(suffix=suffix, table=table, types=types)
 
@@ -149,7 +199,7 @@ def _has_content_of(store: Store, target: Target, file: Input) -> bool:
         return False
     digest = file.digest()
     with store.read() as txn:
-        return target.record(txn).bytes_digest() == digest or was_read_from(txn, target.id, digest)
+        return target.record(txn).bytes_digest() == digest or target.id in datasets_read_from(txn, digest)
 
 
 def _from_hub(lease: Lease, text: str) -> tuple[Target, str]:

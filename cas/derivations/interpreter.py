@@ -49,8 +49,10 @@ class Interpreter:
 class OtherInterpreter(Interpreter):
     """Started when it is first asked something."""
 
-    def __init__(self, program: Sequence[str], environment: Mapping[str, str], folder: Path) -> None:
-        self.label = " ".join(program)
+    def __init__(
+        self, program: Sequence[str], environment: Mapping[str, str], folder: Path, is_shared: bool = False
+    ) -> None:
+        self.label, self._is_shared = " ".join(program), is_shared
         self._program, self._environment, self._folder = program, environment, folder
         self._process: subprocess.Popen[str] | None = None
 
@@ -71,6 +73,10 @@ class OtherInterpreter(Interpreter):
         return self._process is not None
 
     def close(self) -> None:
+        if not self._is_shared:
+            self.stop()
+
+    def stop(self) -> None:
         if self._process is not None:
             with self._process:
                 self._process.kill()

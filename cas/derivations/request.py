@@ -2,15 +2,16 @@
 
 import json
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
+from typing import cast
 
 from cas.derivations import cache, engines, sources
 from cas.derivations.built_in import BuiltIn
 from cas.derivations.environment import pick, refuse_secrets
-from cas.derivations.inputs import resolve_inputs
-from cas.derivations.step import Derived, DeriveOptions, Step, Workspace
+from cas.derivations.inputs import Found, look_at_inputs, resolve_inputs
+from cas.derivations.step import Asking, Derived, Step, Workspace
 from cas.derivations.watching.places import Places
 from cas.derivations.watching.present import Present
 from cas.errors import UsageError
@@ -23,32 +24,32 @@ from cas.graph.origins import Use
 from cas.splits.gate import Gate
 from cas.store.catalogue.transaction import Transaction
 from cas.store.locks.leases import Lease
+from cas.store.store import Store
 
-Work = Sequence[str] | Callable[[Workspace], object] | BuiltIn
+Work = Sequence[str] | Callable[[Workspace], object] | BuiltIn | Step
 
 
 class Request:
+    """With no lease it only works out the id, from inputs that are all `Found`, and writes nothing."""
+
     def __init__(
-        self, lease: Lease, work: Work, kind: str, ref: str, outputs: list[str], options: DeriveOptions
+        self, store: Store, lease: Lease | None, work: Work, kind: str, ref: str, outputs: list[str], options: Asking
     ) -> None:
         if clash := (filters := options.get("filter_by", {})).keys() & options.get("inputs", {}).keys():
             raise UsageError(f"{min(clash)} is a role of both --in and --filter-by")
         options = {**options, "inputs": {**options.get("inputs", {}), **filters}}
-        self.store, self.lease, self.ref, self.outputs, self.options = lease.store, lease, ref, outputs, options
+        self.store, self._lease, self.ref, self.outputs, self.options = store, lease, ref, outputs, options
         self.name, self.warnings = refs.short_name(ref), list[str]()
         self.gate = Gate(self.store, kind if isinstance(work, BuiltIn) else "derive", options.get("purpose"))
         copy_to = options.get("copy_to", None if callable(work) else ".")
         self.copy_to = None if copy_to is None else Path(copy_to).absolute()
         self.secrets = pick(options.get("environment", os.environ), options.get("secrets", ()), "--secret")
         unseen = filters if isinstance(work, BuiltIn) else ()
-        self.inputs = resolve_inputs(
-            lease,
-            self.gate,
-            options.get("inputs", {}),
-            options.get("salt"),
-            self.secrets,
-            options.get("formats", {}),
-            unseen,
+        given, formats = options.get("inputs", {}), options.get("formats", {})
+        self.inputs = (
+            resolve_inputs(lease, self.gate, given, options.get("salt"), self.secrets, formats, unseen)
+            if lease
+            else look_at_inputs(store, cast(Mapping[str, Found], given), formats)
         )
         for role, input in self.inputs.items():
             if role not in unseen:
@@ -59,7 +60,7 @@ class Request:
             self.given = cache.consumed(txn, self.consumed)
             pins, warnings = sources.freeze(txn, options.get("sources", ()), options.get("fingerprints", {}))
             wanted_engines = [*options.get("engines", ()), *engines.configured(txn).get(kind, ())]
-        for warning in warnings:
+        for warning in warnings if lease else ():
             self.warn(warning)
         self.step = self._make_step(work, wanted_engines)
         self.volatile = sources.VOLATILE in pins.values() or any(input.volatile for input in self.inputs.values())
@@ -83,7 +84,14 @@ class Request:
         said = json.dumps([self.record.config, ref, options.get("message")], ensure_ascii=False)
         refuse_secrets(self.secrets, {"": said.encode()}, "the command line")
 
+    @property
+    def lease(self) -> Lease:
+        assert self._lease
+        return self._lease
+
     def _make_step(self, work: Work, wanted_engines: list[str]) -> Step:
+        if isinstance(work, Step):
+            return work
         if isinstance(work, BuiltIn):
             return work.as_step()
         if callable(work):

@@ -70,14 +70,23 @@ class Reuse:
         derived = self.local(fetched[1])
         return derived and replace(derived, remote=fetched[0])
 
-    def reasons(self) -> Sequence[str]:
-        """Why there was no hit."""
+    def peek(self, preferred: str) -> str | None:
+        """The build that `local` would take."""
+        id, self._why_not = self._look_up(self._store, preferred)
+        return id
+
+    def reasons(self, against: str | None = None) -> Sequence[str]:
+        """Why there was no hit; or, `against` a derivation, what differs from that."""
         request = self._request
         with self._store.read() as txn:
-            last = refs.newest(txn, request.ref)
-            old = objects.find_as(txn, last.id, DerivationRecord) if last else None
+            last = against or ((version := refs.newest(txn, request.ref)) and version.id)
+            old = objects.find_as(txn, last, DerivationRecord) if last else None
             is_known = request.options.get("force") or objects.exists(txn, request.id)
-            changed = changes.reasons(txn, old, request.record) if old and not is_known else []
+            changed = (
+                changes.reasons(txn, old, request.record, request.code_files)
+                if old and (against or not is_known)
+                else []
+            )
         return changed or ((is_known or not request.volatile) and self._why_not) or ["it was never built"]
 
     def _own_build(self) -> str | None:

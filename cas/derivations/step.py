@@ -13,7 +13,10 @@ from cas.graph.refs import ROOTS
 
 if TYPE_CHECKING:
     from cas.derivations.code import Code
-    from cas.derivations.interpreter import Interpreter
+    from cas.derivations.git import Checkout
+    from cas.derivations.interpreter import Interpreter, OtherInterpreter
+    from cas.derivations.recipes import Recipe
+    from cas.derivations.request import Request
     from cas.derivations.watching.activity import Activity
 
 INPUTS_FOLDER = "_inputs"
@@ -70,6 +73,29 @@ class DeriveOptions(TypedDict, total=False):
     """Where else to look for a build: on all remotes, as by default, on the one that is named, or on none."""
     environment: Mapping[str, str]
     """What a command's variables are picked from; by default `os.environ`."""
+
+
+class Asking(DeriveOptions, total=False):
+    """What cas's own callers may add."""
+
+    without: list[str]
+    recipe: "Recipe"
+    """To be remembered in place of what this call says."""
+    before_build: "Callable[[Request], None]"
+    shared: "Shared"
+
+
+@dataclass
+class Shared:
+    """What several steps may learn only once, for as long as nothing is built."""
+
+    interpreters: dict[Any, "OtherInterpreter"] = field(default_factory=dict)
+    checkouts: dict[Path, "Checkout"] = field(default_factory=dict)
+
+    def close(self) -> None:
+        while self.interpreters:
+            self.interpreters.popitem()[1].stop()
+        self.checkouts.clear()
 
 
 @dataclass

@@ -10,13 +10,16 @@ from blake3 import blake3
 from cas.errors import BadInputError
 from cas.files.blobs import Piece, Span, StagedFile, put_pieces, stage_blob, stage_record
 from cas.files.folders import gather, is_executable
+from cas.files.index import Index
+from cas.files.models import model_tensors
 from cas.files.small import read_files
 from cas.formats import checkpoints
 from cas.formats.input import LFS_POINTER_BYTES, FileSource, Input, is_lfs_pointer
 from cas.formats.weights import DTYPES, NotTensorsError, TensorData
 from cas.graph import links, objects
-from cas.graph.kinds.tree import TreeRecord
+from cas.graph.kinds.tree import TreeFiles, TreeRecord
 from cas.graph.links import Link, Relation
+from cas.graph.target import Target
 from cas.store.chunks.chunk_writer import ChunkWriter
 from cas.store.contents import Chunked, Listing
 from cas.store.writer import Writer
@@ -29,6 +32,8 @@ class FileWriter:
         self._writer, self._chunks, self._find_tensors = writer, chunks, find_tensors
         self._tensors: dict[str, dict[str, str]] = {}
         """Of each checkpoint so far, by its blob."""
+        self._entries: TreeFiles = {}
+        """Of the last tree."""
 
     def path(self, file: Input) -> StagedFile:
         """A tree for a folder, or for a shard index with its shards; a blob for anything else."""
@@ -57,12 +62,50 @@ class FileWriter:
             return blob._replace(model=self._attach_model(blob.id, "", self._tensors[blob.id]))
         return blob
 
-    def tree(self, files: Mapping[str, FileSource], empty_folders: Sequence[str] = ()) -> StagedFile:
+    def folder(self, file: Input, earlier: str | None, trusts_all: bool) -> StagedFile:
+        """Files that are unchanged since they were stored, in the tree `earlier`, are not read.
+
+        Unless it `trusts_all`, a folder with no change at all is read again, which mends what is damaged.
+        """
+        gather(file)
+        index = Index(self._writer.store, file)
+        unchanged = self._held(index.known(), earlier)
+        if len(unchanged) == len(index.sources) and not trusts_all:
+            unchanged = {}
+        sizes = index.sizes() if unchanged else {}
+        tree = self.tree(index.sources, file.empty_folders, unchanged, sum(map(sizes.__getitem__, unchanged)))
+        index.learn(self._entries, tree.id)
+        return tree
+
+    def _held(self, files: TreeFiles, tree: str | None) -> TreeFiles:
+        if not (files and tree):
+            return {}
+        with self._writer.store.write() as txn:
+            if not objects.find_contents_as(txn, tree, Listing):
+                return {}
+            self._writer.lease.hold(txn, [tree])
+        with self._writer.store.read() as txn:
+            blobs = {blob for blob, _ in objects.load_as(txn, tree, TreeRecord).files.values()}
+            held = {path: entry for path, entry in files.items() if entry[0] in blobs}
+            for path in [path for path in held if self._find_tensors and checkpoints.is_checkpoint(path)]:
+                if (tensors := model_tensors(txn, Target(held[path][0], "blob"))) is None:
+                    del held[path]
+                else:
+                    self._tensors[held[path][0]] = tensors
+        return held
+
+    def tree(
+        self,
+        files: Mapping[str, FileSource],
+        empty_folders: Sequence[str] = (),
+        stored: TreeFiles | None = None,
+        stored_bytes: int = 0,
+    ) -> StagedFile:
         pointers: list[str] = []
         shards = checkpoints.model_files(files) if self._find_tensors else {}
-        entries: dict[str, tuple[str, bool]] = {}
-        size = 0
-        for batch in read_files(files, encoded=True):
+        self._entries = entries = dict(stored or {})
+        size = stored_bytes
+        for batch in read_files({path: file for path, file in files.items() if path not in entries}, encoded=True):
             self._chunks.put_encoded({chunk: batch.chunks[chunk] for chunk in self._chunks.take_on(batch.chunks)})
             self._writer.on_publish(batch.blobs.put)
             entries |= batch.entries

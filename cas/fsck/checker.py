@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from cas.datasets.ingest.reindex import rebuild_index
 from cas.errors import DamagedError
+from cas.files.index import drop_indexes
 from cas.files.small import in_batches
 from cas.fsck import checks
 from cas.graph import links, refs
@@ -143,6 +144,8 @@ class _Checker:
             self._fault(what, error.message)
 
     def _fault(self, what: str, cause: str) -> None:
+        if self.report.ok:
+            drop_indexes(self._store)  # so that adding a folder again reads all of it, and mends it
         self.report.ok = False
         names: list[str] = []
         with contextlib.suppress(DamagedError):

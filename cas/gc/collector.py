@@ -7,6 +7,7 @@ from datetime import datetime, timedelta
 from functools import partial
 
 from cas.errors import ConflictError, DamagedError, StoreError
+from cas.files.index import drop_indexes
 from cas.gc import step_folders, tidying
 from cas.gc.plan import Plan, cutoff_of
 from cas.gc.report import GcReport
@@ -33,6 +34,8 @@ def collect(store: Store, delete: bool, grace: timedelta | str, purge: bool) -> 
             finally:
                 fill_reserve(store.path, sum(file_sizes(store.path / "segments").values()))
     downloads = mirrors.sweep(store, delete, purge)
+    if delete and purge:
+        drop_indexes(store)
     report.leftover_bytes += downloads
     report.freed_bytes += downloads
     step_folders.sweep(store, cutoff, delete, report)

@@ -8,9 +8,10 @@ import numpy as np
 
 from cas.errors import DamagedError
 from cas.gc.retention import Shelf, is_after
-from cas.graph import events, links, objects, refs, roots
+from cas.graph import events, links, locked, objects, refs, roots
 from cas.graph.events import WasAdded, WasCollected, WasWritten
 from cas.graph.kinds import record_type
+from cas.graph.links import Relation
 from cas.graph.walk import Edge, Edges, walk
 from cas.store.catalogue.tables import Table
 from cas.store.catalogue.transaction import Transaction
@@ -36,7 +37,8 @@ class Marks:
         with store.read() as txn:
             self.versions = refs.all_versions(txn)
             alive = roots.all_roots(store, txn)
-        self._mark(alive, links.kept, self._live)
+        self.locked = locked.keeping(store)
+        self._mark([*alive, *self.locked], links.kept, self._live)
         staying = [version for version in self.versions if not version.removed or is_after(version.removed, cutoff)]
         waiting = [id for version in staying if not version.is_live for id in version.keeps]
         waiting += self._recently_written(cutoff)
@@ -69,7 +71,7 @@ class Marks:
             elif held[id] is None and record_type(stored.kind).has_bytes:
                 if not events.of(txn, id, WasCollected):
                     raise DamagedError(f"the contents of {id[:12]} are missing")
-                return []  # a collected folder keeps none of its files
+                return links.of(txn, id, Relation.PILE)  # one may have been pulled alone; a folder keeps no files
             return follow(txn, id)
 
         reached: list[str] = []

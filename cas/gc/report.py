@@ -130,6 +130,8 @@ def list_kept(store: Store, marks: Marks, report: GcReport) -> None:
 
 
 def _why_kept(marks: Marks, version: Version) -> str | None:
+    if version.subject in marks.locked:
+        return f"{marks.locked[version.subject]} names it"
     if marks.is_live(version.subject):
         return "something live needs it"
     if version.build:

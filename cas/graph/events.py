@@ -75,6 +75,13 @@ class WasBuilt(NamedTuple):
     by: Stamp
 
 
+class WasRun(NamedTuple):
+    """Of a build: how it was asked for, whether that built it or found it. See `cas.derivations.recipes`."""
+
+    recipe: dict[str, Any]
+    by: Stamp
+
+
 class WasUnsteady(NamedTuple):
     """Of a derivation: it gave other outputs for the same inputs. This outlasts the builds that showed it."""
 
@@ -147,6 +154,7 @@ Event = (
     | WasRead
     | WasWritten
     | WasBuilt
+    | WasRun
     | WasUnsteady
     | WasImported
     | WasCollected
@@ -162,6 +170,7 @@ _TYPES: dict[str, Any] = {
     "add": WasAdded,
     "write": WasWritten,
     "build": WasBuilt,
+    "run": WasRun,
     "unsteady": WasUnsteady,
     "import": WasImported,
     "read": WasRead,

@@ -168,6 +168,11 @@ def holders_of_bytes(txn: Transaction, id: str) -> list[str]:
     return [holder for part in links.targets(links.of(txn, id, *PARTS)) for holder in holders_of_bytes(txn, part)]
 
 
+def is_whole(txn: Transaction, id: str) -> bool:
+    """Whether the store has its record and all its bytes."""
+    return exists(txn, id) and all(has_contents(txn, holder) for holder in holders_of_bytes(txn, id))
+
+
 def salvage_contents(txn: Transaction, id: str) -> Contents | None:
     return salvage_all_contents(txn, [id]).get(id)
 

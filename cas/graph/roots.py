@@ -2,7 +2,7 @@
 
 from typing import TypedDict
 
-from cas.graph import links, refs
+from cas.graph import links, locked, refs
 from cas.graph.links import Link
 from cas.graph.walk import path_to, walk
 from cas.store.catalogue.tables import Table
@@ -48,6 +48,10 @@ def kept_by(store: Store, ids: list[str]) -> KeptBy | None:
     """The nearest root that keeps one of these objects alive."""
     with store.read() as txn:
         held = held_by_processes(store, txn)
+    return _kept_by(store, ids, held) or ((locks := locked.keeping(store)) and _kept_by(store, ids, locks)) or None
+
+
+def _kept_by(store: Store, ids: list[str], held: dict[str, str]) -> KeptBy | None:
     found: dict[str, str] = {}
 
     def edges(txn: Transaction, id: str) -> list[Link]:

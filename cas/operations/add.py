@@ -20,14 +20,19 @@ from cas.store.writer import Writer
 
 
 def add(store: Store, groups: Sequence[Sequence[Input | RowSource]], options: AddOptions) -> list[Added]:
-    items = [plan(store, list(files), options) for files in groups]
+    return [each.added for each in add_items(store, [plan(store, list(files), options) for files in groups], options)]
+
+
+def add_items(store: Store, items: list[Item], options: AddOptions) -> list[Staged]:
     with staging(store, items, options) as (txn, staged):
         for item, each in zip(items, staged, strict=True):
             _name(txn, item, each, options)
-    return [each.added for each in staged]
+    return staged
 
 
-def add_each(store: Store, files: Sequence[Input | RowSource], options: AddOptions) -> list[Added]:
+def one_by_one(store: Store, files: Sequence[Input | RowSource], options: AddOptions) -> list[list[Input | RowSource]]:
+    """A group for each, or for each of its splits."""
+
     def parts(file: Input | RowSource) -> Sequence[Input | RowSource]:
         splits = (
             [file]
@@ -41,7 +46,7 @@ def add_each(store: Store, files: Sequence[Input | RowSource], options: AddOptio
                     return [file]
         return splits
 
-    return add(store, [[part] for file in files for part in parts(file)], options)
+    return [[part] for file in files for part in parts(file)]
 
 
 def add_model(store: Store, weights: Any, name: str, message: str | None) -> Added:
@@ -80,7 +85,7 @@ def _have_same_bytes(txn: Transaction, old: str, new: str) -> bool:
 def _name(txn: Transaction, item: Item, staged: Staged, options: AddOptions) -> None:
     old, added, file = refs.current(txn, item.ref), staged.added, item.file
     moves = old is not None and old.id != added.id
-    if old and file and moves and options.get("name") is None and not _is_same_source(old.source, item.source):
+    if old and file and moves and not item.is_named and not _is_same_source(old.source, item.source):
         again = command("add", file.address or file.path or file.folder or "-", "--name", old.name)
         raise ConflictError(
             f"the ref {old.name} came from {old.source or 'somewhere else'}, not from {file.address or file.label}",

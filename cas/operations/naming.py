@@ -4,7 +4,7 @@ from itertools import islice
 
 from cas.access.resolving import keepable, resolve
 from cas.errors import UsageError
-from cas.graph import names, refs
+from cas.graph import locked, names, refs
 from cas.graph.refs import Version
 from cas.graph.target import Target
 from cas.store.catalogue.transaction import Transaction
@@ -18,6 +18,7 @@ def update_ref(store: Store, name: str, new: str | None, old: str | None, messag
     new = None if new in ("0" * 40, "0" * 64) else new
     target = None if new is None else resolve(store, new, locks=True)
     keep, expected = target and keepable(store, target), _expected(store, old)
+    named = {} if target else locked.named_by_locks(store)
     with store.write() as txn:
         existing = refs.lookup(txn, name)
         ref = existing.ref if existing else refs.root_ref(name)
@@ -27,7 +28,8 @@ def update_ref(store: Store, name: str, new: str | None, old: str | None, messag
             keep(txn)
             _point(txn, ref, target, message)
         elif existing is not None:
-            refs.remove_versions(txn, [v for v in refs.history(txn, ref) if not v.removed], now().isoformat())
+            locked.release(txn, named, versions := [v for v in refs.history(txn, ref) if not v.removed], force=False)
+            refs.remove_versions(txn, versions, now().isoformat())
 
 
 def _expected(store: Store, old: str | None) -> str | None:

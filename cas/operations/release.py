@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from cas.access.resolving import resolve
 from cas.errors import ConflictError, NotFoundError, UsageError, command
-from cas.graph import names, objects, refs
+from cas.graph import locked, names, objects, refs
 from cas.graph.kinds import record_type
 from cas.graph.refs import Version
 from cas.store.catalogue.transaction import Transaction
@@ -30,9 +30,15 @@ def unarchive(store: Store, name: str) -> list[Version]:
     )
 
 
-def remove(store: Store, name: str) -> list[Version]:
-    # The exact time tells the versions of this `rm` from those of another.
-    return _change(store, name, lambda txn, versions: refs.remove_versions(txn, versions, now().isoformat()))
+def remove(store: Store, name: str, force: bool) -> list[Version]:
+    named = locked.named_by_locks(store.home)
+
+    def change(txn: Transaction, versions: list[Version]) -> list[Version]:
+        locked.release(txn, named, versions, force)
+        # The exact time tells the versions of this `rm` from those of another.
+        return refs.remove_versions(txn, versions, now().isoformat())
+
+    return _change(store, name, change)
 
 
 def restore(store: Store, name: str, removed_at: str | None) -> list[Version]:
@@ -47,6 +53,7 @@ def restore(store: Store, name: str, removed_at: str | None) -> list[Version]:
         if not whole:
             raise NotFoundError(f"gc has taken what was removed from {name}", "add it, or build it, again")
         restored = refs.restore_versions(txn, whole)
+        locked.hold_again(txn, (version.subject for version in restored))
     if lost := len(versions) - len(whole):
         store.reporter.notice(f"warning: gc has taken {lost} of the {len(versions)} versions, which stay removed")
     return restored

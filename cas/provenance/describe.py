@@ -5,7 +5,6 @@ from collections.abc import Iterable, Sequence
 from itertools import islice
 from typing import Any, NamedTuple, NotRequired, TypedDict, cast
 
-from cas.access.resolving import resolve
 from cas.graph import events, lineage, links, objects, roots
 from cas.graph.events import WasAdded
 from cas.graph.kinds import record_type
@@ -49,8 +48,7 @@ class Description(TypedDict):
     predictions: NotRequired[int]
 
 
-def describe(store: Store, name: str, salt: str | None, brief: bool) -> Description:
-    target = resolve(store, name, salt)
+def describe(store: Store, target: Target, brief: bool) -> Description:
     id = target.subject
     with store.read() as txn:
         use = target.use(txn)

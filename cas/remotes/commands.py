@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
 from cas.errors import ConflictError, NotFoundError, command
-from cas.graph import refs
+from cas.graph import names, objects, refs
+from cas.graph.target import Target, target_of
 from cas.migrations.opening import open_store
 from cas.remotes import config, states
 from cas.remotes.exchange import Exchanged, Request, refuse_diverged
@@ -39,11 +40,14 @@ def pull(store: Store, name: str | None, request: Request) -> Exchanged:
     return refuse_diverged(result)
 
 
-def prepare_clone(given: str | os.PathLike[str], place: str | os.PathLike[str] | None, reporter: Reporter) -> Path:
-    """An empty store with the remote as its origin; or the one that an interrupted clone has left."""
-    url = config.normal_url(given)
+def refuse_empty(url: str) -> None:
     if not states.numbers_from(connect(url), 1):
         raise NotFoundError(f"nothing has been pushed to {url}", f"cas init; {command('remote', 'add', 'origin', url)}")
+
+
+def prepare_clone(given: str | os.PathLike[str], place: str | os.PathLike[str] | None, reporter: Reporter) -> Path:
+    """An empty store with the remote as its origin; or the one that an interrupted clone has left."""
+    refuse_empty(url := config.normal_url(given))
     path = Path(place or url.rpartition("/")[2]).resolve()
     if path.is_relative_to(url):
         raise ConflictError(f"{path} is the remote itself", command("clone", given, "copy"))
@@ -54,6 +58,27 @@ def prepare_clone(given: str | os.PathLike[str], place: str | os.PathLike[str] |
             raise ConflictError(f"there is already a store in {path}", "name another folder, or `cas pull` in that one")
     config.add(store, config.DEFAULT_NAME, url)
     return path
+
+
+def find_on_remote(store: Store, name: str) -> Target | None:
+    """What `REMOTE/REF` or `REMOTE/REF@{N}` names there now. Its bytes are pulled, and no ref moves."""
+    from cas.remotes.picking import Pick
+    from cas.remotes.pull.puller import pull
+
+    first, _, ref = name.partition("/")
+    if not (remote := next((each for each in config.all_remotes(store) if each.name == first), None)):
+        return None
+    with open_mirror(store, remote) as mirror:
+        with mirror.read() as txn:
+            if (version := names.find_version(txn, ref)) is None:
+                raise NotFoundError(f"there is no ref {ref!r} on {first}", command("ls", "--remote", first))
+        with store.read() as txn:
+            is_here = all(objects.exists(txn, id) for id in version.mentions) and objects.is_whole(txn, version.subject)
+        if not is_here:
+            pull(
+                store, mirror, Request(shallow=True, choose=lambda _: [Pick([version.subject], None, version.mentions)])
+            )
+    return target_of(version)._replace(version=None)
 
 
 def look(store: Store, name: str, read: Callable[[Store], R]) -> R:

@@ -56,6 +56,11 @@ def find(store: Store, name: str | None) -> Remote:
     return known[wanted]
 
 
+def default_url(store: Store) -> str | None:
+    known = dict(all_remotes(store))
+    return next(iter(known.values())) if len(known) == 1 else known.get(DEFAULT_NAME)
+
+
 def add(store: Store, name: str, given: str | os.PathLike[str]) -> Remote:
     if not re.fullmatch(r"[A-Za-z0-9][\w.-]{0,99}", name, re.ASCII):
         raise UsageError("a remote's name is made of letters, digits, '_', '-' and '.'", "cas remote add origin URL")

@@ -15,8 +15,9 @@ from cas.graph.kinds.split_set import SplitSetRecord
 from cas.graph.names import name_hint
 from cas.remotes import assignments, histories, merging, pins
 from cas.remotes.closure import C, Closure
-from cas.remotes.histories import Move, Status
+from cas.remotes.histories import MayPart, Move, Status
 from cas.remotes.mirror import Mirror, OvertakenError
+from cas.remotes.picking import Pick, expanded, is_pick, pick_named
 from cas.splits import sets
 from cas.splits.access_log import Access
 from cas.splits.sets import SplitSet
@@ -28,16 +29,19 @@ from cas.store.store import Store
 
 class Request(NamedTuple):
     names: Sequence[str] = ()
-    """Of refs; none means all."""
+    """Of refs, or patterns; none means all. A pull also takes those of versions and their parts."""
     force: bool = False
     shallow: bool = False
     dry_run: bool = False
     objects: Sequence[str] = ()
     """To be sent under no ref, in place of the refs."""
+    choose: Callable[[Store], list[Pick]] | None = None
+    """Says what to take from the source, in place of the refs."""
+    may_part: MayPart = lambda _: False
 
     @property
     def is_for_everything(self) -> bool:
-        return not self.names and not self.objects
+        return not (self.names or self.objects or self.choose)
 
 
 class RefChange(NamedTuple):
@@ -75,6 +79,7 @@ class DivergedError(ConflictError):
             super().__init__(
                 f"{', '.join(diverged)} {'have' if diverged[1:] else 'has'} diverged: this store and {result.remote} "
                 "each have a version that the other lacks",
+                f"`{command('diff', diverged[0], f'{result.remote}/{diverged[0]}')}` shows how; "
                 f"keep theirs with `{command('pull', '--force', result.remote, *diverged)}`, or yours with "
                 f"`{command('push', '--force', result.remote, *diverged)}`; the other stays in the ref's log",
             )
@@ -88,7 +93,9 @@ class DivergedError(ConflictError):
 
 def _change(move: Move) -> RefChange:
     """Two versions of one step are told apart by their builds."""
-    old, new = move.old, move.head or move.old
+    old, new = move.old, move.tip if move.status == "beside" else move.head or move.old
+    if move.status == "beside" and not move.arriving:
+        return RefChange(refs.short_name(move.ref), "unchanged", old and old.id, old and old.id)
     if old and new and old.id == new.id and old.build != new.build:
         return RefChange(old.name, move.status, old.build, new.build)
     return RefChange(refs.short_name(move.ref), move.status, old and old.id, new and new.id)
@@ -110,12 +117,24 @@ class Exchange:
         there = f"on {mirror.remote.name}"
         self._sides = (there, "here") if source is mirror else ("here", there)
         self.moves: list[Move] = []
-        if not request.objects:
+        self._names, self.picks = expanded(source, request.names, self._sides[0]), list[Pick]()
+        if source is mirror:
+            with source.read() as txn:
+                parts = [name for name in self._names if is_pick(txn, name)]
+            self._names = [name for name in self._names if name not in parts]
+            self.picks += request.choose(source) if request.choose else ()
+            self.picks += [pick_named(source, name, mirror.remote.name) for name in parts]
+        if self._names or request.is_for_everything:
             self.moves = histories.plan_moves(
-                source, receiver, request.names, request.force, self._sides[0], self._hint
+                source, receiver, self._names, request.force, self._sides[0], self._hint, request.may_part
             )
+        picked = sorted((pick.version for pick in self.picks if pick.version), key=lambda version: version.number)
+        for version in {v.ref: v for v in picked if all(move.ref != v.ref for move in self.moves)}.values():
+            self.moves.append(histories.plan_version(source, receiver, version, request.force))
+        for move in self.moves:
+            histories.check_name(move)
         self.roots = [v.subject for m in self.moves for v in m.wanted if not request.shallow or v == m.tip]
-        self.roots += request.objects
+        self.roots += [*request.objects, *(id for pick in self.picks for id in pick.objects)]
         self.closure = Closure(source, has_bytes, request.shallow)
         self._has_bytes = has_bytes
         self.sets: dict[str, SplitSet] = {}
@@ -135,10 +154,11 @@ class Exchange:
             return name_hint(txn, name)
 
     def gather(self) -> None:
-        self.closure.add(self.roots, (id for move in self.moves for version in move.known for id in version.mentions))
+        known = [id for move in self.moves for version in move.known for id in version.mentions]
+        self.closure.add(self.roots, known + [id for pick in self.picks for id in pick.known])
         with self._source.read() as txn:
             salts = refs.all_current(txn, refs.SPLITS)
-            named = [refs.lookup(txn, name) for name in self._request.names]
+            named = [refs.lookup(txn, name) for name in self._names]
         self.add_sets(version.id for version in salts if self._request.is_for_everything or version in named)
         self.add_sets(self.closure.records(SplitSetRecord))
         self.add_sets({pile.split_set for pile in self.closure.records(PileRecord).values()})

@@ -20,6 +20,7 @@ P = TypeVar("P", Pack, Extent)
 # Large enough that requests cost little; small enough to fetch whole, and to send again.
 FILE_BYTES = 16 << 20
 _NAME = re.compile(r"\d+-([0-9a-f]{64})\.([a-z]+)")
+_OWN_FILE_BYTES = 16 << 10
 
 
 class File(NamedTuple):
@@ -103,6 +104,11 @@ class Bundler:
         self._pieces.append(data)
         self._size += len(data)
         return len(self._sending), self._size - len(data)
+
+    def part(self) -> None:
+        """What follows belongs to something else, and whoever pulls only one of the two should not get both."""
+        if self._size >= _OWN_FILE_BYTES:
+            self.flush()
 
     def flush(self) -> None:
         if self._pieces:

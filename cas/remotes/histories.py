@@ -1,5 +1,6 @@
 """Merging the versions of a ref. Nothing is ever taken away: `rm` and `archive` stay on the side where they ran."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from typing import Literal, NamedTuple
@@ -13,7 +14,9 @@ from cas.store.catalogue.transaction import Transaction
 from cas.store.stamp import stamp
 from cas.store.store import Store
 
-Status = Literal["new", "updated", "forced", "unchanged", "behind", "diverged", "refused", "removed", "kept"]
+Status = Literal["new", "updated", "forced", "unchanged", "behind", "beside", "diverged", "refused", "removed", "kept"]
+MayPart = Callable[[Version], bool]
+"""Whether the two sides may each have a current version of their own of that ref."""
 
 
 class Move(NamedTuple):
@@ -73,8 +76,11 @@ def _partners(sent: list[Version], held: list[Version]) -> dict[int, Version]:
     return partners
 
 
-def plan_move(sent: list[Version], held: list[Version], force: bool, named: bool) -> Move:
-    """Both histories are oldest first. A ref that the receiver has removed comes back only if it was `named`."""
+def plan_move(sent: list[Version], held: list[Version], force: bool, named: bool, may_part: bool = False) -> Move:
+    """Both histories are oldest first. A ref that the receiver has removed comes back only if it was `named`.
+
+    If the two `may_part`, new versions go into the log of a diverged ref, which stays where it is.
+    """
     ref, old, partners = sent[0].ref, _current(held), _partners(sent, held)
     released = {number for number, other in partners.items() if other.removed}
     if named and (old is None or force):
@@ -99,6 +105,8 @@ def plan_move(sent: list[Version], held: list[Version], force: bool, named: bool
         status = "forced"
     elif not is_new[tip.number] and (ours is None or ours.removed or has_grown):
         status = "behind"
+    elif may_part:
+        status = "beside"
     else:
         return Move(ref, "diverged", held)
     arriving = [version for version in offered if is_new[version.number]]
@@ -110,18 +118,25 @@ def plan_move(sent: list[Version], held: list[Version], force: bool, named: bool
         both = tuple(dict.fromkeys(old.origins + tip.origins))  # each side gave the run a file
         arriving.append(tip._replace(origins=both, size=None, **stamp()))  # type: ignore[arg-type]
     # A ref that went away and came back ends on the sender's version, so that their next one follows from it.
-    stays = status == "behind" or (status == "unchanged" and not (ours and is_new[tip.number]))
+    stays = status in ("behind", "beside") or (status == "unchanged" and not (ours and is_new[tip.number]))
     # Two stores may each have a build of their own with the same outputs. Neither needs the other's.
     known = [v for v in offered if is_new[v.number] or partners[v.number].build == v.build]
     wanted = [version for version in known if is_new[version.number] or partners[version.number].is_live]
     return Move(ref, status, held, arriving, old if stays else arriving[-1], wanted, known, tip)
 
 
-def _plan(source: Store, receiver: Store, ref: str, force: bool, named: bool) -> Move:
+def plan_version(source: Store, receiver: Store, version: Version, force: bool) -> Move:
+    """As if the sender's ref ended there. It brings no bytes."""
+    return _plan(source, receiver, version.ref, force, True, lambda _: True, version.number)._replace(wanted=())
+
+
+def _plan(
+    source: Store, receiver: Store, ref: str, force: bool, named: bool, may_part: MayPart, last: float = math.inf
+) -> Move:
     """No force moves a tag, or lets one share its name with a root."""
     is_tag = ref.startswith(refs.TAGS)
     with source.read() as theirs, receiver.read() as ours:
-        sent, held = _history(theirs, ref), _history(ours, ref)
+        sent, held = [each for each in _history(theirs, ref) if each.number <= last], _history(ours, ref)
         if refs.current(ours, (refs.ROOTS if is_tag else refs.TAGS) + refs.short_name(ref)):
             return Move(ref, "refused", held)
     if is_tag and held and not refs.is_same(held[-1], sent[-1]):
@@ -132,7 +147,8 @@ def _plan(source: Store, receiver: Store, ref: str, force: bool, named: bool) ->
         [version._replace(number=-index) for index, version in enumerate(passed, 1)] + own
         for passed, own in ((twins.overtaken, sent), (twins.outdated, held))
     )
-    move, better = plan_move(as_sent, as_held, force, named), [theirs for theirs, _ in twins.better_known]
+    move = plan_move(as_sent, as_held, force, named, may_part(sent[-1]))
+    better = [theirs for theirs, _ in twins.better_known]
     return move._replace(
         before=held,
         wanted=[version for version in move.wanted if version.number >= 0] + better,
@@ -142,7 +158,13 @@ def _plan(source: Store, receiver: Store, ref: str, force: bool, named: bool) ->
 
 
 def plan_moves(
-    source: Store, receiver: Store, names: Sequence[str], force: bool, side: str, hint: Callable[[str], str]
+    source: Store,
+    receiver: Store,
+    names: Sequence[str],
+    force: bool,
+    side: str,
+    hint: Callable[[str], str],
+    may_part: MayPart,
 ) -> list[Move]:
     """For the roots that are named, or for all. `side` and `hint` are for a name that the source lacks."""
     with source.read() as theirs, receiver.read() as ours:
@@ -151,16 +173,18 @@ def plan_moves(
             if version is None:
                 raise NotFoundError(f"there is no ref {name!r} {side}", hint(name))
         wanted = dict.fromkeys(version.ref for version in chosen if version and not version.ref.startswith(refs.SPLITS))
-        moves = [_plan(source, receiver, ref, force, bool(names)) for ref in wanted]
+        moves = [_plan(source, receiver, ref, force, bool(names), may_part) for ref in wanted]
         for version in () if names else refs.all_named_by_users(ours):
             if (gone := refs.newest(theirs, version.ref)) and gone.removed and gone.content == version.content:
                 moves.append(Move(version.ref, "kept", _history(ours, version.ref), head=version))
-    for move in moves:
-        try:
-            refs.root_ref(move.ref, refs.TAGS if move.ref.startswith(refs.TAGS) else refs.ROOTS)
-        except UsageError as error:
-            raise DamagedError(error.message, None) from None
     return moves
+
+
+def check_name(move: Move) -> None:
+    try:
+        refs.root_ref(move.ref, refs.TAGS if move.ref.startswith(refs.TAGS) else refs.ROOTS)
+    except UsageError as error:
+        raise DamagedError(error.message, None) from None
 
 
 def is_stale(txn: Transaction, move: Move) -> bool:

@@ -71,7 +71,7 @@ def _apply(txn: Transaction, changes: Changes) -> None:
 
 class Mirror(Store):
     def __init__(self, home: Store, remote: Remote, patient: bool) -> None:
-        self.home, self.remote, self.transport = home, remote, connect(remote.url, patient)
+        self._home, self.remote, self.transport = home, remote, connect(remote.url, patient)
         self.path, self.reporter = mirrors.folder_for(home, remote.url), home.reporter
         self.state = NO_STATE
         self.journal: list[str] = []
@@ -86,6 +86,10 @@ class Mirror(Store):
             self._open()
         except DamagedError:
             self._reset()
+
+    @property
+    def home(self) -> Store:
+        return self._home
 
     def sync(self) -> None:
         while True:

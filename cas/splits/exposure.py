@@ -1,7 +1,7 @@
 """Which of a dataset's rows are test rows: those whose input lies, in any spelling, in the test pile of a set."""
 
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import islice
 
 import numpy as np
@@ -9,11 +9,14 @@ from numpy.typing import NDArray
 
 from cas.datasets.read.dataset import Dataset, load_dataset
 from cas.errors import NotFoundError
+from cas.graph.target import Target
+from cas.identity.piles import PILES
 from cas.splits import sets
-from cas.splits.assignments import EXAMPLE_BYTES, PILE_AT, TEST_BIT, Assignments
+from cas.splits.assignments import EXAMPLE_BYTES, KEY_BITS, PILE_AT, TEST_BIT, Assignments
 from cas.splits.sets import Split
 from cas.store import sorting
 from cas.store.contents import RowList
+from cas.store.rows.lines import Indexes
 from cas.store.rows.row_reader import Numbers, load_numbers
 from cas.store.sorting import Entries, Mask
 from cas.store.store import Store
@@ -59,6 +62,30 @@ def test_rows(
         is_test[places[start : start + len(inputs)]] = bound_piles(locked, inputs, spellings, others) & TEST_BIT
         start += len(inputs)
     return is_test
+
+
+def must_not_show(store: Store, target: Target, positions: Indexes, relatives: list[Target]) -> Mask:
+    """Which of some rows are test rows, or may be once this version is locked as its `relatives` were."""
+    from cas.datasets.read.scan import scan
+    from cas.splits import assigner
+    from cas.splits.assign import Lookout, assign
+
+    dataset = load_dataset(store, target.id)
+    numbers, found = load_numbers(store, dataset.contents)[positions], np.zeros(len(positions), bool)
+    with store.read() as txn:
+        lineage = [split for each in relatives for split in sets.lineage_of(txn, each)]
+    for locked in sets.open_sets(store).values() if len(numbers) else ():
+        found |= test_rows(store, dataset, numbers, locked, None)
+        own = [split for split in lineage if split.split_set == locked.split_set]
+        if not own or any(split.dataset == dataset.id for split in own) or own[0].declared in ("train", "dev"):
+            continue
+        with store.read() as txn:
+            look = partial(assign, sets.load_set(txn, locked.split_set), Lookout(dataset.mapping, []))
+        proposals = np.concatenate([block.proposals for _, block in scan(store, dataset, numbers, look, "looking")])
+        fixed = assigner.marks_of(locked.marks, assigner.keys_of(proposals)) & KEY_BITS
+        is_drawn = (assigner.piles_of(proposals) == PILES.index("test")) | bool(own[0].declared or own[0].joined)
+        found |= np.where(fixed, fixed == TEST_BIT, is_drawn)
+    return found
 
 
 class EarlierSplits:

@@ -25,6 +25,9 @@ _READS_PER_TRANSACTION = 500
 class Store:
     query_again: Callable[[str, str, Any], list[Any]] | None = None
     """Set by whoever knows SQL, for `cas.splits.inheriting`."""
+    find_elsewhere: Callable[[str], Any] | None = None
+    """Set by whoever knows remotes: what a NAME of the form REMOTE/REF stands for."""
+    opened_from: Path | None = None
 
     def __init__(self, path: Path, reporter: Reporter, migrate: Migrate | None = None) -> None:
         self.path = path
@@ -45,6 +48,16 @@ class Store:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Store, (self.path, Reporter())
+
+    @property
+    def start(self) -> Path:
+        """Where to look for its project."""
+        return self.opened_from or self.path.parent
+
+    @property
+    def home(self) -> "Store":
+        """Itself; but for a remote, the store through which that is seen."""
+        return self
 
     @property
     def writable(self) -> bool:

@@ -27,6 +27,7 @@ from tests.bench.commands import EVERYTHING, commands
 from tests.bench.curating import curating, curating_at_scale
 from tests.bench.data import made, shaped
 from tests.bench.harness import best, race, report, scratch, seconds, seconds_and_megabytes, stored
+from tests.bench.project import project
 from tests.bench.remotes import remotes
 from tests.bench.scoring import traces
 from tests.bench.tools import DVC, HERE, TOOLS
@@ -288,6 +289,7 @@ SUITES = {
         auditing,
         curating,
         curating_at_scale,
+        project,
         traces,
         models,
         scale,

@@ -12,7 +12,7 @@ import pytest
 
 from cas.cli.registry import COMMANDS
 from cas.derivations.engines import Distribution
-from tests.support import PROJECT
+from tests.support import PROJECT, write
 
 PAGES = sorted((PROJECT / "docs").glob("*.md"))
 
@@ -22,14 +22,39 @@ def blocks(page, language):
 
 
 @pytest.mark.parametrize(
-    "page", [p for p in PAGES if p.stem != "pipeline" and blocks(p, "(?:sh|python)")], ids=lambda page: page.stem
+    "page",
+    [p for p in PAGES if p.stem not in ("pipeline", "from-dvc") and blocks(p, "(?:sh|python)")],
+    ids=lambda page: page.stem,
 )
-def test_examples_run(page):
+def test_examples_run(page, monkeypatch):
+    for name in ("AUTHOR_NAME", "AUTHOR_EMAIL", "COMMITTER_NAME", "COMMITTER_EMAIL"):
+        monkeypatch.setenv(f"GIT_{name}", "ada@example.org")
     shutil.copytree(PROJECT / "examples", ".", dirs_exist_ok=True)
     environment = {**os.environ, "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
     for language, program in (("sh", ["sh", "-ec"]), ("python", [sys.executable, "-c"])):
         for block in blocks(page, language):
             subprocess.run([*program, block], env=environment, check=True)
+
+
+def test_a_dvc_project_moves_over(monkeypatch):
+    page = PROJECT / "docs" / "from-dvc.md"
+    write(
+        {"data.csv": "question,answer\nWhat is one?,1\n", "dvc.yaml": blocks(page, "yaml")[0], "params.yaml": "lr: 0.1"}
+    )
+    write({"prepare.py": "import shutil, sys; shutil.copy(*sys.argv[1:])"})
+    write(
+        {
+            "train.py": "import sys; open('model.bin', 'w').write(sys.argv[2]); open('metrics.json', 'w').write('{\"f1\": 1}')"
+        }
+    )
+    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}:{os.environ['PATH']}")
+    monkeypatch.setenv("DVC_NO_ANALYTICS", "1")
+    with_dvc = "dvc init -q && dvc config core.check_update false && dvc add -q data.csv && dvc repro -q"
+    start = with_dvc if shutil.which("dvc") else "printf '/data.csv\n/metrics.json\n' >.gitignore"
+    subprocess.run(["sh", "-ec", f"git init -q && {start} && git add -A"], check=True)
+    subprocess.run(["git", "-c", "user.name=a", "-c", "user.email=a@example.org", "commit", "-qm", "DVC"], check=True)
+    test_examples_run(page, monkeypatch)
+    assert Path("model.bin").read_text() == "0.01" and not Path("dvc.yaml").exists()
 
 
 def test_every_command_is_documented():

@@ -139,14 +139,14 @@ def run(
     else:
         results = store.add_each(sources, **options) if name is None else [store.add(sources, **options)]
     for added in results:
-        _report(added)
+        report(added)
         if json:
             terminal.show_json(added)
         else:
             terminal.show(added.id)
 
 
-def _report(added: Added) -> None:
+def report(added: Added) -> None:
     for file, line, unit, cause in added.skipped:
         terminal.say(f"skipped {file}, {unit} {line}: {cause}")
     for file, line, unit, cause in added.unmatched:

@@ -11,7 +11,6 @@ is killed keeps its folder, for --resume.
 $ cas derive --kind sample --in rows=questions:train --set n=5 --out few.jsonl -- sh -c 'head -{n} {rows} >few.jsonl'
 """
 
-import os
 from collections import defaultdict
 from typing import Annotated
 
@@ -111,7 +110,7 @@ def run(
         purpose=purpose,
         overwrite=overwrite,
         remote=not no_remote and (remote or True),
-        environment=common.users_environment or os.environ,
+        environment=common.environment(),
     )
     source = f" from {derived.remote}" if derived.remote else ""
     terminal.say(f"{derived.ref}: {'reused' if derived.hit else 'built'} {', '.join(derived.outputs)}{source}")

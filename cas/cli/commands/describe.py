@@ -1,10 +1,13 @@
 """It takes any object, a single example or trace too. It shows the inputs, code, pins and engines above it, what was
 made from it, and the root that keeps it alive. It never prints a test row.
 
+NAME may also be a path, which is known by its bytes, or a git commit, whose `cas.lock` it lists.
+
 As markdown, it is the data section of a model card.
 
 $ cas describe questions:train
 $ cas describe count --format mermaid
+$ cas describe n.txt
 """
 
 from typing import Annotated, Literal
@@ -31,6 +34,10 @@ def run(
     description = repository().describe(name, salt=salt, brief=format == "text" and not json and not everything)
     if json or format == "json":
         terminal.show_json(description)
+    elif description["kind"] == "commit":
+        from cas.cli.outline import commit_outline
+
+        terminal.show_outline(commit_outline(description))
     elif format == "mermaid":
         from cas.provenance.mermaid import mermaid
 

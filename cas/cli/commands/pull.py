@@ -1,8 +1,11 @@
 """A ref that has moved on both sides is refused, and the others come. If salts or assignments conflict, nothing comes.
 Access logs merge. A pull never removes anything here.
 
+A REF may also be an id, a version or a pile. Then only its bytes come, with the records of its history.
+
 $ cas pull
 $ cas pull origin questions --force
+$ cas pull origin questions:train
 """
 
 from functools import partial
@@ -17,4 +20,4 @@ def run(
     """Take refs from a remote, with all that they need. Everything is checked against its id."""
     store = repository()
     pull = partial(store.pull, force=force, shallow=shallow, dry_run=dry_run)
-    report("pull", partial(pull, *remote_and_refs(store, words)), json)
+    report("pull", partial(pull, *remote_and_refs(store, words, is_pull=True)), json)

@@ -88,10 +88,10 @@ class SeenFiles:
         return digests
 
 
-def was_read_from(txn: Transaction, dataset: str, digest: str) -> bool:
-    """Whether a file with this digest is known to give that dataset. It goes through all that was ever added."""
+def datasets_read_from(txn: Transaction, digest: str) -> list[str]:
+    """Those that a file with this digest is known to give. It goes through all that was ever added."""
     entries = (entry for _, entry in txn.load_all(Table.SEEN_FILES))
-    return any((entry["id"], entry["digests"]) == (dataset, [digest]) for entry in entries)
+    return list(dict.fromkeys(entry["id"] for entry in entries if entry["digests"] == [digest]))
 
 
 def _look(file: Input) -> str:

@@ -19,7 +19,7 @@ from cas.formats.jsonl import parse_row
 from cas.identity import bulk
 from cas.store import sorting
 from cas.store.rows.lines import Indexes
-from cas.store.rows.row_reader import Numbers, load_numbers
+from cas.store.rows.row_reader import Numbers, load_numbers, read_blocks
 from cas.store.store import Store
 
 
@@ -42,17 +42,33 @@ class RowChanges:
     inputs_gone: int
     """Distinct inputs among the removed rows."""
 
+    def counts(self) -> dict[str, int]:
+        return {
+            "added": len(self.added),
+            "removed": len(self.removed),
+            "changed_reference": len(self.changed_reference.new),
+            "changed_metadata": len(self.changed_metadata.new),
+            "unchanged": self.unchanged,
+        }
 
-def compare(store: Store, old: Dataset, new: Dataset) -> RowChanges:
-    old_numbers, new_numbers = load_numbers(store, old.contents), load_numbers(store, new.contents)
-    partners = partners_of(old_numbers, new_numbers)
+
+def compare(store: Store, old: Dataset, new: Dataset, new_store: Store | None = None) -> RowChanges:
+    """`new_store` is for a dataset that lies in another."""
+    new_store = new_store or store
+    old_numbers, new_numbers = load_numbers(store, old.contents), load_numbers(new_store, new.contents)
+    keys = (
+        (old_numbers, new_numbers)
+        if new_store is store
+        else (_texts(store, old_numbers), _texts(new_store, new_numbers))
+    )
+    partners = partners_of(*keys)
     left = _unpaired(partners, new.rows)
     old_numbers, new_numbers = old_numbers[left.old], new_numbers[left.new]
 
     stages = [Pairs(left.old[:0], left.new[:0])] * 3
     inputs_gone = len(left.old)
     if len(left.old) and len(left.new):
-        old_prints, new_prints = _fingerprints(store, old, old_numbers), _fingerprints(store, new, new_numbers)
+        old_prints, new_prints = _fingerprints(store, old, old_numbers), _fingerprints(new_store, new, new_numbers)
         for stage in range(3):
             found = partners_of(old_prints[stage], new_prints[stage])
             stages[stage] = Pairs(left.old[found >= 0], left.new[found[found >= 0]])
@@ -65,6 +81,13 @@ def compare(store: Store, old: Dataset, new: Dataset) -> RowChanges:
     partners = partners[partners >= 0]
     reordered = bool((partners[1:] < partners[:-1]).any())
     return RowChanges(left.new, left.old, changed_reference, changed_metadata, len(partners), reordered, inputs_gone)
+
+
+def _texts(store: Store, numbers: Numbers) -> NDArray[np.uint64]:
+    hashes = (
+        np.fromiter(map(xxh3_64_intdigest, bulk.split_lines(lines)), np.uint64) for lines in read_blocks(store, numbers)
+    )
+    return np.concatenate([np.empty(0, np.uint64), *hashes])
 
 
 def partners_of(old: NDArray[np.integer], new: NDArray[np.integer]) -> Indexes:

@@ -8,6 +8,7 @@ from blake3 import blake3
 from cas.derivations.watching.agent import log
 from cas.derivations.watching.notes import ABSENT
 from cas.errors import BadInputError
+from cas.files.index import has_settled
 from cas.formats.input import Input, read_if_small
 from cas.store import memos
 from cas.store.catalogue.transaction import Transaction
@@ -15,8 +16,6 @@ from cas.store.memos import Memo, Topic
 from cas.store.store import Store
 
 _SMALL_BYTES = 1 << 20
-# A second change within one tick of the filesystem's clock would leave a file's times as they are.
-_FINE_TICK_NS, _COARSE_TICK_NS = 20_000_000, 2_000_000_000
 
 
 def is_file(signature: str) -> bool:
@@ -51,7 +50,7 @@ class Digests:
             return "unreadable"
         if log.signature(path) != signature:
             return f"changing at {now}"
-        if now - changed > (_FINE_TICK_NS if changed % 10**9 else _COARSE_TICK_NS):
+        if has_settled(changed, now):
             self._known[path] = digest + signature
             self._learnt.add(path)
         return digest

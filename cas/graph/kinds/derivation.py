@@ -1,6 +1,6 @@
 """A step and everything that goes into it. What came of running it is a build."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import field
 from typing import Annotated, Any
 
@@ -72,13 +72,13 @@ class DerivationRecord(Record):
         parents = [Link(Relation.PARENT, "", parent) for parent in self.parents]
         return [*parents, Link(Relation.CODE, "", self.code)] if self.code else parents
 
-    def labelled(self, txn: Transaction) -> dict[str, Any]:
-        """All that enters its id, each under words that a user knows."""
+    def labelled(self, txn: Transaction, files: Mapping[str, Any] | None = None) -> dict[str, Any]:
+        """All that enters its id, each under words that a user knows. `files` are those of code that is not stored."""
         from cas.graph.kinds.tree import tree_files
 
         config, parts = dict(self.config), dict[str, Any](kind=self.kind, parents=self.parents)
         if code := config.pop("code", None):
-            parts |= {f"code {path}": list(entry) for path, entry in tree_files(txn, code).items()}
+            parts |= {f"code {path}": list(entry) for path, entry in (files or tree_files(txn, code)).items()}
         groups = {label: config.pop(key, {}) for key, label in _GROUPS.items()}
         groups |= {"source": self.source_pins, "engine": self.engine_versions}
         return parts | config | {f"{label} {key}": v for label, group in groups.items() for key, v in group.items()}

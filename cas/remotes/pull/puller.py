@@ -5,7 +5,8 @@ from dataclasses import replace
 from cas.derivations import engines
 from cas.derivations.step import output_names
 from cas.errors import BadInputError, CasError, DamagedError
-from cas.graph import objects, refs
+from cas.graph import events, objects, refs
+from cas.graph.events import Stamp, WasWritten
 from cas.graph.kinds import blob, parse_record, record_type
 from cas.graph.kinds.base import UnknownRecord
 from cas.graph.kinds.build import BuildRecord
@@ -72,6 +73,8 @@ class _Pull:
             arrived |= receiver.take_datasets()
             with writer.publish() as txn:
                 result.warnings = self._write(txn, arrived)
+                for id in (id for pick in exchange.picks if pick.version is None for id in pick.objects):
+                    events.add(txn, id, WasWritten(Stamp.now()))  # so it has the grace period
                 if holder is not None:
                     holder.hold(txn, self._request.objects)
         for id in exchange.sets:

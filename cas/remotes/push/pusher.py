@@ -1,5 +1,6 @@
 """`push`: data first, in files that nothing names yet, and then one new state with all the refs."""
 
+from collections import defaultdict
 from dataclasses import replace
 
 import numpy as np
@@ -11,6 +12,7 @@ from cas.graph.kinds.base import Record
 from cas.graph.kinds.derivation import DerivationRecord
 from cas.graph.kinds.pile import PileRecord
 from cas.graph.links import PARTS
+from cas.graph.walk import path_to
 from cas.provenance.nodes import caption, node
 from cas.remotes import verdicts
 from cas.remotes.exchange import Exchange, Exchanged, Request
@@ -94,7 +96,11 @@ class _Push:
             gate.record(id, record)
         sender.send_rows(released)
         files = exchange.wanted_of(Chunked)
-        sender.send_chunks([chunk for contents in files.values() for chunk in contents.chunks])
+        by_root: dict[str, list[str]] = defaultdict(list)
+        for id, contents in files.items():
+            by_root[path_to(exchange.closure.with_bytes, id)[0]] += contents.chunks
+        for chunks in by_root.values():
+            sender.send_chunks(chunks)
         self._arrived |= {**files, **exchange.wanted_of(Listing)}
         self._assignments.send(self._uploader)
         sender.finish()

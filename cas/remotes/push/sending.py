@@ -89,11 +89,15 @@ class Sender:
                     first += len(ends)
 
         for pack, data in on_threads(lambda b: packs.make_pack(b[0], b[1], b[2].data), blocks(), lambda b: len(b[1])):
+            if not pack.first % (1 << BATCH_SHIFT):
+                self._rows.part()
             self._packs.append(packs.write_pack(self._rows.append, pack, data))
         self._rows.flush()
 
     def send_chunks(self, chunks: list[str]) -> None:
-        chunks = list(dict.fromkeys(chunks))
+        """Of one file, folder or step."""
+        self._bytes.part()
+        chunks = [chunk for chunk in dict.fromkeys(chunks) if chunk not in self._chunks]
         held = self._mirror.read_each(self._holdings.has_chunk, chunks)
         lacking = [chunk for chunk, is_there in zip(chunks, held, strict=True) if not is_there]
         for done, (chunk, extent) in enumerate(zip(lacking, self._store.read_each(find_chunk, lacking), strict=True)):

@@ -43,6 +43,7 @@ class Table(bytes, Enum):
     VERDICTS = b"V"  # digest of what was judged, criterion id, judge id -> the verdict
     EVALUATED = b"R"  # the id of a run that has labels or verdicts
     ACCESS_LOG = b"G"  # time, random -> one read of test rows
+    PROJECTS = b"N"  # the locks that use this store, what they have named, and what `rm --force` let go of that
     REMOTES = b"O"  # name -> URL
     ABSORBED = b"a"  # BLAKE3 of a remote's file of assignments, all of which this store has
     # Only in the catalogue of a remote:

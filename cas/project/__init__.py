@@ -1,0 +1,1 @@
+"""A project's working files, its `cas.lock`, and running its steps again."""
