@@ -44,7 +44,8 @@ def test_a_dvc_project_moves_over(monkeypatch):
     write({"prepare.py": "import shutil, sys; shutil.copy(*sys.argv[1:])"})
     write(
         {
-            "train.py": "import sys; open('model.bin', 'w').write(sys.argv[2]); open('metrics.json', 'w').write('{\"f1\": 1}')"
+            "train.py": "import sys; open('model.bin', 'w').write(sys.argv[2]);"
+            "open('metrics.json', 'w').write('{\"f1\": 1}')"
         }
     )
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}:{os.environ['PATH']}")
