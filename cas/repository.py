@@ -77,6 +77,7 @@ if TYPE_CHECKING:
     """A NAME, or a result that stands for an object."""
 
 R = TypeVar("R")
+D = TypeVar("D", bound="Derived")
 StrPath = str | os.PathLike[str]
 
 
@@ -300,12 +301,21 @@ class Repository:
         export(self._opened(), _name(name), to, format, records, salt, purpose, overwrite)
 
     def dataset(
-        self, name: Name, *, records: bool = False, salt: str | None = None, purpose: str | None = None
+        self,
+        name: Name,
+        *,
+        records: bool = False,
+        files: bool = True,
+        salt: str | None = None,
+        purpose: str | None = None,
     ) -> Rows:
-        """A dataset or pile as a sequence of dicts: the rows as they were added, or else normalised `records`."""
+        """A dataset or pile as a sequence of dicts: the rows as they were added, or else normalised `records`.
+
+        A field that names a file holds its bytes; or, without `files`, its blob and path.
+        """
         from cas.operations.export import open_rows
 
-        return open_rows(self._opened(), _name(name), records, salt, purpose)
+        return open_rows(self._opened(), _name(name), records, files, salt, purpose)
 
     def split(
         self,
@@ -372,11 +382,7 @@ class Repository:
         derived = derive(
             store, work, kind, outputs, cast("Asking", options), fetcher(store, options.get("remote", True))
         )
-        if self._has_lock():
-            from cas.project.tracking import after_derive
-
-            after_derive(self._project(), derived)
-        return derived
+        return self._noted(derived)
 
     def bump_source(
         self,
@@ -493,7 +499,9 @@ class Repository:
 
         _check_keywords(options, FilterOptions)
         store, without = self._opened(), _names(options.get("without") or ())
-        return filter_rows(store, _name(source), name, without, options, fetcher(store, options.get("remote", True)))
+        return self._noted(
+            filter_rows(store, _name(source), name, without, options, fetcher(store, options.get("remote", True)))
+        )
 
     @overload
     def query(self, sql: str, *, name: str, **options: Unpack[QueryOptions]) -> Curated: ...
@@ -509,7 +517,9 @@ class Repository:
         _check_keywords(options, QueryOptions)
         if name is None:
             return list(self.query_rows(sql, **options))  # type: ignore[misc]
-        return store_query(store := self._opened(), sql, name, options, fetcher(store, options.get("remote", True)))
+        return self._noted(
+            store_query(store := self._opened(), sql, name, options, fetcher(store, options.get("remote", True)))
+        )
 
     def query_rows(self, sql: str, *, salt: str | None = None, purpose: str | None = None) -> Iterator[dict[str, Any]]:
         """As `query`, a row at a time."""
@@ -815,6 +825,13 @@ class Repository:
 
         store = self._opened(create=create)
         return Project(top_of(self._start), store)
+
+    def _noted(self, derived: D) -> D:
+        if self._has_lock():
+            from cas.project.tracking import after_derive
+
+            after_derive(self._project(), derived)
+        return derived
 
     def _in_project(self, request: Request) -> Request:
         if not self._has_lock():

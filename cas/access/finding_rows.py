@@ -33,6 +33,12 @@ def rows_in(file: Input, reading: ReadOptions, has_fields: bool, was_bytes: bool
     refuse_pointer(file)
     is_asked = has_fields or any(reading)
     stays_bytes = was_bytes and not is_asked
+    if reading.label_folders:
+        from cas.formats.labelled import label_source
+
+        return [label_source(file)]
+    if file.folder and reading.manifest:
+        return rows_in(file.inside(reading.manifest), reading._replace(manifest=None), True, False)
     if file.folder:
         return [] if stays_bytes else _shards(file, reading, is_asked)
     if is_index(file.label) or (stays_bytes and detect.format_of(file.label) in ("arrow", "excel")):
@@ -41,6 +47,12 @@ def rows_in(file: Input, reading: ReadOptions, has_fields: bool, was_bytes: bool
     if source is None or (source.may_be_document and (stays_bytes or not _is_known_shape(source))):
         return []
     return [source]
+
+
+def manifest_in(folder: Input) -> str | None:
+    """As Hugging Face names it."""
+    found = [path for path in folder.files or () if path.startswith("metadata.") and detect.format_of(path)]
+    return found[0] if len(found) == 1 else None
 
 
 def _is_known_shape(source: RowSource) -> bool:

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple, TypedDict, cast
 
 from cas.access.default_names import default_name, source_path
-from cas.access.finding_rows import as_before, rows_in, to_remember, with_partitions
+from cas.access.finding_rows import as_before, manifest_in, rows_in, to_remember, with_partitions
 from cas.datasets.ingest.dataset_writer import DatasetWriter, mend_index
 from cas.datasets.ingest.staged import Late, LateFieldsError, Skipped, StagedDataset
 from cas.datasets.mapping.fields import Mapping
@@ -31,8 +31,8 @@ from cas.graph.events import SourceFile, Stamp, WasAdded
 from cas.graph.kinds.dataset import DatasetRecord
 from cas.graph.links import Link, Relation
 from cas.graph.names import Pinned
-from cas.graph.origins import Use
-from cas.graph.sightings import origins_of_added
+from cas.graph.origins import Use, builds_of
+from cas.graph.sightings import makers_of, origins_of_added
 from cas.graph.target import Target
 from cas.identity.formulas import blob_id_of
 from cas.identity.text import UNICODE_VERSION
@@ -45,6 +45,7 @@ from cas.store.writer import Writer
 from cas.version import __version__
 
 if TYPE_CHECKING:
+    from cas.access.attaching import Attacher
     from cas.datasets.ingest.slots import Fillings
 
 Source = str | os.PathLike[str] | BinaryIO | Iterable[Any]
@@ -74,6 +75,11 @@ class AddOptions(TypedDict, total=False):
     sheet: str | None
     layout: Layout | None
     exclude: str | Sequence[str]
+    file: str | Sequence[str]
+    """The fields that name files."""
+    root: str | os.PathLike[str] | None
+    label_folders: bool
+    manifest: str | None
 
 
 @dataclass
@@ -111,6 +117,8 @@ class Added:
     """For an evaluator's log: those that it names."""
     version: int | None = None
     """The number of the ref's version."""
+    files: int | None = None
+    """The distinct ones that its rows name."""
 
     def as_name(self) -> str:
         return Pinned.to(refs.ROOTS + self.ref, self.id, self.version)
@@ -125,11 +133,15 @@ class Staged(NamedTuple):
     types: str | None = None
     file: StagedFile | None = None
     """Of a tracked path: its bytes, as a blob or a tree. They are stored unless they are just the rows."""
+    attacher: "Attacher | None" = None
 
     def use(self, txn: Transaction) -> Use:
         """The history that its bytes have now."""
         paths = [file.path for file in self.files if file.path]
-        return Use(self.added.id, origins_of_added(txn, self.added.id, paths, self.file_digests))
+        origins = origins_of_added(txn, self.added.id, paths, self.file_digests)
+        if self.attacher and txn.keys(Table.OUTPUT_FILES, limit=1):
+            origins += tuple(o for o in makers_of(txn, self.attacher.paths) if o.build not in builds_of(origins))
+        return Use(self.added.id, origins)
 
     def note(self, txn: Transaction, ref: str | None, message: str | None, *, again: bool = False) -> None:
         """Unless `again`, an add that is just like an earlier one is not noted."""
@@ -158,7 +170,9 @@ class Item:
     """The mapping to use if the ref has none."""
     is_named: bool = False
     """Whether its ref is more than a default."""
-    is_tracked: bool = False
+    tracked: Input | None = None
+    """The file or folder whose very bytes are to be kept too."""
+    root: str | None = None
 
     @property
     def source(self) -> str | None:
@@ -265,6 +279,9 @@ def plan(
     ):
         item.reading = item_reading
         store.reporter.notice(f"reading {first.label} as before: {shlex.join(item.reading.flags())}")
+    item.root = None if (root := options.get("root")) is None else os.fspath(root)
+    if first and first.folder and not any(item.reading) and any(asked_fields(options).files):
+        item.reading = item.reading._replace(manifest=manifest_in(first))
     item.rows = row_sources(given, options, must_be_rows, item.reading, was_bytes or is_bytes)
     if item.rows and any(file and file.folder for file in files):
         item.whole, item.sources = item.source, [_source_of(store, rows.file) for rows in item.rows]
@@ -331,7 +348,14 @@ def _as_list(value: str | Sequence[str]) -> list[str]:
 
 def asked_fields(options: AddOptions) -> Fields:
     inputs, tags = _as_list(options.get("input", ())), _as_list(options.get("tags", ()))
-    return Fields(inputs, options.get("reference"), options.get("group"), tags, options.get("raw", False))
+    return Fields(
+        inputs,
+        options.get("reference"),
+        options.get("group"),
+        tags,
+        options.get("raw", False),
+        files=_as_list(options.get("file", ())),
+    )
 
 
 def _stage(writer: Writer, chunks: ChunkWriter, datasets: DatasetWriter, item: Item, options: AddOptions) -> Staged:
@@ -344,7 +368,24 @@ def _stage(writer: Writer, chunks: ChunkWriter, datasets: DatasetWriter, item: I
     last = _last_mapping(writer.store, item.ref) or item.fallback
     if item.reading.format == "lines" and not (asked.input or (last and last.input != (("text",),))):
         asked = asked._replace(input=["text"])
-    id, staged = datasets.add(item.rows, asked, last, options.get("skip_invalid", False), item.late)
+    if item.reading.label_folders and not (last and last.files):
+        from cas.formats.labelled import FILE_FIELD, LABEL_FIELD
+
+        asked = asked._replace(
+            files=[FILE_FIELD], reference=LABEL_FIELD if asked.reference is None else asked.reference
+        )
+    is_users = bool(item.ref) and not item.traces
+    asked, attacher = asked._replace(finds_files=is_users or item.file is None), None
+
+    def attach(*given: Any) -> Any:
+        from cas.access.attaching import Attacher
+
+        nonlocal attacher
+        asks = is_users and last is None and not asked.files and not given[0].mapping.files
+        attacher = Attacher(writer, FileWriter(writer, chunks, find_tensors=False), item.rows, item.root, asks)
+        return attacher(*given)
+
+    id, staged = datasets.add(item.rows, asked, last, options.get("skip_invalid", False), item.late, attach)
     added = Added(
         id,
         DatasetRecord.object_kind,
@@ -362,6 +403,7 @@ def _stage(writer: Writer, chunks: ChunkWriter, datasets: DatasetWriter, item: I
         skipped=staged.skipped,
         traces=staged.contents.traces,
         unmatched=staged.unmatched,
+        files=len(staged.named.blobs) if staged.named and staged.choice.mapping.files else None,
     )
     files = [
         SourceFile(path, f.unit, f.rows, tuple(f.gaps)) for path, f in zip(item.sources, staged.files, strict=True)
@@ -370,9 +412,9 @@ def _stage(writer: Writer, chunks: ChunkWriter, datasets: DatasetWriter, item: I
     if any(schemas := [rows.schema and rows.schema() for rows in item.rows]):
         from cas.formats.column_types import as_text
 
-        types = as_text(schemas)
-    saved = _stage_original(writer, chunks, item, id, staged) if item.is_tracked else None
-    return Staged(added, files, staged.file_digests, staged.fillings, reading, types, saved)
+        types = as_text(schemas, but_for=[str(path[0]) for path in staged.choice.mapping.files])
+    saved = _stage_original(writer, chunks, item, id, staged) if item.tracked else None
+    return Staged(added, files, staged.file_digests, staged.fillings, reading, types, saved, attacher)
 
 
 def _stage_bytes(files: FileWriter, store: Store, item: Item) -> StagedFile:
@@ -381,14 +423,14 @@ def _stage_bytes(files: FileWriter, store: Store, item: Item) -> StagedFile:
         return files.path(item.file)
     with store.read() as txn:
         earlier = refs.current(txn, item.ref)
-    return files.folder(item.file, earlier and earlier.id, item.is_tracked)
+    return files.folder(item.file, earlier and earlier.id, bool(item.tracked))
 
 
 def _stage_original(writer: Writer, chunks: ChunkWriter, item: Item, dataset: str, rows: StagedDataset) -> StagedFile:
-    assert item.file
-    if item.file.path and rows.file_digests == [rows.rows_digest]:
+    assert item.tracked
+    if item.tracked.path and rows.file_digests == [rows.rows_digest]:
         return StagedFile(blob_id_of(rows.rows_digest), "blob", rows.contents.size)
-    saved = FileWriter(writer, chunks, find_tensors=False).path(item.file)
+    saved = FileWriter(writer, chunks, find_tensors=False).path(item.tracked)
 
     def link(txn: Transaction) -> None:
         links.add(txn, dataset, [Link(Relation.SAVED_AS, "", saved.id)])

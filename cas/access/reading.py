@@ -1,13 +1,20 @@
 """A dataset or pile as a Python sequence."""
 
 import operator
+from array import array
 from collections.abc import Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, overload
 
-from cas.datasets.read.normalised import parser
+from cas.access import file_rows
+from cas.datasets.read.normalised import parse_stored, parser
+from cas.files.file_reader import FileReader
+from cas.identity.bulk import line_ends
 from cas.identity.canonical import content_id
+from cas.identity.files import FILE_IN_ROW
 from cas.splits.gate import Released
+from cas.store.store import Store
+from cas.support.batching import batched
 
 if TYPE_CHECKING:
     import pyarrow
@@ -15,6 +22,8 @@ if TYPE_CHECKING:
     from cas.formats.tables import Stream
 
 Row = dict[str, Any]
+
+_MOST_HELD_BYTES, _FILES_AT_ONCE = 256 << 20, 64
 
 
 class Rows:
@@ -106,3 +115,44 @@ class Rows:
 
         table = self.to_arrow()
         return Dataset(table, fingerprint=content_id([self.id, table.schema.serialize().hex().decode()]))
+
+
+class FileRows(Rows):
+    """Each field that names a file holds its bytes. In Arrow it is a struct of `bytes` and `path`."""
+
+    def __init__(self, store: Store, id: str, released: Released, types: str | None) -> None:
+        super().__init__(id, released, False, types)
+        self._store, self._reader, self._fields = store, FileReader(store), released.dataset.mapping.files
+        self._sole = self._fields[0][0] if [len(path) for path in self._fields] == [1] else None
+        self._lines: bytes | None = None
+        if released.dataset.contents.size <= _MOST_HELD_BYTES:  # ahead of any fork, so that workers share it
+            self._lines = b"".join(released.blocks())
+            self._ends = array("q", [0, *line_ends(self._lines).tolist()])
+            self._reader.expect(blob.decode() for blob, _ in FILE_IN_ROW.findall(self._lines))
+
+    def __getitem__(self, index: Any) -> Any:
+        if type(index) is not int or self._lines is None or not 0 <= index < len(self._ends) - 1:
+            return super().__getitem__(index)
+        return self._filled(parse_stored(self._lines[self._ends[index] : self._ends[index + 1]]))
+
+    def __getitems__(self, indexes: Sequence[int]) -> list[Row]:
+        if self._lines is None:
+            return list(map(self._filled, super().__getitems__(indexes)))
+        return list(map(self.__getitem__, map(range(len(self)).__getitem__, indexes)))
+
+    def batches(self) -> Iterator[list[Row]]:
+        return (list(map(self._filled, rows)) for block in super().batches() for rows in batched(block, _FILES_AT_ONCE))
+
+    def _filled(self, row: Row) -> Row:
+        if type(file := row.get(self._sole)) is dict:  # type: ignore[arg-type]
+            row[self._sole] = self._reader.read(file["blob"])  # type: ignore[index]
+        else:
+            file_rows.each_file(row, self._fields, lambda file: self._reader.read(file["blob"]))
+        return row
+
+    @cached_property
+    def _stream(self) -> "Stream":
+        from cas.formats.tables import Stream
+
+        blocks = partial(file_rows.with_bytes, self._store, self._released.blocks)
+        return Stream(blocks, self._parse, file_rows.types_with_bytes(self._released, self._types))

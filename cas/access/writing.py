@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
+from cas.access import file_rows
 from cas.errors import UsageError, command
 from cas.files.blobs import read_blob
 from cas.files.models import as_safetensors
@@ -15,6 +16,7 @@ from cas.graph.forms import Bytes, Folder, JsonLines, Weights
 from cas.graph.links import Relation
 from cas.graph.target import Target
 from cas.splits.gate import Gate, Released
+from cas.store.catalogue.tables import Table
 from cas.store.store import Store
 
 
@@ -33,6 +35,7 @@ def write_object(
         if not target.unstored and objects.type_of(txn, target.subject).has_bytes:
             objects.contents(txn, target.subject)
         form = target.form(txn)
+        has_files = file_rows.has_files(txn, form)
     pieces: Iterable[bytes]
     match form:
         case Folder():
@@ -43,6 +46,10 @@ def write_object(
             if form.has_only_blobs:
                 export_files(store, dict(form.entries), folder, form.empty_folders)
             return
+        case JsonLines() if has_files and not (isinstance(to, Path) and to.suffix == ".jsonl"):
+            files, manifest = file_rows.laid_out(release_rows(store, gate, name, form)[0])
+            export_files(store, files, folder := as_folder(to, name))
+            to, pieces = folder / file_rows.MANIFEST, [manifest]
         case JsonLines():
             pieces = row_blocks(release_rows(store, gate, name, form))()
         case Bytes(id):
@@ -61,11 +68,15 @@ def write_object(
 
 
 def log_tables(store: Store, gate: Gate, name: str, blob: str) -> None:
-    """A file that has been split as a table gives away its test rows."""
+    """A file that has been split as a table gives away its test rows, and a picture may be one itself."""
     with store.read() as txn:
         tables = [id for id in links.targets(links.of(txn, blob, Relation.ROWS)) if objects.has_contents(txn, id)]
+        trees = links.targets(links.to(txn, blob, Relation.FILE)) if txn.keys(Table.ASSIGNMENTS, limit=1) else []
+        is_example = any(links.to(txn, tree, Relation.MEDIA) for tree in trees)
     if tables:
         gate.parts(name, [(id, None) for id in tables])
+    if is_example:
+        gate.inputs(blob, lambda: [{"blob": blob}])
 
 
 def release_rows(store: Store, gate: Gate, name: str, form: JsonLines) -> list[Released]:

@@ -12,6 +12,7 @@ from cas.auditing.survey import Survey
 from cas.auditing.tally import Tally
 from cas.auditing.trust import Trust
 from cas.auditing.wanted import Modes, Probe, Test, Wanted, tests_in
+from cas.auditing.wanted_files import WantedFiles
 from cas.datasets.read.dataset import Dataset, load_dataset
 from cas.datasets.read.scan import scan
 from cas.errors import NotFoundError, UsageError, command
@@ -36,6 +37,7 @@ class Slice(NamedTuple):
     rows: list[int]
     """The first that has each."""
     wanted: Wanted
+    files: WantedFiles
 
 
 def audit(
@@ -59,7 +61,13 @@ def audit(
         tallies = [Tally(store, label, tests.id, Survey(store, subject, tests.id)) for label, tests in sets.items()]
         for slices in passes(store, [tally.dataset for tally in tallies], modes):
             with Workers(Searcher.__module__) as workers:  # new ones, which hold nothing of the last pass
-                searcher = Searcher(store, Probe([each.wanted for each in slices], modes), workers, embedder)
+                searcher = Searcher(
+                    store,
+                    Probe([each.wanted for each in slices], modes),
+                    [each.files for each in slices],
+                    workers,
+                    embedder,
+                )
                 for number, each in enumerate(slices):
                     tallies[each.of].take(each.rows, searcher, number)
             slices.clear()
@@ -100,7 +108,9 @@ def passes(store: Store, datasets: list[Dataset], modes: Modes) -> Iterator[list
             if slices and load + share > 1:
                 yield slices
                 load = 0
-            slices.append(Slice(number, rows, Wanted(tests, dataset.mapping.input, modes)))
+            slices.append(
+                Slice(number, rows, Wanted(tests, dataset.mapping.input, modes), WantedFiles(store, tests, modes.exact))
+            )
             load += share
             tests.clear()
             if load >= 1:  # before the next rows are read, and take memory too

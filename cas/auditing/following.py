@@ -59,6 +59,7 @@ class Following:
         self.blind: list[tuple[Use, Blind]] = []
         self.cleared: set[Use] = set()
         """The steps whose word is taken that they used the items only to filter."""
+        searcher.look_at_media(source for site in self._sites.values() for source in site.sources)
         for use in self._from_the_top():
             site = self._sites[use]
             self.blind += [(use, blind) for blind in (*site.blind, *self._unsearchable(site))]
@@ -117,7 +118,7 @@ class Following:
             return False
         for source in (source for source in site.sources if source.sort == "blob"):
             found = self._searcher.search(source)
-            if found.unread or not all(map(unpacking.is_data, found.read or [source.name])):
+            if found.unread or found.media or not all(map(unpacking.is_data, found.read or [source.name])):
                 return False
         return not step.makes_model
 
@@ -144,19 +145,24 @@ class Following:
         wants_words = self._searcher.probe.value.wanted[self._number].has_words
         for source in (*site.sources, *site.glanced):
             found, name = self._searcher.search(source), source.name
+            unsearched = found.unread + ([] if self._searcher.files[self._number].are_all else found.media)
             if site.was_added and source.sort != "record" and found.has_unreadable_rows and wants_words:
                 cause = f"{name or 'it'} has rows of token ids or other codes, which no recorded step made"
                 yield Blind(cause, name if source.sort == "outside" else None)
             if source.sort == "outside":
-                if found.unread or not all(map(unpacking.is_plain, found.read)):
+                if unsearched or not all(map(unpacking.is_plain, found.read)):
                     yield Blind(f"it read {name}, which no recorded step made, and which is not plain text", name)
                 elif source in site.glanced and found.hits[self._number]:
                     yield Blind(f"it looked at {name}, which holds some of the inputs; a cache may have them", name)
             elif source.sort == "rows" and found.is_gone:
                 yield Blind(f"the rows of {source.key[:12]} were collected")
+            elif source.sort == "rows" and found.unread:
+                yield Blind(
+                    f"{source.key[:12]} has a picture past the limit of size, which was compared only by its bytes"
+                )
             elif source.sort == "blob" and site.was_added:
                 gone += [name] * found.is_gone
-                unread += found.unread
+                unread += unsearched
                 obscure += [] if site.build else sorted(file for file in found.read if not unpacking.is_plain(file))
         causes = [f"gc has taken {_some(gone)}"] if gone else []
         if unread or obscure:

@@ -5,8 +5,8 @@ from typing import Literal, NamedTuple
 
 Verdict = Literal["SEEN", "NEAR", "UNKNOWN", "NOT FOUND"]
 VERDICTS: tuple[Verdict, ...] = ("SEEN", "NEAR", "UNKNOWN", "NOT FOUND")
-COPIES = ("example", "input", "group", "text")
-WAYS = (*COPIES, "near", "paraphrase")
+COPIES = ("example", "input", "group", "text", "file")
+WAYS = (*COPIES, "near", "picture", "paraphrase")
 """In which an item can be matched, the plainest first."""
 
 

@@ -14,6 +14,7 @@ from cas.datasets.read.dataset import load_dataset
 from cas.graph.origins import Use
 from cas.matching.exact import SHORTEST_CONTAINED
 from cas.matching.paraphrases import Embedder
+from cas.matching.pictures import is_available
 from cas.splits.gate import Gate
 from cas.store.store import Store
 
@@ -49,6 +50,7 @@ class Tally:
         self._cleared |= following.cleared
         self._rows.update(rows)
         self._counts.update(groups=wanted.groups.count, short=wanted.short.count, fields=wanted.short.needs_fields)
+        self._counts.update(files=(files := searcher.files[number]).count, pictures=len(files.pictures))
         self._checked = searcher.rows_checked, searcher.files_checked
 
     def result(self, trust: Trust, modes: Modes, embedder: Embedder | None, gate: Gate) -> Audit:
@@ -114,12 +116,16 @@ class Tally:
 
     def _checks(self, modes: Modes, embedder: Embedder | None) -> list[str]:
         total, short, fields = len(self._rows), self._counts["short"], self._counts["fields"]
-        worded = total - short
+        files, pictures = self._counts["files"], self._counts["pictures"]
+        worded = total - short - files
         checks = {
             f"example and input: all {total:,} inputs": True,
             f"group: {self._counts['groups']:,} groups": True,
-            f"text, however it is formatted: {worded:,} inputs": True,
-            f"near copies: {worded:,} inputs": not modes.exact,
+            f"text, however it is formatted: {worded:,} inputs": worded or not files,
+            f"near copies: {worded:,} inputs": not modes.exact and (worded or not files),
+            f"files, by their bytes: {files:,} inputs": files,
+            f"resized and re-encoded copies: {pictures:,} pictures": pictures,
+            "no resized or re-encoded pictures, which need the extra `images`": files and not is_available(),
             f"paraphrases, by {embedder and embedder.name}; not rewritten code or translations": embedder,
             f"exactly, as they have under 3 words or are values: {short - fields:,} inputs": short > fields,
             f"only in the same fields, as they have under {SHORTEST_CONTAINED} characters: {fields:,} inputs": fields,

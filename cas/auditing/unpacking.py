@@ -18,8 +18,10 @@ from cas.errors import BadInputError, UsageError
 from cas.formats import blocks, detect
 from cas.formats.blocks import UnreadableError
 from cas.formats.input import Input
+from cas.formats.media import MEDIA
 from cas.formats.options import ReadOptions
 from cas.formats.text import COMPRESSIONS, FREE_EXPANSION_BYTES, MAX_EXPANSION, open_text
+from cas.matching.pictures import MOST_BYTES
 
 _ROWS = (*detect.JSONL_SUFFIXES, ".jsonlines", ".jl")
 _TABLES = (".json", ".csv", ".tsv", ".tab", ".parquet", ".pq", ".arrow", ".arrows", ".feather", ".ipc")
@@ -40,6 +42,8 @@ class Piece(NamedTuple):
     """None if the file, or the rest of it, cannot be read."""
     first: int = 0
     unit: str = "line"
+    media: bytes | None = None
+    """The whole of a picture or a sound."""
 
 
 def _suffix(name: str) -> str:
@@ -61,6 +65,11 @@ def is_table(name: str) -> bool:
 
 def pieces_of(name: str, data: Iterable[bytes], depth: int = 0) -> Iterator[Piece]:
     suffix = PurePath(name).suffix.lower()
+    if suffix in MEDIA:
+        whole = bytearray()
+        fits = all(whole.extend(piece) or len(whole) <= MOST_BYTES for piece in data)  # type: ignore[func-returns-value]
+        yield Piece(name, None, media=bytes(whole) if fits else None)
+        return
     if suffix not in (*_TABLES, *_WORKBOOKS, *COMPRESSIONS, *_STREAMS, *_TARS, ".zip"):
         yield from _text(name, data)
         return

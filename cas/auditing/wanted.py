@@ -12,7 +12,7 @@ from cas.auditing.report import WAYS
 from cas.datasets.mapping.extract import Examples
 from cas.datasets.mapping.fields import Mapping
 from cas.datasets.read.scan import examples_of
-from cas.datasets.read.spellings import Paths, as_keys, input_under, own_keys
+from cas.datasets.read.spellings import Paths, as_keys, files_of, input_under, own_keys
 from cas.identity import bulk
 from cas.matching import search
 from cas.matching.encoded import is_unreadable
@@ -50,6 +50,7 @@ class Test(NamedTuple):
     spelling: int
     group: int | None
     texts: list[Text]
+    files: list[str]
 
 
 class Block(NamedTuple):
@@ -81,6 +82,7 @@ def tests_in(examples: Examples) -> list[Test]:
         sorting.heads(own_keys(examples)).tolist(),
         map(_group_key, examples.groups),
         map(texts_of, examples.plain_inputs()),
+        files_of(examples),
     )
     return list(map(Test._make, zip(*keys, *rest, strict=True)))
 
@@ -116,7 +118,7 @@ class Wanted:
         self._index = index = build_index(items)
         self._by_pairs = build_index(items, 2) if modes.paraphrases else None
         is_anchored = np.bincount(index.units.items[index.anchors.units], minlength=len(items)) > 0
-        unanchored = {item: items[item] for item in np.flatnonzero(~is_anchored).tolist()}
+        unanchored = {item: items[item] for item in np.flatnonzero(~is_anchored).tolist() if not tests[item][0].files}
         self.short, self._measures = ShortItems(unanchored), Measures(unanchored)
         self.has_words = bool(is_anchored.any())
         units, weights = index.units, index.totals[0]

@@ -108,6 +108,14 @@ InputFields = Annotated[list[str] | None, field_option("The input, such as `doc.
 ReferenceField = Annotated[str | None, field_option("The expected answer.")]
 GroupField = Annotated[str | None, field_option("Rows of one group always share a pile.")]
 TagFields = Annotated[list[str] | None, field_option("A tag, or a list of tags. Repeatable.")]
+FileFields = Annotated[list[str] | None, field_option("It names files, which are stored. Repeatable; '' for none.")]
+Root = Annotated[
+    str | None,
+    typer.Option(metavar="DIR", help="Where else those files may lie.", rich_help_panel="Fields", show_default=False),
+]
+LabelFolders = Annotated[
+    bool, typer.Option("--label-folders", help="Each subfolder holds the files of one label.", rich_help_panel="Fields")
+]
 RunName = Annotated[str, name_argument("RUN", "A run, as named by `add --run`.")]
 OnePile = Annotated[Pile | None, typer.Option("--pile", help="Only the traces whose examples are in this pile.")]
 Criterion = Annotated[str | None, typer.Option("--criterion", metavar="FILE", help="Its name, question and version.")]

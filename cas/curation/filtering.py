@@ -9,6 +9,7 @@ from blake3 import blake3
 from cas.access.row_writing import column_types
 from cas.curation.steps import Curated, StepOptions, carry_out, roles_for, rows_of
 from cas.datasets.ingest.dataset_writer import stage_dataset
+from cas.datasets.ingest.named_files import NamedFiles
 from cas.datasets.mapping.extract import Examples
 from cas.datasets.read.dataset import Dataset, load_dataset
 from cas.datasets.read.scan import scan
@@ -87,12 +88,13 @@ def roles_without(store: Store, patterns: Sequence[str], salt: str | None) -> di
 class _Tally:
     """The digest and size of the rows that it is given."""
 
-    def __init__(self) -> None:
-        self.digest, self.size, self.count = blake3(), 0, 0
+    def __init__(self, dataset: Dataset) -> None:
+        self.digest, self.size, self.count, self.named = blake3(), 0, 0, NamedFiles(dataset.mapping.files)
         self.places: list[Indexes] = [np.empty(0, np.intp)]
 
     def add(self, lines: bytes) -> None:
         self.digest.update(lines)
+        self.named.add(lines)
         self.size += len(lines)
 
     def take(self, lines: bytes, count: int, passing: Indexes) -> None:
@@ -142,7 +144,7 @@ class _Picking:
         store, dataset, left, dropped, tallies = self._store, rows.dataset, np.arange(len(numbers)), {}, list[_Tally]()
 
         def begin() -> "Take":
-            tallies[:] = [_Tally()]
+            tallies[:] = [_Tally(dataset)]
             return tallies[0].take
 
         def keep(rule: str, staying: Any) -> None:
@@ -182,19 +184,21 @@ class _Picking:
     ) -> str:
         store, settings, examples = self._store, request.options["config"], len(numbers)
         if dataset.contents.examples < dataset.rows and ("dedupe" not in settings or "keep" in settings):
-            tally, ids = _Tally(), [np.empty(0, np.uint64)]
+            tally, ids = _Tally(dataset), [np.empty(0, np.uint64)]
             for lines, heads in scan(store, dataset, numbers, _ids, "counting"):
                 tally.add(lines)
                 ids.append(heads)
             examples = len(sorting.distinct(np.concatenate(ids)))
         elif tally is None:
-            tally = _Tally()
+            tally = _Tally(dataset)
             for lines in read_blocks(store, numbers):
                 tally.add(lines)
         with Writer(store) as writer:
             listed = RowListWriter(ChunkWriter(writer).put)
             listed.extend(numbers)
-            id = stage_dataset(writer, tally.digest.hexdigest(), dataset.mapping, listed.finish(tally.size, examples))
+            id = stage_dataset(
+                writer, tally.digest.hexdigest(), dataset.mapping, listed.finish(tally.size, examples), tally.named
+            )
             with writer.publish() as txn:
                 request.lease.hold(txn, [id])
                 if types:

@@ -173,7 +173,7 @@ class _Searching:
         from cas.auditing.unpacking import pieces_of
 
         found: dict[str, dict[int, Line]] = {}
-        for inner, block, first, _ in pieces_of(path, read_blob(self._store, blob)):
+        for inner, block, first, *_ in pieces_of(path, read_blob(self._store, blob)):
             lines = found.setdefault(inner.removeprefix(path), {})
             if block is None:
                 self._store.reporter.notice(

@@ -132,4 +132,8 @@ def _inherited(mappings: list[fields.Mapping], columns: list[str]) -> fields.Map
         mapping.reference is None or has(mapping.reference)
     ):
         return None
-    return mapping._replace(group=mapping.group if has(mapping.group) else None, tags=tuple(filter(has, mapping.tags)))
+    return mapping._replace(
+        files=tuple(filter(has, mapping.files)),
+        group=mapping.group if has(mapping.group) else None,
+        tags=tuple(filter(has, mapping.tags)),
+    )

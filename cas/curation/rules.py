@@ -1,7 +1,9 @@
 """The rules of `filter` that go by inputs. Each takes some rows of a dataset, and says which of them stay."""
 
+import functools
 from collections.abc import Iterator
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -11,9 +13,12 @@ from cas.datasets.mapping.extract import Examples
 from cas.datasets.mapping.fields import Mapping
 from cas.datasets.read.dataset import Dataset
 from cas.datasets.read.scan import scan
-from cas.datasets.read.spellings import own_keys
+from cas.datasets.read.spellings import as_keys, own_keys
+from cas.files.prints import first_alike
 from cas.identity import bulk
+from cas.identity.files import blobs_in
 from cas.matching.clusters import Pairs, gists_of, join, near_duplicates, pairs_of, prose_of
+from cas.matching.spelling import spelled
 from cas.matching.texts import is_prose, texts_of
 from cas.store import sorting
 from cas.store.rows.lines import Indexes
@@ -38,8 +43,9 @@ def holding_any(store: Store, dataset: Dataset, numbers: Numbers, tests: list[Da
         with Workers(__name__) as workers:
             workers.expect(dataset.contents.size * len(numbers) // max(dataset.rows, 1))
             for lines, holders in workers.map(work, read_blocks(store, numbers[order]), len):
-                for of, rows in zip([each.of for each in slices], holders, strict=True):
-                    np.minimum.at(found, order[start + np.array(rows, np.intp)], of)
+                for at, rows in enumerate(holders):
+                    rows += (hit.line for hit in slices[at].files.in_text(lines))
+                    np.minimum.at(found, order[start + np.array(rows, np.intp)], slices[at].of)
                 store.reporter.progress("searching", start := start + lines.count(b"\n"), len(numbers))
         slices.clear()
         del work
@@ -95,7 +101,20 @@ def clusters_of(store: Store, dataset: Dataset, numbers: Numbers) -> Indexes:
         copies = _first_with(np.frombuffer(spellings.read(), "S16"))
     linked = np.flatnonzero(lowest[copies] != lowest)
     join(lowest, linked, copies[linked])
+    if dataset.mapping.files:
+        join(lowest, np.arange(len(lowest)), _first_alike(store, dataset, numbers))
     return lowest
+
+
+def _first_alike(store: Store, dataset: Dataset, numbers: Numbers) -> Indexes:
+    """For each row, the first whose input is the same but for copies of its pictures."""
+    inputs = [input for _, block in scan(store, dataset, numbers, Examples.plain_inputs, "reading") for input in block]
+    first = first_alike(store, (blob for input in inputs for blob in blobs_in(input)))
+
+    def key(input: Any) -> str:
+        return functools.reduce(lambda text, blob: text.replace(blob, first[blob]), blobs_in(input), spelled(input))
+
+    return _first_with(as_keys(list(map(key, inputs))))
 
 
 def lowest_hashes(keys: Entries, count: int) -> Mask:

@@ -16,6 +16,7 @@ from cas.files.blobs import read_blob
 from cas.graph import names, objects
 from cas.graph.forms import Bytes, Folder, JsonLines
 from cas.graph.target import Target
+from cas.identity.files import is_file
 from cas.operations.ls_tree import TreeEntry, ls_tree
 from cas.operations.plumbing import cat_file
 from cas.splits.gate import Gate
@@ -147,6 +148,7 @@ def _fields(rows: list[Row]) -> list[Field]:
         )
         common = [(value, count) for (_, value), count in counts.most_common(_COMMON_VALUES) if count > 1]
         kinds = ["chat" if kind is list and _is_chat(values) else _TYPES[kind] for kind, _ in types.most_common()]
+        kinds = ["file"] if values and all(map(is_file, values)) else kinds
         found.append(Field(name=name, types=kinds, nulls=len(rows) - len(values), common=common))
     return found
 

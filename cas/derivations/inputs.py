@@ -7,6 +7,7 @@ from collections.abc import Collection, Mapping
 from pathlib import Path, PurePath
 from typing import Any, NamedTuple
 
+from cas.access.file_rows import has_files
 from cas.access.intake import add_held
 from cas.access.resolving import keepable, resolve_data
 from cas.access.row_writing import checked_format, column_types
@@ -236,7 +237,7 @@ def _step_input(txn: Transaction, name: str, target: Target, path: Path | None, 
 
 def _suffix(txn: Transaction, target: Target, path: Path | str | None) -> str:
     if not isinstance(form := target.form(txn), Bytes):
-        return SUFFIXES[type(form)]
+        return "" if has_files(txn, form) else SUFFIXES[type(form)]
     added = (file.path for event in events.of(txn, target.id, WasAdded) for file in event.files)
     given = target.output or path or target.inner_path or (target.version and target.version.source)
     suffixes = PurePath(given or next(added, None) or "").suffixes

@@ -8,9 +8,10 @@ from typing import NamedTuple, TypeVar
 
 from cas.formats.checkpoints import is_checkpoint
 from cas.formats.input import FileSource, is_lfs_pointer, read_if_small
+from cas.formats.weights import PIECE_BYTES
 from cas.graph.objects import Prepared
 from cas.identity.formulas import blob_id_of, blob_json
-from cas.store.chunks.extents import Encoded, chunk_id, encode
+from cas.store.chunks.extents import Encoded, as_it_is, chunk_id, encode
 from cas.store.contents import Chunked
 from cas.support.batching import batched
 from cas.support.parallel import Workers
@@ -19,7 +20,11 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 SMALL_FILE_BYTES = 64 << 10
-_FILES_PER_BATCH = 500
+# Larger ones that fill one chunk still go by the batch, until that holds this much.
+_BATCH_BYTES = 24 << 20
+_FILES_PER_BATCH = 200
+# JPEG, FLAC, Ogg and MP3 are not worth compressing, and are read faster as they are.
+_PACKED = (b"\xff\xd8\xff", b"fLaC", b"OggS", b"ID3")
 # Opening a file costs as much as parsing this many bytes of rows.
 _WORK_PER_FILE = 2500
 
@@ -40,7 +45,12 @@ def _read(encoded: bool, files: list[tuple[str, FileSource]]) -> Batch:
     entries, others, chunks, size, pointers = {}, {}, {}, 0, []
     contents: dict[bytes, Chunked] = {}
     for name, source in files:
-        if isinstance(source, bytes) or is_checkpoint(name) or not (found := read_if_small(source, SMALL_FILE_BYTES)):
+        most = PIECE_BYTES if size < _BATCH_BYTES else SMALL_FILE_BYTES
+        if isinstance(source, bytes):
+            found = (source, 0) if 0 < len(source) <= most else None
+        else:
+            found = None if is_checkpoint(name) else read_if_small(source, most)
+        if not found:
             others[name] = source
             continue
         data, mode = found
@@ -49,7 +59,7 @@ def _read(encoded: bool, files: list[tuple[str, FileSource]]) -> Batch:
         if is_lfs_pointer(data):
             pointers.append(name)
         if encoded:
-            chunks[digest] = encode(data, 0)
+            chunks[digest] = as_it_is(data) if data.startswith(_PACKED) else encode(data, 0)
             contents[blob_json(digest)] = Chunked(len(data), [digest])
     return Batch(entries, size, Prepared.of("blob", contents), chunks, others, pointers)
 

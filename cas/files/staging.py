@@ -101,11 +101,28 @@ class FileWriter:
         stored: TreeFiles | None = None,
         stored_bytes: int = 0,
     ) -> StagedFile:
-        pointers: list[str] = []
         shards = checkpoints.model_files(files) if self._find_tensors else {}
-        self._entries = entries = dict(stored or {})
-        size = stored_bytes
-        for batch in read_files({path: file for path, file in files.items() if path not in entries}, encoded=True):
+        entries, size = self.blobs({path: file for path, file in files.items() if path not in (stored or ())})
+        self._entries, size = (entries := entries | (stored or {})), size + stored_bytes
+        record = TreeRecord.of(files=entries, empty_folders=list(empty_folders))
+        tree = stage_record(self._writer, record, Listing(size, len(entries)))
+        tensors = {name: self._tensors[blob] for name, (blob, _) in entries.items() if blob in self._tensors}
+        for subfolder, inner in _by_subfolder(files, tensors).items():
+            with contextlib.suppress(BadInputError):  # its files keep their own fingerprints
+                own = {name: tensors[f"{subfolder}/{name}"] for name in inner if f"{subfolder}/{name}" in tensors}
+                if chosen := checkpoints.model_files(inner):
+                    self._attach_model(tree.id, subfolder, checkpoints.join_shards(chosen, own))
+        if shards:
+            try:
+                return tree._replace(model=self._attach_model(tree.id, "", checkpoints.join_shards(shards, tensors)))
+            except NotTensorsError as error:
+                self._writer.store.reporter.notice(f"the folder gets no model fingerprint: {error.message}")
+        return tree
+
+    def blobs(self, files: Mapping[str, FileSource]) -> tuple[TreeFiles, int]:
+        """With their size."""
+        entries, size, pointers = TreeFiles(), 0, list[str]()
+        for batch in read_files(files, encoded=True):
             self._chunks.put_encoded({chunk: batch.chunks[chunk] for chunk in self._chunks.take_on(batch.chunks)})
             self._writer.on_publish(batch.blobs.put)
             entries |= batch.entries
@@ -121,20 +138,7 @@ class FileWriter:
             self._writer.store.reporter.notice(
                 f"warning: {pointers[0]} is only a Git LFS pointer{more}; `git lfs pull` fetches the data"
             )
-        record = TreeRecord.of(files=entries, empty_folders=list(empty_folders))
-        tree = stage_record(self._writer, record, Listing(size, len(entries)))
-        tensors = {name: self._tensors[blob] for name, (blob, _) in entries.items() if blob in self._tensors}
-        for subfolder, inner in _by_subfolder(files, tensors).items():
-            with contextlib.suppress(BadInputError):  # its files keep their own fingerprints
-                own = {name: tensors[f"{subfolder}/{name}"] for name in inner if f"{subfolder}/{name}" in tensors}
-                if chosen := checkpoints.model_files(inner):
-                    self._attach_model(tree.id, subfolder, checkpoints.join_shards(chosen, own))
-        if shards:
-            try:
-                return tree._replace(model=self._attach_model(tree.id, "", checkpoints.join_shards(shards, tensors)))
-            except NotTensorsError as error:
-                self._writer.store.reporter.notice(f"the folder gets no model fingerprint: {error.message}")
-        return tree
+        return entries, size
 
     def model(self, tensors: list[TensorData]) -> StagedFile:
         from cas.files.fingerprint import model_record

@@ -6,7 +6,7 @@ import datetime
 import decimal
 import json
 import uuid
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
 import numpy as np
@@ -33,10 +33,10 @@ def schema_of(table: Any) -> pa.Schema:
     return pa.schema(fields, features or None)
 
 
-def as_text(schemas: Iterable[pa.Schema | None]) -> str | None:
+def as_text(schemas: Iterable[pa.Schema | None], but_for: Collection[str] = ()) -> str | None:
     """Of the columns in which all shards agree."""
     first, *others = found = [schema for schema in schemas if schema is not None] or [pa.schema([])]
-    fields = [field for field in first if all(field in list(other) for other in others)]
+    fields = [field for field in first if field.name not in but_for and all(field in list(other) for other in others)]
     return base64.b64encode(pa.schema(fields, found[0].metadata).serialize()).decode() if fields else None
 
 

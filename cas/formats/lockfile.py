@@ -32,6 +32,12 @@ class Entry(NamedTuple):
     """And its path among that build's outputs."""
     executable: bool = False
     exclude: tuple[str, ...] = ()
+    manifest: str | None = None
+    """Of a folder: the file in it whose rows name the others."""
+    files: str | None = None
+    """Of a manifest: the tracked folder in which its files lie."""
+    root: str | None = None
+    """And its `--root`."""
 
     @property
     def bytes_id(self) -> str:
@@ -107,6 +113,8 @@ def _faults(path: str, fields: Any, others: dict[str, Any]) -> Iterator[str]:
         is_typed = key in Entry._fields and type(value) is _TYPES.get(key, str)
         if not is_typed or (key in _IDS and not (len(value) == 64 and refs.is_hex(value))):
             yield f"has a bad {key}"
+    for key in ("manifest", "files", "root"):
+        yield from [f"has a bad {key}"] if fields.get(key, ".") != "." and path_fault(fields[key]) else []
     yield from ("has a bad exclude" for pattern in fields.get("exclude", ()) if not isinstance(pattern, str))
     try:
         refs.root_ref(fields["ref"])

@@ -21,6 +21,9 @@ class ReadOptions(NamedTuple):
     quotes: bool = False
     sheet: str | None = None
     layout: Layout | None = None
+    label_folders: bool = False
+    manifest: str | None = None
+    """Of a folder: the file in it that has the rows."""
 
     def flags(self) -> list[str]:
         words = []

@@ -154,7 +154,11 @@ def plan(blocks: Blocks, parse: Parse, workers: Workers, types: str | None, exac
         inferred = pa.field(name, pa.string() if as_text else _type(shape), metadata=notes or None)
         fields.append(own.field(name) if name in own.names else inferred)
         partly_text |= {name: shape} if _has_text(shape) and not as_text else {}
-    is_whole = list(columns) == own.names
+    is_whole = (
+        columns.keys() >= set(own.names)
+        if b'"_type": "' in (own.metadata or {}).get(b"huggingface", b"")
+        else list(columns) == own.names
+    )
     return Plan(
         pa.schema(fields, own.metadata if is_whole else None) if total else own,
         set(own.names),

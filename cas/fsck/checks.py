@@ -54,8 +54,8 @@ def check_record(txn: Transaction, id: str) -> tuple[Record, Contents] | None:
             raise DamagedError(f"it links to {link.target[:12]}, which is missing")
         if not links.has_backlink(txn, id, link):
             raise DamagedError(f"the link back from {link.target[:12]} is missing")
-        if link.relation is Relation.FILE and contents and not objects.has_contents(txn, link.target):
-            raise DamagedError(f"its file {link.name} is missing")
+        if link.relation in (Relation.FILE, Relation.MEDIA) and contents and not objects.has_contents(txn, link.target):
+            raise DamagedError(f"its file {link.name or link.target[:12]} is missing")
     return (record, contents) if isinstance(contents, (Chunked, RowList)) else None
 
 

@@ -11,7 +11,7 @@ from cas.gc.marking import Marks
 from cas.gc.report import GcReport, list_items, list_kept
 from cas.gc.survey import Survey
 from cas.store.catalogue.tables import Table
-from cas.store.contents import Contents, Listing, Made, from_json
+from cas.store.contents import Contents, Listing, Made, RowList, from_json
 from cas.store.stamp import now
 from cas.store.store import Store
 
@@ -42,8 +42,8 @@ class Plan:
         unkept = ((key.hex(), value) for key, value in store.scan(Table.CONTENTS) if not self.marks.keeps(key.hex()))
         decoded = ((id, from_json(json.loads(value))) for id, value in unkept if value)
         dead: dict[str, Contents] = {id: contents for id, contents in decoded if not isinstance(contents, Made)}
-        self.dead = sorted(dead, key=lambda id: not isinstance(dead[id], Listing))
-        """The objects that lose their contents. A folder goes ahead of its files, so that it is never part there."""
+        self.dead = sorted(dead, key=lambda id: (not isinstance(dead[id], RowList), not isinstance(dead[id], Listing)))
+        """The objects that lose their contents. Rows and folders go ahead of their files, so none is part there."""
         self.going = self.survey.worth_rewriting(purge)
         self.purgeable = tidying.purgeable(store, self.marks.records) if purge else []
         self.report = report = GcReport(writing, purged_records=len(self.purgeable))

@@ -22,6 +22,7 @@ class Relation(bytes, Enum):
     WEIGHTS = b"w"  # the model in a checkpoint, by the subfolder that holds it
     ROWS = b"v"  # the dataset that a step's table was read as, by its fields and format
     SAVED_AS = b"y"  # the blob or tree of a tracked file that gave a dataset, if that is not just its rows
+    MEDIA = b"m"  # of a dataset: a tree with some of the files that its rows name
     TENSOR = b"t"  # of a model
     PILE = b"p"  # cut from a dataset
     BODY = b"b"  # the dataset of a pile's own rows

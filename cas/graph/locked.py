@@ -18,7 +18,7 @@ from cas.store.project import LOCK_NAME, top_of
 from cas.store.store import Store
 from cas.support.git import git, git_top
 
-_PROJECT, _SEEN, _LET_GO = b"p", b"s", b"g"
+_PROJECT, _SEEN, _LET_GO, _STEPS = b"p", b"s", b"g", b"h"
 _ID = re.compile(rb'^(?:id|file|build) *= *"([0-9a-f]{64})"', re.MULTILINE)
 
 
@@ -36,6 +36,23 @@ def _key(top: str | Path, host: str | None = None) -> bytes:
 def placed_in(txn: Transaction, top: Path) -> dict[str, str]:
     fields = txn.load(Table.PROJECTS, _PROJECT + _key(top))
     return Project(*fields).placed if fields else {}
+
+
+class Steps(NamedTuple):
+    """A ref is one for all branches and checkouts, so each project remembers its own builds."""
+
+    locked: dict[str, str]
+    """By ref, those that its lock named then."""
+    own: dict[str, str]
+    """By ref, those that were last asked for in it."""
+
+
+def steps_of(txn: Transaction, top: Path) -> Steps:
+    return Steps(*txn.load(Table.PROJECTS, _STEPS + _key(top)) or ({}, {}))
+
+
+def note_steps(txn: Transaction, top: Path, steps: Steps) -> None:
+    txn.save(Table.PROJECTS, _STEPS + _key(top), steps)
 
 
 def is_noted(txn: Transaction, top: Path, ids: Iterable[str]) -> bool:

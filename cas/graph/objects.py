@@ -168,6 +168,12 @@ def holders_of_bytes(txn: Transaction, id: str) -> list[str]:
     return [holder for part in links.targets(links.of(txn, id, *PARTS)) for holder in holders_of_bytes(txn, part)]
 
 
+def media_bytes(txn: Transaction, dataset: str) -> int:
+    """The size of the files that its rows name."""
+    held = (find_contents(txn, link.target) for link in links.of(txn, dataset, Relation.MEDIA))
+    return sum(contents.size for contents in held if contents)
+
+
 def is_whole(txn: Transaction, id: str) -> bool:
     """Whether the store has its record and all its bytes."""
     return exists(txn, id) and all(has_contents(txn, holder) for holder in holders_of_bytes(txn, id))

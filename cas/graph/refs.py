@@ -262,6 +262,7 @@ def advance(
     """
     held = objects.find_contents(txn, use.id)
     size, rows = held.size if held else size, held.rows if isinstance(held, RowList) else None
+    size = size and size + objects.media_bytes(txn, use.id) if rows else size
     kind = objects.kind_of(txn, use.id) or ""
     new = Version(ref, next_number(txn, ref), use.id, kind, size, rows, **stamp(), message=message, source=source)  # type: ignore[arg-type]
     new = _pinning(txn, new, use)

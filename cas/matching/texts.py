@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from cas.identity.files import is_file
 from cas.matching.spelling import as_number, is_turn, said_in, spelled, unpacked
 
 _CHOICE = re.compile(
@@ -13,6 +14,7 @@ _NAME = re.compile(r"(.*[_. -])?(id|uid|uuid|guid|idx|index|hash|url)", re.IGNOR
 _PROSE = re.compile(r"[^\W\d_]{2}[,.:?]? [^\s\"]+ [^\s\"{\[]|[\u0e00-\u0eff\u2e80-\ud7ff]{4}")
 # A shorter input goes with many instructions, and a shorter instruction with many inputs.
 _OWN_TO_ONE_TASK = 50, 120
+_FILE, _WORDS_BESIDE_A_FILE = "\0", 15
 
 
 class Text(NamedTuple):
@@ -32,6 +34,11 @@ def texts_of(input: Any) -> list[Text]:
     if type(input) is str and (input[:1] not in "[{" or type(input := unpacked(input)) is str):
         return [Text(input, as_number(input) is None)]
     found = list(_texts(input, ""))
+    # A short question about a picture is asked about many.
+    if any(key == _FILE for key, _ in found) and not any(
+        text.text.count(" ") >= _WORDS_BESIDE_A_FILE for _, text in found
+    ):
+        return []
     found = [(key.lower(), text) for key, text in found if not _NAME.fullmatch(key)] or found
     alone = [key for key, text in found if text.can_stand_alone]
     if "instruction" in alone and sum(not text.is_choice for _, text in found) > 1:
@@ -54,6 +61,8 @@ def _texts(value: Any, key: str) -> Iterator[tuple[str, Text]]:
         else:
             is_choices = len(value) > 1 and bool(key) and all(isinstance(item, str) for item in value)
             yield from (found for item in value for found in _texts(item, "choices" if is_choices else key))
+    elif isinstance(value, dict) and "blob" in value and is_file(value):
+        yield _FILE, Text(value["blob"], False)
     elif isinstance(value, dict):
         is_choices = bool(_CHOICE.fullmatch(key))
         yield from (found for name, item in value.items() for found in _texts(item, key if is_choices else name))

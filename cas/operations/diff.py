@@ -188,6 +188,7 @@ def _by_sort(changes: RowChanges) -> list[_Sort]:
         ("added", None, changes.added),
         ("changed_reference", *changes.changed_reference),
         ("changed_metadata", *changes.changed_metadata),
+        *([("moved", *changes.moved), ("replaced", *changes.replaced)] if changes.moved and changes.replaced else []),
     ]
 
 

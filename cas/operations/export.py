@@ -4,8 +4,10 @@ import contextlib
 import os
 import weakref
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import TYPE_CHECKING
 
+from cas.access import file_rows
 from cas.access.replacing import replacing
 from cas.access.resolving import resolve, resolve_rows
 from cas.access.row_writing import checked_format, column_types, format_for, write_rows
@@ -14,7 +16,7 @@ from cas.access.writing import as_folder, release_rows, row_blocks, write_object
 from cas.datasets.mapping.fields import Mapping
 from cas.errors import UsageError, command
 from cas.formats import detect
-from cas.formats.output import Destination, compression_of
+from cas.formats.output import Destination, compression_of, is_stream
 from cas.graph import forms, names
 from cas.graph.origins import builds_of
 from cas.graph.target import Target
@@ -26,9 +28,9 @@ if TYPE_CHECKING:
     from cas.access.reading import Rows
 
 
-def open_rows(store: Store, name: str, records: bool, salt: str | None, purpose: str | None) -> "Rows":
+def open_rows(store: Store, name: str, records: bool, files: bool, salt: str | None, purpose: str | None) -> "Rows":
     """gc keeps the rows for as long as the result, in this process, exists."""
-    from cas.access.reading import Rows
+    from cas.access.reading import FileRows, Rows
 
     gate = Gate(store, "read", purpose)
     target = resolve_rows(store, name, salt, locks=gate)
@@ -37,7 +39,9 @@ def open_rows(store: Store, name: str, records: bool, salt: str | None, purpose:
         stack.enter_context(lease)
         with store.read() as txn:
             types = None if records else column_types(txn, target)
-        rows = Rows(target.id, gate.dataset(name, target.id), records, types)
+        released = gate.dataset(name, target.id)
+        with_bytes = files and not records and released.dataset.mapping.files
+        rows = FileRows(store, target.id, released, types) if with_bytes else Rows(target.id, released, records, types)
         stack.pop_all()
     if isinstance(lease, Lease):
         weakref.finalize(rows, lease.abandon)
@@ -66,11 +70,14 @@ def export(
             target = as_table(store, name, target, reads=True)
         with store.read() as txn:
             form = target.form(txn) if target.has_record(txn) else None
+            has_files = file_rows.has_files(txn, form)
         if form is None:
             raise UsageError(
                 f"{name} is a {target.kind}, which has no file to give back", command("cat-file", "-p", name)
             )
-        if isinstance(form, forms.JsonLines):
+        has_room = not is_stream(to) or (isinstance(to, (str, os.PathLike)) and os.path.isdir(to))
+        is_folder = isinstance(form, forms.Folder) or (has_files and has_room and not (records or format or named))
+        if isinstance(form, forms.JsonLines) and not is_folder:
             format = asked or format_for(to)
             is_verbatim = format == "jsonl" and not (records or compression_of(to) or form.datasets[1:])
             gate.require_purpose(name, target.id)
@@ -78,10 +85,13 @@ def export(
                 blocks, mapping = _rows(store, gate, name, target, form, records)
                 with store.read() as txn:
                     types = column_types(txn, target) if format == "parquet" and not form.are_traces else None
+                if has_files and format == "parquet" and not records:
+                    types = file_rows.types_with_bytes(release_rows(store, gate, name, form)[0], types)
+                    blocks = partial(file_rows.with_bytes, store, blocks)
                 write_rows(store, blocks, file, format, types, compression_of(to), mapping, warns=True)
         elif records or format:
             raise UsageError(f"{name} is a {target.kind}, which has no rows", command("export", name))
-        elif isinstance(form, forms.Folder):
+        elif is_folder:
             from cas.access.placing import Placing
 
             placing = Placing(store, gate, overwrite)

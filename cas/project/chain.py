@@ -15,7 +15,7 @@ from cas.graph.kinds.tree import tree_files
 from cas.graph.links import Relation
 from cas.graph.origins import Origins, builds_of, wholes_of
 from cas.identity.formulas import blob_id_of
-from cas.project import steps, versions
+from cas.project import heads, steps, versions
 from cas.project.steps import Recorded
 from cas.project.workspace import Project
 from cas.store.project import overlap
@@ -43,8 +43,7 @@ def needs_of(project: Project, step: Recorded) -> Needs:
 
     def makers(origins: Origins, places: list[Path] | None) -> Iterator[Recorded]:
         for build in builds_of(origins):
-            with store.read() as txn:
-                maker = steps.as_now(txn, build)
+            maker = steps.as_now(project, build)
             written = steps.places_of(project, maker)
             if any(places is None or any(overlap(str(one), str(other)) for other in places) for one in written):
                 yield maker
@@ -60,13 +59,13 @@ def needs_of(project: Project, step: Recorded) -> Needs:
             with store.read() as txn:
                 version = refs.current(txn, refs.ROOTS + ref)
                 made = [steps.recorded(txn, build) for build in (() if version else builds_of(origins))]
-                made = [steps.recorded(txn, version.build, ref)] if version and version.build else made
+            made = [above] if (above := steps.named(project, ref)) else made
             found.steps.extend(each for each in made if each.ref == ref)
             places += [project.top / path for path, e in project.entries.items() if e.ref == ref and not e.build]
             if version and version.source and builds_of(version.origins):
                 source = store.path.parent / version.source
-                found.steps.extend(above := list(makers(version.origins, [source])))
-                found.added.update({ref: source} if above and not project.tracked_at(source) else {})
+                found.steps.extend(writers := list(makers(version.origins, [source])))
+                found.added.update({ref: source} if writers and not project.tracked_at(source) else {})
     if step.recipe and step.derivation.code:
         with store.read() as txn:
             code = [_place(project, step, path) for path in tree_files(txn, step.derivation.code)]
@@ -75,12 +74,12 @@ def needs_of(project: Project, step: Recorded) -> Needs:
     found.steps.extend(makers(step.record.read_origins, None))
     for path in dict.fromkeys(path for place in places for path in project.tracked_at(place)):
         entry = project.entries[path]
-        with store.read() as txn:
-            found.steps.extend(
-                [steps.as_now(txn, entry.build)] if entry.build and objects.exists(txn, entry.build) else ()
-            )
-        found.paths.extend(() if entry.build else [path])
-    return found._replace(steps=list({each.ref: each for each in found.steps if each.ref != step.ref}.values()))
+        found.steps.extend(filter(None, [steps.named(project, entry.ref) if entry.build else None]))
+        found.paths.extend(() if entry.build else [*project.tracked_at(project.top / (entry.files or path)), path])
+    return found._replace(
+        paths=list(dict.fromkeys(found.paths)),
+        steps=list({each.ref: each for each in found.steps if each.ref != step.ref}.values()),
+    )
 
 
 class ChangedError(Exception):
@@ -117,6 +116,11 @@ def _name_now(project: Project, step: Recorded, name: str, then: Found | None) -
         if entry and (version := versions.version_of(txn, entry.full_ref, entry.id)):
             return refs.label(txn, version) + part
         is_known = refs.lookup(txn, ref, removed_too=True) is not None
+    if ref != step.ref and (build := heads.build_of(project, ref)):
+        with project.store.read() as txn:
+            version = versions.version_of(txn, refs.ROOTS + ref, build)
+            if version or (then and build not in builds_of(then.target.origins or ())):
+                return (refs.label(txn, version) if version else build) + part
     if entry and then and entry.id not in (then.target.id, *wholes_of(then.target.origins or ())):
         raise ChangedError(f"the lock has another version of {ref}")
     return name if is_known and ref != step.ref else None

@@ -19,7 +19,7 @@ from cas.graph.kinds.dataset import ids_of_bytes
 from cas.graph.kinds.tree import TreeFiles
 from cas.graph.links import Relation
 from cas.graph.target import Target
-from cas.project import git_files, versions
+from cas.project import git_files, heads, versions
 from cas.project.workspace import Project
 from cas.splits.gate import Gate
 from cas.store.locks.leases import holding
@@ -59,6 +59,7 @@ def checkout(
         plan.carry_out(overwrite)
     project.forget_files()
     versions.align(project, entries.values())
+    heads.remember(project, heads.own_builds(project), {})
     project.note({**dict.fromkeys(dropped), **{path: entry.bytes_id for path, entry in entries.items()}})
     return result
 

@@ -23,6 +23,12 @@ def in_git(top: Path, paths: Collection[str]) -> list[str]:
     return git_names(top, "ls-files", "-z", "--", *paths) if paths and git_top(top) else []
 
 
+def committed(top: Path, paths: Collection[str]) -> set[str]:
+    """Those of some files that git has as they are."""
+    known = in_git(top, paths)
+    return set(known).difference(git_names(top, "ls-files", "-zm", "--", *known) if known else ())
+
+
 def refuse_if_in_git(top: Path, paths: Collection[str]) -> None:
     if found := in_git(top, paths):
         tops = (os.path.relpath(top / p) for p in paths if any(f"{name}/".startswith(f"{p}/") for name in found))

@@ -4,9 +4,11 @@ import contextlib
 import json
 import os
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypedDict
 
 from cas.access.intake import AddOptions
+from cas.access.replacing import can_give_back
 from cas.access.resolving import resolve
 from cas.derivations.derive import derive
 from cas.derivations.request import Request
@@ -16,13 +18,15 @@ from cas.formats.input import Input
 from cas.graph import names, objects, refs
 from cas.graph.origins import builds_of
 from cas.identity.formulas import blob_id_of
-from cas.project import chain, consent, staleness, steps, tracking, versions
+from cas.operations.plumbing import hash_object
+from cas.project import chain, consent, git_files, staleness, steps, tracking, versions
 from cas.project.chain import Needs
 from cas.project.checkout import checkout
 from cas.project.consent import Consent
 from cas.project.steps import CannotRunError, Recorded
 from cas.project.workspace import Project
 from cas.remotes.hits import fetcher
+from cas.store.store import Store
 
 
 class ReproOptions(TypedDict, total=False):
@@ -58,29 +62,29 @@ class Reproduced(NamedTuple):
 
 def step_named(project: Project, name: str) -> Recorded:
     """By its NAME, or that of an output, or by a tracked path. One that only the remote has is pulled."""
-    store = project.store
-    entries = [(p, e) for p, e in project.entries.items() if e.build and (e.ref == name or p == project.path_in(name))]
+    store, entry = project.store, project.entries.get(project.path_in(name) or "")
+    versions.fetch(project, [each for each in project.entries.items() if each[1].build], only_records=True)
     with store.read() as txn:
-        entries = [] if names.find_version(txn, name) else entries[:1]
-    if entries:
-        versions.fetch(project, entries, only_records=True)
-        name = entries[0][1].ref
+        is_ref = refs.lookup(txn, name) is not None
+    if entry and entry.build and not is_ref:
+        name = entry.ref
+    elif not (is_ref or os.path.exists(name) or set(name) & set(":@") or names.is_full_id(name)):
+        versions.fetch_step(project, name)
+    if type(name) is str and (step := steps.named(project, name)):
+        return step
     try:
         target = resolve(store, name)
     except NotFoundError:
-        if os.path.exists(name):
-            from cas.project.locating import target_at
-
-            target = target_at(project, name)
-        elif remote := versions.remote_of(project):
-            target = resolve(store, f"{remote}/{name}")
-        else:
+        if not os.path.exists(name):
             raise
+        from cas.project.locating import target_at
+
+        target = target_at(project, name)
     with store.read() as txn:
         if not (builds := [target.build] if target.build else builds_of(target.use(txn).origins)):
             raise UsageError(f"no step made {name}", command("describe", name))
-        is_root = target.version and target.version.build and target.version.ref.startswith(refs.ROOTS)
-        return steps.recorded(txn, builds[-1], target.version.name if target.version and is_root else None)
+        ref = target.version.name if target.version and target.version.ref.startswith(refs.ROOTS) else None
+        return steps.recorded(txn, builds[-1], ref if target.is_step else None)
 
 
 def repro(project: Project, name: str, options: ReproOptions) -> list[Reproduced]:
@@ -214,6 +218,7 @@ class _Run:
         if self._options.get("remote", True) is True and project.lock.remote:
             with contextlib.suppress(CasError):  # it then costs a rebuild, as in `derive`
                 versions.remote_of(project)
+        _store_committed(project, steps.places_of(project, step))
         with steps.asking(project, step, self._environment) as (work, options):
             if steps.brings_its_python(project, step, work, options):
                 ask()
@@ -228,6 +233,20 @@ class _Run:
                 lock_if_tested(store, derived)
             tracking.after_derive(project, derived)
         return derived
+
+
+def _store_committed(project: Project, outputs: list[Path]) -> None:
+    """An output that git has, such as a file of metrics, may be replaced, though it was built elsewhere."""
+    paths = [path for place in outputs if place.is_file() and (path := project.path_in(place))]
+    for path in git_files.committed(project.top, paths):
+        if not _is_stored(project.store, file := Input(project.top / path)):
+            hash_object(project.store, file, "blob")
+
+
+def _is_stored(store: Store, file: Input) -> bool:
+    digest = file.digest()
+    with store.read() as txn:
+        return can_give_back(txn, digest)
 
 
 def require_secrets(step: Recorded, environment: Mapping[str, str]) -> None:

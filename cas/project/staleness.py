@@ -61,6 +61,9 @@ def _verdict(project: Project, step: Recorded, request: Request) -> Verdict:
         reasons = ["it is not deterministic"]
     with project.store.read() as txn:
         is_absent = not objects.is_whole(txn, step.build)
+        is_unread = step.record.notes and not objects.has_contents(txn, step.record.notes)
+    if is_unread and request.id == step.record.derivation and reasons[0].startswith("the list of what it read"):
+        return Verdict("unknown", ["the store lacks the list of what it read"])
     return Verdict("fresh", []) if is_absent and reasons == [cache.COLLECTED] else Verdict("stale", reasons, bool(hit))
 
 

@@ -60,7 +60,8 @@ def status(project: Project, asks_remote: bool, environment: Mapping[str, str] |
             project.note({path: entry.bytes_id for path, entry in project.entries.items() if project.is_clean(path)})
         with store.read() as txn:
             current, has_remote = refs.all_current(txn, refs.ROOTS), bool(txn.keys(Table.REMOTES, limit=1))
-        if steps := [version for version in current if version.build and version.is_live]:
+        tracked = {entry.ref for entry in project.entries.values()}
+        if steps := [version for version in current if version.build and (version.is_live or version.name in tracked)]:
             found.steps = _steps(project, steps, environment or os.environ)
         if asks_remote and has_remote:
             _ask_remote(project, found)
@@ -91,8 +92,7 @@ def _steps(project: Project, versions: list[Version], environment: Mapping[str, 
     from cas.project import staleness, steps
 
     store, tracked = project.store, {entry.ref for entry in project.entries.values()}
-    with store.read() as txn:
-        found = [steps.recorded(txn, version.subject, version.name) for version in versions]
+    found = [step for version in versions if (step := steps.named(project, version.name))]
     is_own_store = store.path.parent == project.top
     ours = [s for s in found if is_own_store or s.ref in tracked or (s.recipe and s.recipe.top == str(project.top))]
     with contextlib.closing(Shared()) as shared:

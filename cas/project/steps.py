@@ -18,7 +18,7 @@ from cas.formats.lockfile import path_fault
 from cas.graph import refs
 from cas.graph.kinds.build import BuildRecord, load_build
 from cas.graph.kinds.derivation import DerivationRecord
-from cas.project import git_files
+from cas.project import git_files, heads
 from cas.project.workspace import Project
 from cas.store.catalogue.transaction import Transaction
 from cas.store.project import path_in
@@ -61,11 +61,18 @@ def recorded(txn: Transaction, build: str, ref: str | None = None) -> Recorded:
     return Recorded(ref, build, record, record.step(txn), recipe and recipe._replace(ref=ref))
 
 
-def as_now(txn: Transaction, build: str) -> Recorded:
-    """The step that its ref names today; or itself, if there is none."""
-    step = recorded(txn, build)
-    version = refs.current(txn, refs.ROOTS + step.ref)
-    return recorded(txn, version.build, step.ref) if version and version.build else step
+def as_now(project: Project, build: str) -> Recorded:
+    """The step that its ref stands for today; or itself, if there is none."""
+    with project.store.read() as txn:
+        step = recorded(txn, build)
+    return named(project, step.ref) or step
+
+
+def named(project: Project, ref: str) -> Recorded | None:
+    if build := heads.build_of(project, ref):
+        with project.store.read() as txn:
+            return recorded(txn, build, ref)
+    return None
 
 
 def folder_of(project: Project, step: Recorded) -> Path:

@@ -10,7 +10,7 @@ from cas.access.intake import Added, AddOptions, Item, Staged, asked_fields, pla
 from cas.derivations import recipes
 from cas.derivations.step import Derived
 from cas.errors import CasError, UsageError, command
-from cas.files.folders import is_executable
+from cas.files.folders import gather, is_executable
 from cas.formats import detect
 from cas.formats.blocks import RowSource
 from cas.formats.checkpoints import is_index
@@ -22,7 +22,7 @@ from cas.graph.kinds.tree import tree_files
 from cas.graph.links import Relation
 from cas.identity.formulas import blob_id_of
 from cas.operations.add import add_items
-from cas.project import git_files
+from cas.project import git_files, heads
 from cas.project.workspace import Project
 from cas.store.contents import RowList
 from cas.store.project import LOCK_NAME, overlap, path_in
@@ -43,6 +43,7 @@ def track(project: Project, given: Sequence[StrPath], options: AddOptions) -> li
     paths = list(dict.fromkeys(map(project.path_of, given)))
     if options.get("name") and paths[1:]:
         raise UsageError("each path gets a ref of its own", "give --name with one path")
+    paths = [next((p for p, e in project.entries.items() if path == f"{p}/{e.manifest}"), path) for path in paths]
     for path in paths:
         _refuse_unfit(project, path, paths)
     git_files.refuse_if_in_git(project.top, paths)
@@ -56,10 +57,35 @@ def track(project: Project, given: Sequence[StrPath], options: AddOptions) -> li
         for (path, file), each in zip(files.items(), staged, strict=True)
     }
     tracked = [stored.get(path) or Tracked(path, made[path]) for path in paths]
-    git_files.set_ignored(project.top, paths)
+    named = {path: each for (path, file), each in zip(files.items(), staged, strict=True) if file.path}
+    tracked = [new for each in tracked for new in _with_files(project, each, named.get(each.path), options)]
+    git_files.set_ignored(project.top, [each.path for each in tracked])
     _write(project, {each.path: each.entry for each in tracked})
     git_files.teach_merging(project.top, project.store.reporter)
     return tracked
+
+
+def _with_files(project: Project, manifest: Tracked, staged: Staged | None, options: AddOptions) -> list[Tracked]:
+    """The folder of the files that its rows name is tracked too; or in its place, if it lies among them."""
+    if not (staged and staged.attacher and (place := staged.attacher.folder())):
+        return [manifest]
+    if (folder := project.path_in(place)) in (None, "."):
+        raise UsageError(
+            f"{manifest.path} is added, and cannot be tracked: "
+            f"its files lie {'all over' if folder else 'outside'} the project",
+            "move them into one folder of it",
+        )
+    assert folder
+    root = project.path_of(given) if (given := options.get("root")) else manifest.entry.root
+    if not manifest.path.startswith(f"{folder}/"):
+        own = manifest._replace(entry=manifest.entry._replace(files=folder, root=root))
+        return [own, *([] if project.tracked_at(place) else track(project, [place], AddOptions()))]
+    _refuse_unfit(project, folder, [])
+    git_files.refuse_if_in_git(project.top, [folder])
+    entry = manifest.entry._replace(manifest=manifest.path[len(folder) + 1 :], root=root)
+    item = _plan(project, folder, file := Input(os.path.relpath(place)), options, entry)
+    [again] = add_items(project.store, [item], options)
+    return [Tracked(folder, _entry(project, folder, file, again, options, entry), manifest.added)]
 
 
 def untrack(project: Project, given: Sequence[StrPath]) -> list[str]:
@@ -92,9 +118,18 @@ def add(project: Project, groups: Sequence[Group], options: AddOptions) -> list[
     def tracked(group: Group) -> tuple[str, Input] | None:
         place = isinstance(file := group[0], Input) and not group[1:] and (file.path or file.folder)
         path = path_in(project.top, place) if place else None
+        for folder in (
+            each for each, entry in project.entries.items() if entry.manifest and path == f"{each}/{entry.manifest}"
+        ):
+            return folder, Input(os.path.relpath(project.top / folder))
         return (path, file) if isinstance(file, Input) and path and path in project.entries else None
 
     found = list(map(tracked, groups))
+    for path in (each[0] for each in found if each and project.entries[each[0]].build is None):
+        with project.store.read() as txn:
+            placed = locked.placed_in(txn, project.top).get(path)
+        if placed not in (None, project.entries[path].bytes_id):
+            project.store.reporter.notice(f"warning: git had changed the entry of {path}, which this replaces")
     items = [
         _plan(project, *each, options) if each else plan(project.store, list(group), options)
         for group, each in zip(groups, found, strict=True)
@@ -106,7 +141,19 @@ def add(project: Project, groups: Sequence[Group], options: AddOptions) -> list[
         changes[path] = old if old.bytes_id == new.bytes_id and (old.ref != new.ref or old.build) else new
     if changes:
         _write(project, changes)
+        _add_companions(project, changes)
     return [each.added for each in staged]
+
+
+def _add_companions(project: Project, changed: dict[str, Entry]) -> None:
+    """A manifest and the folder of its files change together."""
+    for path, entry in list(project.entries.items()):
+        folders = project.tracked_at(project.top / entry.files) if entry.files else []
+        project.forget_files()
+        if path in changed and (edited := [x for x in folders if project.look(x) and not project.is_clean(x)]):
+            add_again(project, edited)
+        elif path not in changed and changed.keys() & set(folders) and project.look(path):
+            add_again(project, [path])
 
 
 def add_again(project: Project, paths: Sequence[str]) -> list[Added]:
@@ -115,8 +162,8 @@ def add_again(project: Project, paths: Sequence[str]) -> list[Added]:
     return add(project, groups, AddOptions())
 
 
-def _plan(project: Project, path: str, file: Input, options: AddOptions) -> Item:
-    store, old = project.store, project.entries.get(path)
+def _plan(project: Project, path: str, file: Input, options: AddOptions, entry: Entry | None = None) -> Item:
+    store, old = project.store, entry or project.entries.get(path)
     old, own = None if old is None or old.build else old, AddOptions(**options)
     own["name"] = options.get("name") or (old.ref if old else _ref_from(project, file))
     own["exclude"] = _excluded(project, path, options)
@@ -124,8 +171,11 @@ def _plan(project: Project, path: str, file: Input, options: AddOptions) -> Item
     was_bytes = bool(old and old.rows is None) or (project.top / path / "dataset_dict.json").is_file()
     if is_index(path) or (was_bytes and not is_asked and file.path and detect.format_of(path)):
         own["blob"] = True
-    item = plan(store, [file], own, is_bytes=was_bytes)
-    item.is_tracked = True
+    own["root"] = options.get("root") or (project.top / old.root if old and old.root else None)
+    if old and old.manifest:
+        gather(file, own["exclude"])
+    item = plan(store, [file.inside(old.manifest) if old and old.manifest else file], own, is_bytes=was_bytes)
+    item.tracked = file
     return item
 
 
@@ -142,8 +192,10 @@ def _excluded(project: Project, path: str, options: AddOptions) -> tuple[str, ..
     return (given,) if isinstance(given, str) else tuple(given) or (old.exclude if old else ())
 
 
-def _entry(project: Project, path: str, file: Input, staged: Staged, options: AddOptions) -> Entry:
-    added, saved = staged.added, staged.file
+def _entry(
+    project: Project, path: str, file: Input, staged: Staged, options: AddOptions, old: Entry | None = None
+) -> Entry:
+    added, saved, old = staged.added, staged.file, old or project.entries.get(path)
     assert saved
     return Entry(
         added.ref,
@@ -153,11 +205,14 @@ def _entry(project: Project, path: str, file: Input, staged: Staged, options: Ad
         None if saved.id == added.id else saved.id,
         executable=bool(file.path and is_executable(file.path)),
         exclude=_excluded(project, path, options) if file.folder else (),
+        **{key: getattr(old, key) for key in ("manifest", "files", "root") if old and added.files},
     )
 
 
 def _write(project: Project, changes: dict[str, Entry]) -> None:
+    before = heads.own_builds(project)
     project.write(changes)
+    heads.remember(project, before, {entry.ref: entry.build for entry in changes.values() if entry.build})
     with project.store.write() as txn:
         locked.hold_again(txn, (id for entry in changes.values() for id in (entry.id, entry.bytes_id, entry.subject)))
 
@@ -192,6 +247,7 @@ def after_derive(project: Project, derived: Derived) -> None:
     """The entries of its outputs and of the files that it was given follow. Call it in the step's folder."""
     project.forget_files()
     ref, build = derived.ref, derived.build
+    heads.remember(project, heads.own_builds(project), {ref: build})
     with project.store.read() as txn:
         recipe = recipes.recall(txn, build, ref)
         assert recipe

@@ -108,11 +108,30 @@ def _pick(mirror: Store, remote: str, path: str, entry: Entry, only_record: bool
             )
         version, found = version_with(txn, entry.subject, entry.full_ref), bytes_of(txn, entry)
         wanted = [] if only_record or not found else [(found.subfolder_of or [entry.id])[0]]
-    # What the steps above it read is a short list, and `status` needs it.
-    builds = builds_above(mirror, [entry.build]) if entry.build else []
+    return Pick(wanted + _reads(mirror, [entry.build] if entry.build else []), version, [entry.subject])
+
+
+def _reads(mirror: Store, builds: list[str]) -> list[str]:
+    """What these and the steps above them read is a short list, and tells whether they are stale."""
+    above = builds_above(mirror, builds)
     with mirror.read() as txn:
-        wanted += [link.target for id in builds for link in links.of(txn, id, Relation.READS)]
-    return Pick(wanted, version, [entry.subject])
+        return [link.target for id in above for link in links.of(txn, id, Relation.READS)]
+
+
+def fetch_step(project: Project, ref: str) -> None:
+    """The records of all its versions, if the remote has that ref."""
+    from cas.remotes.commands import pull
+    from cas.remotes.exchange import Request
+    from cas.remotes.picking import Pick
+
+    def choose(mirror: Store) -> list[Pick]:
+        with mirror.read() as txn:
+            version = refs.lookup(txn, ref)
+            builds = [each.build for each in (refs.history(txn, version.ref) if version else ()) if each.build]
+        return [Pick(_reads(mirror, builds), version)] if builds else []
+
+    if remote := remote_of(project):
+        pull(project.store, remote, Request(shallow=True, choose=choose))
 
 
 def align(project: Project, entries: Iterable[Entry]) -> None:

@@ -23,6 +23,8 @@ class Project:
 
     def __init__(self, top: Path, store: Store | None) -> None:
         self.top, self._store = top, store
+        self.own_builds: dict[str, str] | None = None
+        """Kept for `cas.project.heads`."""
         self._looked_at: dict[tuple[str, tuple[str, ...] | None], Index | None] = {}
 
     @property
@@ -59,7 +61,10 @@ class Project:
         """With none given, all."""
         for each in (each for each in given if not self.tracked_at(each)):
             raise UsageError(f"{LOCK_NAME} has no entry for {each}", command("track", each))
-        return sorted({path for each in given for path in self.tracked_at(each)} if given else self.entries)
+        paths = {path for each in given for path in self.tracked_at(each)} if given else set(self.entries)
+        return sorted(
+            paths.union(*(self.tracked_at(self.top / x) for path in paths if (x := self.entries[path].files)))
+        )
 
     def look(self, path: str) -> Index | None:
         """None if it is missing. A step's output is stored whole, whatever `.casignore` says."""

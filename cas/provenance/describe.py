@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from itertools import islice
+from itertools import chain, islice
 from typing import Any, NamedTuple, NotRequired, TypedDict, cast
 
 from cas.graph import events, lineage, links, objects, roots
@@ -59,7 +59,8 @@ def describe(store: Store, target: Target, brief: bool) -> Description:
             facts |= {"size": contents.size} if contents and not target.unstored else {}
         facts["added"] = list(map(_added, events.of(txn, id, WasAdded)))
         holders = links.to(txn, id, Relation.FILE, Relation.TENSOR, Relation.PART)
-        facts["part_of"] = [node(txn, holder) for holder in links.targets(holders)]
+        wholes = (links.targets(links.to(txn, holder, Relation.MEDIA)) or [holder] for holder in links.targets(holders))
+        facts["part_of"] = [node(txn, whole) for whole in dict.fromkeys(chain.from_iterable(wholes))]
         others = builds_of(tuple(seen.origin for seen in sightings(txn, id))) if not target.is_step else []
         facts["also_made_by"] = [node(txn, build) for build in others if build not in builds_of(use.origins)]
         if predictions := len(txn.keys(Table.PREDICTIONS, bytes.fromhex(target.build or id))):

@@ -72,6 +72,8 @@ class Closure:
         """A record that is a row counts as bytes, unless another record cannot do without it."""
 
         def stays(link: Link) -> bool:
+            if link.relation in (Relation.MEDIA, Relation.SAVED_AS):  # a list of files belongs with the rows
+                return link.target not in self.with_bytes
             is_optional = link.relation in (Relation.LABEL, Relation.PREDICTION) and link.target not in self.with_bytes
             return is_optional and objects.type_of(txn, link.target).is_row
 

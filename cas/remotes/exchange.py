@@ -79,9 +79,9 @@ class DivergedError(ConflictError):
             super().__init__(
                 f"{', '.join(diverged)} {'have' if diverged[1:] else 'has'} diverged: this store and {result.remote} "
                 "each have a version that the other lacks",
-                f"`{command('diff', diverged[0], f'{result.remote}/{diverged[0]}')}` shows how; "
                 f"keep theirs with `{command('pull', '--force', result.remote, *diverged)}`, or yours with "
-                f"`{command('push', '--force', result.remote, *diverged)}`; the other stays in the ref's log",
+                f"`{command('push', '--force', result.remote, *diverged)}`; the other stays in the ref's log. "
+                f"`{command('diff', diverged[0], f'{result.remote}/{diverged[0]}')}` compares them",
             )
         else:
             super().__init__(

@@ -51,7 +51,10 @@ def pick_named(mirror: Store, name: str, remote: str) -> Pick:
         raise NotFoundError(f"on {remote}, {error.message}", command("ls", "--remote", remote)) from None
     with mirror.read() as txn:
         if target.unstored and not target.within:
-            raise NotFoundError(f"{name} was not locked before it was pushed", command("pull", split_name(name)[0]))
+            raise NotFoundError(
+                f"{name} was not locked before it was pushed",
+                f"whoever has its rows must run `{command('split', split_name(name)[0])}`, and push again",
+            )
         if not target.has_record(txn):
             raise UsageError(f"{name} is only one {target.kind}", "pull a dataset that has it")
         wanted = target.within[0] if target.within else target.subject  # a folder comes whole

@@ -9,7 +9,13 @@ from numpy.typing import NDArray
 
 from cas.datasets.read.dataset import Dataset, load_dataset
 from cas.errors import NotFoundError
+from cas.graph import links, objects
+from cas.graph.kinds.build import BuildRecord
+from cas.graph.kinds.pile import PileRecord
+from cas.graph.lineage import upstream
+from cas.graph.links import Relation
 from cas.graph.target import Target
+from cas.graph.walk import walk
 from cas.identity.piles import PILES
 from cas.splits import sets
 from cas.splits.assignments import EXAMPLE_BYTES, KEY_BITS, PILE_AT, TEST_BIT, Assignments
@@ -72,6 +78,8 @@ def must_not_show(store: Store, target: Target, positions: Indexes, relatives: l
 
     dataset = load_dataset(store, target.id)
     numbers, found = load_numbers(store, dataset.contents)[positions], np.zeros(len(positions), bool)
+    if _is_made_from_tests(store, target):
+        return ~found
     with store.read() as txn:
         lineage = [split for each in relatives for split in sets.lineage_of(txn, each)]
     for locked in sets.open_sets(store).values() if len(numbers) else ():
@@ -86,6 +94,24 @@ def must_not_show(store: Store, target: Target, positions: Indexes, relatives: l
         is_drawn = (assigner.piles_of(proposals) == PILES.index("test")) | bool(own[0].declared or own[0].joined)
         found |= np.where(fixed, fixed == TEST_BIT, is_drawn)
     return found
+
+
+def _is_made_from_tests(store: Store, target: Target) -> bool:
+    """A step may have put them into other words."""
+    with store.read() as txn:
+        start = target.use(txn)
+    for visit in walk(store, [start], upstream):
+        with store.read() as txn:
+            build = objects.find_as(txn, visit.node.id, BuildRecord)
+            for id, _, origins in (
+                (x for role, x in build.inputs.items() if role not in build.step(txn).filter_roles) if build else ()
+            ):
+                pile, whole = objects.find_as(txn, id, PileRecord), Target(id, "", origins=origins)
+                tables = (Target(each, "") for each in links.targets(links.of(txn, id, Relation.ROWS)))
+                splits = (split for each in (whole, *tables) for split in sets.lineage_of(txn, each))
+                if pile.pile == "test" if pile else any(split.declared in (None, "test") for split in splits):
+                    return True
+    return False
 
 
 class EarlierSplits:

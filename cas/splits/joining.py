@@ -9,8 +9,9 @@ import numpy as np
 from cas.datasets.mapping.extract import Examples
 from cas.datasets.read.dataset import Dataset, load_dataset
 from cas.datasets.read.scan import scan
-from cas.datasets.read.spellings import Role
+from cas.datasets.read.spellings import Role, as_keys, files_of
 from cas.errors import NotFoundError
+from cas.files.prints import first_alike
 from cas.identity.piles import PILES, Pile
 from cas.matching import search
 from cas.matching.clusters import Pairs, components, near_duplicates, pairs_of, prose_of
@@ -93,8 +94,9 @@ def _with_near(
     store: Store, dataset: Dataset, numbers: Numbers, split_set: SplitSet, bits: Bits, links: list[Links]
 ) -> Bits:
     """The rows that were locked before become further nodes. Test rows are also sought as `audit` seeks them."""
-    earlier, piles, tests = [], [bits], []
+    earlier, piles, tests, files = [], [bits], [], _files(store, dataset, numbers)
     for pile, other, rows in _locked_rows(store, split_set, numbers):
+        files += _files(store, other, rows) if dataset.mapping.files else []
         for _, items in scan(store, other, rows, _items, "reading locked rows"):
             earlier.append(pairs_of(list(map(prose_of, items))))
             piles.append(np.full(len(items), 1 << PILES.index(pile), np.uint8))
@@ -108,7 +110,17 @@ def _with_near(
     with store.scratch_file() as spill:
         lowest = near_duplicates(blocks + earlier, spill)
     links.append((np.arange(len(lowest)), lowest))
+    if named := [(row, blob) for row, own in enumerate(files) for blob in own]:
+        first, rows = first_alike(store, (blob for _, blob in named)), np.array([row for row, _ in named])
+        ends = _equal(as_keys([first[blob] for _, blob in named]))
+        links.append((rows[ends[0]], rows[ends[1]]))
     return np.concatenate(piles)
+
+
+def _files(store: Store, dataset: Dataset, numbers: Numbers) -> list[list[str]]:
+    if not dataset.mapping.files:
+        return [[]] * len(numbers)
+    return [own for _, block in scan(store, dataset, numbers, files_of, "reading") for own in block]
 
 
 def _locked_rows(store: Store, split_set: SplitSet, but_for: Numbers) -> Iterator[tuple[Pile, Dataset, Numbers]]:

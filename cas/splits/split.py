@@ -11,6 +11,7 @@ import numpy as np
 from blake3 import blake3
 
 from cas.datasets.ingest.dataset_writer import stage_dataset
+from cas.datasets.ingest.named_files import NamedFiles
 from cas.datasets.read.dataset import Dataset, load_dataset
 from cas.datasets.read.row_changes import compare
 from cas.datasets.read.scan import scan
@@ -67,6 +68,9 @@ def split(store: Store, name: str, target: Target, request: Request) -> SplitRep
     with store.read() as txn:
         chosen = _choose_set(txn, name, request)
         request = _as_before(txn, name, target, chosen, request)  # a quick refusal comes first
+    # A file may stand in many inputs, as a picture does with several questions. Those rows stay together.
+    if dataset.mapping.files and dataset.mapping.input[1:] and not (request.declared or request.allow_shared_inputs):
+        request = request._replace(join=request.join or "copies")
     sets.complete_spellings(store)
     unfit.refuse_whole_rows(store, name, target, dataset)
     traced = inherit(store, name, target, chosen, request.declared is None, request.dry_run)
@@ -125,8 +129,8 @@ def _choose_set(txn: Transaction, name: str, request: Request) -> SplitSet:
 class _PileRows:
     """The rows of one pile, gathered in the dataset's order."""
 
-    def __init__(self, chunks: ChunkWriter | None) -> None:
-        self.digest = blake3()
+    def __init__(self, chunks: ChunkWriter | None, has_files: bool) -> None:
+        self.digest, self.named = blake3(), NamedFiles(has_files)
         self.listed = None if chunks is None else RowListWriter(chunks.put)
         self.rows = self.size = 0
 
@@ -155,7 +159,7 @@ class _Splitter:
         chunks = ChunkWriter(writer) if writer else None
         self._assigner = Assigner(store, self._seen, writer)
         self._joined = 0
-        self._piles = {pile: _PileRows(chunks) for pile in PILES}
+        self._piles = {pile: _PileRows(chunks, bool(writer and dataset.mapping.files)) for pile in PILES}
         self._tags: dict[str, Numbers] = defaultdict(lambda: np.zeros(len(PILES), np.int64))
 
     def run(self, target: Target, traced: Traced | None) -> SplitReport:
@@ -207,6 +211,7 @@ class _Splitter:
             rows = np.flatnonzero(piles == index)
             text = take_lines(lines, rows, ends)
             pile.digest.update(text)
+            pile.named.add(text)
             pile.rows += len(rows)
             pile.size += len(text)
             if pile.listed is not None:
@@ -219,7 +224,9 @@ class _Splitter:
         digest = rows.digest.hexdigest()
         if self._writer is not None and rows.listed is not None:
             examples = int(self._tally.examples[PILES.index(pile)])
-            stage_dataset(self._writer, digest, mapping, rows.listed.finish(size=rows.size, examples=examples))
+            stage_dataset(
+                self._writer, digest, mapping, rows.listed.finish(size=rows.size, examples=examples), rows.named
+            )
         own = DatasetRecord.of(rows_digest=digest, mapping=mapping.to_json())
         return PileRecord(dataset=own.id, split_set=self._set.id, pile=pile)
 

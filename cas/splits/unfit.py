@@ -13,6 +13,7 @@ from cas.datasets.read.scan import scan
 from cas.errors import ConflictError, UsageError, command
 from cas.files.blobs import read_blob
 from cas.formats import detect
+from cas.formats.media import is_media
 from cas.graph import events, refs
 from cas.graph.events import WasAdded
 from cas.graph.kinds.tree import tree_files
@@ -57,7 +58,11 @@ def refuse_bytes(store: Store, name: str, target: Target) -> None:
     if target.kind == "tree" and not target.unstored:
         with store.read() as txn:
             formats = set(filter(None, map(detect.format_of, tree_files(txn, target.id))))
+            has_media = any(map(is_media, tree_files(txn, target.id)))
         hint = "add its files of rows one by one"
+        if has_media and _own_files(store, target):
+            way = _add_again(store, name, target, *(["--file", "file_name"] if formats else ["--label-folders"]))
+            raise UsageError(f"{name} is a folder of files, not a dataset", way)
         if len(formats) == 1 and _own_files(store, target):
             hint += f"; or, if they are one table: {_add_again(store, name, target, '--format', *formats)}"
         raise UsageError(f"{name} is a folder of files, not a dataset", hint)

@@ -27,6 +27,7 @@ from tests.bench.commands import EVERYTHING, commands
 from tests.bench.curating import curating, curating_at_scale
 from tests.bench.data import made, shaped
 from tests.bench.harness import best, race, report, scratch, seconds, seconds_and_megabytes, stored
+from tests.bench.pictures import pictures
 from tests.bench.project import project
 from tests.bench.remotes import remotes
 from tests.bench.scoring import traces
@@ -290,6 +291,7 @@ SUITES = {
         curating,
         curating_at_scale,
         project,
+        pictures,
         traces,
         models,
         scale,

@@ -25,7 +25,7 @@ def test_a_fatal_error_is_a_line_and_a_hint(cli):
     added = cli("add", write_rows("data.jsonl", questions(1)))
     assert len(added.out) == 64
     assert "created a store" in added.err
-    assert cli("describe data.jsonl", status=128).hint.startswith("did you mean data?")
+    assert cli("export data.jsonl", status=128).hint.startswith("did you mean data?")
 
 
 @pytest.mark.parametrize("command", [name for names in COMMANDS.values() for name in names])
@@ -106,7 +106,6 @@ def test_a_file_in_the_way_of_a_module_is_not_imported(project):
 @pytest.mark.parametrize(
     ("line", "hint"),
     [
-        ("status", "cas ls"),
         ("derive --out x python -c pass", "put `--` ahead"),
         ("split d --ratios 90,5,5", "--ratios 0.9,0.05,0.05"),
         ("export d -o d.xlsx", ".csv, .tsv or .parquet"),

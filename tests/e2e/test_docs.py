@@ -56,6 +56,7 @@ def test_a_dvc_project_moves_over(monkeypatch):
     subprocess.run(["git", "-c", "user.name=a", "-c", "user.email=a@example.org", "commit", "-qm", "DVC"], check=True)
     test_examples_run(page, monkeypatch)
     assert Path("model.bin").read_text() == "0.01" and not Path("dvc.yaml").exists()
+    assert b".dvc" not in subprocess.run(["git", "ls-files"], capture_output=True).stdout
 
 
 def test_every_command_is_documented():

@@ -35,7 +35,7 @@ def test_any_file_or_subfolder_has_a_name(cli, tree, whole):
         assert cli("export", whole + path).out == cli("cat-file -p", whole + path).out == text
     cli("export -o got", f"{whole}sub")
     assert cli("hash-object -t tree got").out == cli("hash-object -t tree t/sub").out
-    assert cli("diff t --json", f"{whole}sub").json["added"] == 2
+    assert cli("diff t --json", f"{whole}sub").json["renamed"] == 2
     for wrong in ("su", "../a.txt", "a.txt/x", "sub/b"):
         assert "has no" in cli("rev-parse", whole + wrong, status=128).err
 

@@ -5,7 +5,7 @@ import pytest
 
 from cas.formats.lockfile import read_lock
 from tests.project.test_repro import actions
-from tests.support import problems, read_rows, write_rows
+from tests.support import problems, read_rows, write, write_rows
 
 
 def test_branches_a_merge_an_old_commit_and_ci(cli, git, pipeline, monkeypatch, project):
@@ -157,3 +157,58 @@ def test_a_pull_request_gets_counts_samples_and_metrics_but_no_test_row(cli, git
     assert changes[0]["held_back"] == len(tests) and not any(row["question"] in report for row in tests)
     assert read_lock(Path.cwd()).entries["data.jsonl"].rows == 60
     assert cli("diff --git HEAD --exit-code").out == ""
+
+
+@pytest.fixture
+def two_branches(cli, git, pipeline):
+    """`exp` has other settings for an untracked step, and its score is committed to git."""
+    cli("derive --name score --in m=model:model.bin --out score.txt -- cp {m} score.txt")
+    cli("remote add origin ../remote")
+    git.commit()
+    git("checkout -qb exp")
+    cli("repro score --set n=20")
+    git.commit()
+    cli("push")
+    git("checkout -q main")
+
+
+def test_repro_has_the_settings_of_this_branch_without_a_checkout(cli, git, two_branches):
+    for branch in ("main", "exp", "main"):
+        git(f"checkout -q {branch}")
+        assert set(actions(cli, "repro score").values()) <= {"fresh", "reused"}
+        assert git("status --porcelain") == "" and Path("model.bin").read_text() == Path("score.txt").read_text()
+
+
+def test_a_worktree_that_shares_the_store_keeps_its_own_steps(cli, git, two_branches):
+    cli("checkout")
+    git("worktree add -q wt exp")
+    cli("-C wt checkout")
+    os.chdir("..")
+    cli("repro score")
+    assert git("status --porcelain -uno") == ""
+
+
+def test_a_clone_reproduces_an_untracked_step_of_its_own_branch(cli, git, two_branches, monkeypatch):
+    git("clone -q . ../ci")
+    monkeypatch.chdir("../ci")
+    monkeypatch.setenv("CAS_USER", "ci")
+    assert set(actions(cli, "repro score -n").values()) == {"fresh"}
+    assert set(actions(cli, "repro score").values()) <= {"fresh", "reused"} and git("status --porcelain") == ""
+    cli("repro score --set n=3 --yes")
+    assert "score.txt" in git("status --porcelain")
+
+
+def test_an_archived_step_that_the_lock_names_can_be_stale(cli, pipeline):
+    cli("archive model")
+    write({"train.py": "changed"})
+    assert [step["ref"] for step in cli("status --json").json["steps"]] == ["model"]
+
+
+def test_no_sample_comes_from_a_step_that_read_test_rows(cli, git, pipeline):
+    cli("split data")
+    cli(
+        "derive --name loud --in d=data:test --purpose p --out loud.jsonl -- sh -c", "sed 's/If/Q: If/' {d} >loud.jsonl"
+    )
+    cli("track loud.jsonl")
+    [change] = cli("diff --git HEAD --json").json
+    assert change["samples"] == [] and change["held_back"] == change["new"]["rows"]

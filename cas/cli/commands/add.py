@@ -8,6 +8,8 @@ The ref is the path without its extensions, unless --name is given. Adding a cha
 Without --input, a ref keeps its last mapping, and a new ref's is recognised from its fields and printed. A FIELD
 may be a path, such as `doc.question` or `messages[:-1]`. All other fields are metadata.
 
+With --file, a field names pictures, sounds or other files. They are stored, and an example knows each by its bytes.
+
 With --run, the rows are a model's outputs. The logs of lm-eval and Inspect, and an OpenAI batch with its requests,
 need no other flag, and bring their scores. PATH may then also be the NAME of a step's output.
 
@@ -25,11 +27,14 @@ import typer
 from cas.access.intake import Added, AddOptions, Source
 from cas.cli import terminal
 from cas.cli.common import (
+    FileFields,
     GroupField,
     InputFields,
     Json,
+    LabelFolders,
     Message,
     ReferenceField,
+    Root,
     Salt,
     TagFields,
     json_value,
@@ -60,6 +65,9 @@ def run(
     reference: ReferenceField = None,
     group: GroupField = None,
     tags: TagFields = None,
+    file: FileFields = None,
+    root: Root = None,
+    label_folders: LabelFolders = False,
     raw: Annotated[bool, typer.Option("--raw", help="Do not normalise line ends and Unicode.")] = False,
     skip_invalid: Annotated[bool, typer.Option("--skip-invalid", help="List bad rows and links, and go on.")] = False,
     blob: Annotated[bool, typer.Option("--blob", help="Store the bytes, without reading rows.")] = False,
@@ -73,6 +81,7 @@ def run(
     encoding: Annotated[str | None, _reading("NAME", "Of the text, if it is not UTF-8.")] = None,
     rows: Annotated[str | None, _reading("FIELD", "JSON: the array of rows, such as `data[:].qas`.")] = None,
     layout: Annotated[Layout | None, _reading(None, "JSON: what the keys of the document are.")] = None,
+    manifest: Annotated[str | None, _reading("FILE", "A folder: its file of rows, if not `metadata.*`.")] = None,
     sheet: Annotated[str | None, _reading("NAME", "Excel: the sheet that has the rows.")] = None,
     columns: Annotated[str | None, _reading("A,B,...", "CSV: the names, for a file with no header.")] = None,
     delimiter: Annotated[str | None, _reading("C", "CSV: what separates the cells, or `tab`.")] = None,
@@ -121,6 +130,10 @@ def run(
         sheet=sheet,
         layout=layout,
         exclude=exclude or (),
+        file=file or (),
+        root=root,
+        label_folders=label_folders,
+        manifest=manifest,
     )
     store = repository()
     if run_name is not None and name is None:
@@ -167,6 +180,7 @@ def report(added: Added) -> None:
         ]
         if added.traces is not None:
             facts[1] = counted(added.traces, "trace")
+        facts += [counted(added.files, "file")] if added.files else []
         facts += [counted(len(added.tasks), "task")] if added.tasks else []
         facts += [f"{added.normalized:,} normalised"] if added.normalized else []
         facts += [f"{len(added.skipped):,} skipped"] if added.skipped else []

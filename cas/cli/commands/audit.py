@@ -72,7 +72,7 @@ def _report_finding(finding: Finding, against: str, show: bool) -> None:
     for match in matches if show else matches[:_ROWS_SHOWN]:
         score = f" ({match.score:.2f})" if match.score < 1 else ""
         terminal.show(f"  {match.place}: {against} row {match.against_row}, by {match.by}{score}")
-        if show:
+        if show and match.found:
             terminal.show(f"    test:  {match.item}", f"    found: {match.found}")
     if matches[_ROWS_SHOWN:] and not show:
         terminal.show("  ...")

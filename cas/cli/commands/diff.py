@@ -53,7 +53,8 @@ def run(
     else:
         for change in difference.changes:
             terminal.show(*change_lines(change))
-        terminal.show(*(f"{kind.replace('_', ' ')}: {count}" for kind, count in difference.counts.items()))
+        words = {"changed_reference": "relabelled"} if "moved" in difference.counts else {}
+        terminal.show(*(f"{words.get(k, k).replace('_', ' ')}: {count}" for k, count in difference.counts.items()))
         if difference.reordered:
             terminal.show("the unchanged rows are in another order")
     if exit_code and difference.differs:

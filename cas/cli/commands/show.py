@@ -8,7 +8,7 @@ $ cas show questions:train --sample
 
 import shlex
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -17,6 +17,7 @@ from cas.cli.common import Json, Name, Purpose, Salt, repository
 from cas.cli.terminal import counted
 from cas.cli.values import labelled
 from cas.datasets.mapping.fields import Mapping
+from cas.identity.files import is_file
 
 if TYPE_CHECKING:
     from cas.curation.show import Shown
@@ -73,6 +74,12 @@ def _lines(name: str, shown: "Shown", count: int | None, columns: int, most: int
         )
 
 
+def _with_files(value: Any) -> Any:
+    if is_file(value):
+        return f"{value.get('path', '')} (blob {terminal.short(value['blob'])})".lstrip()
+    return "\n".join(map(_with_files, value)) if type(value) is list and value and all(map(is_file, value)) else value
+
+
 def _rows(shown: "Shown", columns: int, most: int | None) -> Iterator[str]:
     yield from tables.wrapped(shlex.join(Mapping.from_json(shown["mapping"]).flags()), columns, "mapping: ", "  ")
     yield ""
@@ -85,4 +92,6 @@ def _rows(shown: "Shown", columns: int, most: int | None) -> Iterator[str]:
     yield from tables.fitted(table, columns) if table[1:] else ()
     for position, row in zip(shown["positions"], shown["shown"], strict=True):
         yield from ("", f"row {position:,}")
-        yield from (line for key, value in row.items() for line in labelled(key, value, columns, "  ", most))
+        yield from (
+            line for key, value in row.items() for line in labelled(key, _with_files(value), columns, "  ", most)
+        )

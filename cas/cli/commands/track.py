@@ -12,7 +12,18 @@ from typing import Annotated
 import typer
 
 from cas.cli import terminal
-from cas.cli.common import GroupField, InputFields, Json, Message, ReferenceField, TagFields, repository
+from cas.cli.common import (
+    FileFields,
+    GroupField,
+    InputFields,
+    Json,
+    LabelFolders,
+    Message,
+    ReferenceField,
+    Root,
+    TagFields,
+    repository,
+)
 
 
 def run(
@@ -23,6 +34,9 @@ def run(
     reference: ReferenceField = None,
     group: GroupField = None,
     tags: TagFields = None,
+    file: FileFields = None,
+    root: Root = None,
+    label_folders: LabelFolders = False,
     skip_invalid: Annotated[bool, typer.Option("--skip-invalid", help="List bad rows and links, and go on.")] = False,
     blob: Annotated[bool, typer.Option("--blob", help="Store the bytes, without reading rows.")] = False,
     exclude: Annotated[
@@ -50,6 +64,9 @@ def run(
         tags=tags or (),
         skip_invalid=skip_invalid,
         blob=blob,
+        file=file or (),
+        root=root,
+        label_folders=label_folders,
         exclude=exclude or (),
     )
     for path, entry, added in tracked:

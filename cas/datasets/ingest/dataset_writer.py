@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Self
 
+from cas.datasets.ingest.named_files import NamedFiles
 from cas.datasets.ingest.seen import SeenFiles
 from cas.datasets.ingest.staged import Late, StagedDataset
 from cas.datasets.mapping.fields import Mapping
@@ -21,6 +22,7 @@ from cas.store.writer import Writer
 from cas.support.parallel import Workers
 
 if TYPE_CHECKING:
+    from cas.datasets.ingest.pipeline import Attach
     from cas.store.rows.row_reader import Numbers
     from cas.store.rows.row_writer import RowWriter
 
@@ -69,6 +71,7 @@ class DatasetWriter:
         last: Mapping | None = None,
         skip_invalid: bool = False,
         late: Late | None = None,
+        attach: "Attach | None" = None,
     ) -> tuple[str, StagedDataset]:
         seen = SeenFiles(sources)
         with contextlib.suppress(DamagedError):  # adding the file in full then mends it
@@ -80,8 +83,8 @@ class DatasetWriter:
         from cas.datasets.ingest.pipeline import Ingest
 
         ingest = Ingest(self._writer.store, sources, asked, last, skip_invalid, late or Late())
-        staged = ingest.run(self._workers, self._row_writer(), self._chunks)
-        id = stage_dataset(self._writer, staged.rows_digest, staged.choice.mapping, staged.contents)
+        staged = ingest.run(self._workers, self._row_writer(), self._chunks, attach)
+        id = stage_dataset(self._writer, staged.rows_digest, staged.choice.mapping, staged.contents, staged.named)
         seen.remember(self._writer, id, staged, asked, last)
         return id, staged
 
@@ -101,7 +104,9 @@ class DatasetWriter:
         return self._rows
 
 
-def stage_dataset(writer: Writer, rows_digest: str, mapping: Mapping, contents: RowList) -> str:
+def stage_dataset(
+    writer: Writer, rows_digest: str, mapping: Mapping, contents: RowList, named: NamedFiles | None
+) -> str:
     """Have the writer publish a dataset. A copy that the store already holds stands, unless it is damaged."""
 
     from cas.store.rows.row_reader import is_whole
@@ -118,4 +123,6 @@ def stage_dataset(writer: Writer, rows_digest: str, mapping: Mapping, contents: 
             objects.set_contents(txn, {id: contents})
 
     writer.on_publish(publish)
+    if named and named.blobs:
+        writer.on_publish(named.publisher(id))
     return id

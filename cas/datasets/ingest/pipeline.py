@@ -2,7 +2,7 @@
 
 import contextlib
 import shlex
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import chain
 from typing import Any
@@ -11,6 +11,7 @@ import numpy as np
 from blake3 import blake3
 
 from cas.datasets.ingest.identify import Identified, identify
+from cas.datasets.ingest.named_files import NamedFiles
 from cas.datasets.ingest.staged import FileRows, Late, LateFieldsError, Skipped, StagedDataset
 from cas.datasets.ingest.tracing import Tracer, TraceTableWriter
 from cas.datasets.mapping.fields import Mapping, lacking_input
@@ -29,6 +30,9 @@ from cas.support.parallel import Workers
 
 _SAMPLE_ROWS = 1000
 _SAMPLE_BYTES = 8 << 20
+
+Attach = Callable[[Choice, list[dict[str, Any]], Iterator[tuple[int, Block]]], Iterator[tuple[int, Block]]]
+"""Given the first rows, it stores the files that blocks name. Each block comes with the number of its source."""
 
 
 def _raise(error: UnreadableError) -> tuple[bytes, list[Problem]]:
@@ -62,17 +66,22 @@ class Ingest:
         self._unmatched: list[Skipped] = []
         self._present: set[FieldPath] = set()
 
-    def run(self, workers: Workers, rows: RowWriter, chunks: ChunkWriter) -> StagedDataset:
+    def run(self, workers: Workers, rows: RowWriter, chunks: ChunkWriter, attach: Attach | None) -> StagedDataset:
         try:
-            return self._run(workers, rows, chunks)
+            head = (self._head.pop(0) for _ in range(len(self._head)))
+            blocks: Iterator[tuple[int, Block]] = chain(head, self._reader)
+            return self._run(workers, rows, chunks, attach(self.choice, self._sample, blocks) if attach else blocks)
         finally:
             self._reader.close()
             for source in self._sources:  # this also explains a row that was only half written
                 if source.file is not None:
                     source.file.check_unchanged()
 
-    def _run(self, workers: Workers, rows: RowWriter, chunks: ChunkWriter) -> StagedDataset:
+    def _run(
+        self, workers: Workers, rows: RowWriter, chunks: ChunkWriter, blocks: Iterator[tuple[int, Block]]
+    ) -> StagedDataset:
         mapping = self.choice.mapping
+        named = NamedFiles(mapping.files)
         as_json = mapping.to_json()
         watched = self.choice.telling_fields().difference(self._fields).union(self._misspellings)
         tracer = Tracer(self._store, mapping, new=True, scored=self._scored) if mapping.traces else None
@@ -80,14 +89,14 @@ class Ingest:
         work = partial(identify, mapping, watched, row_seed(self._store, as_json), tracer, True)
         digest, listed, id_heads = blake3(), RowListWriter(chunks.put), bytearray()
         size = normalized = new_rows = new_examples = 0
-        verbatim = len(self._sources) == 1 and self._sources[0].reading == "jsonl"
-        head = (self._head.pop(0) for _ in range(len(self._head)))
-        with contextlib.closing(workers.map(work, chain(head, self._reader), lambda item: item[1].size)) as results:
+        verbatim = len(self._sources) == 1 and self._sources[0].reading == "jsonl" and not mapping.files
+        with contextlib.closing(workers.map(work, blocks, lambda item: item[1].size)) as results:
             for (index, block), outcome in results:
                 result = self._account(index, outcome)
                 lines = block.payload if result.lines is None else result.lines
                 verbatim &= result.lines is None
                 digest.update(lines)
+                named.add(lines)
                 size += len(lines)
                 normalized += result.normalized
                 if result.traced:
@@ -124,6 +133,7 @@ class Ingest:
             self._fields,
             suggestion(self._fields, self._sample) if is_whole_row(mapping) else [],
             fillings=traces.fillings,
+            named=named,
         )
 
     def _blocks(self) -> Generator[tuple[int, Block], None, None]:

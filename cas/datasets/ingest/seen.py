@@ -60,6 +60,8 @@ class SeenFiles:
         if not self._usable or staged.skipped or staged.unmatched:
             return
         staged.file_digests = [staged.rows_digest] if staged.verbatim else self._digests()
+        if staged.choice.mapping.files:  # those may change while the rows do not
+            return
         entry: dict[str, Any] = {
             "id": id,
             "digests": staged.file_digests,
@@ -72,7 +74,7 @@ class SeenFiles:
         def publish(txn: Transaction) -> None:
             # The next add will find this mapping on the ref, whether or not it repeats the flags.
             again = {**entry, "origin": "remembered"}
-            txn.save(Table.SEEN_FILES, self._key(Fields(), mapping), again)
+            txn.save(Table.SEEN_FILES, self._key(Fields(finds_files=asked.finds_files), mapping), again)
             txn.save(Table.SEEN_FILES, self._key(asked, mapping), again)
             txn.save(Table.SEEN_FILES, self._key(asked, last), entry)
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
+from cas.datasets.ingest.named_files import NamedFiles
 from cas.datasets.mapping.recognise import Choice
 from cas.errors import BadInputError
 from cas.store.contents import RowList
@@ -67,3 +68,4 @@ class StagedDataset:
     """The BLAKE3 of each file, where it is known."""
     fillings: list["Fillings"] = field(default_factory=list)
     """For a file of a run, unless that run had it already."""
+    named: NamedFiles | None = None

@@ -26,6 +26,7 @@ from cas.formats.blocks import Problem
 from cas.formats.jsonl import parse_row, tidy
 from cas.identity import bulk
 from cas.identity.canonical import MAX_DEPTH, canonical_json
+from cas.identity.files import lines_without_paths
 from cas.identity.text import clean_group, normalize_value
 
 _INPUT_START, _REFERENCE_END = len(f'["{EXAMPLE_TAG}",'), -2
@@ -90,6 +91,10 @@ class Examples:
 
 def extract(text: bytes, mapping: Mapping, watched: frozenset[str] = frozenset()) -> Examples:
     """Read a block of JSON Lines. Of the `watched` fields, report those that occur."""
+    if mapping.files:
+        plain, lines = extract(lines_without_paths(text), mapping._replace(files=()), watched), bulk.split_lines(text)
+        plain.lines = [tidy(lines[at]) + b"\n" for at in plain.kept] if plain.rewritten else lines
+        return plain
     if spelled := _string_fields(text, mapping):
         examples = _extract(text, mapping, watched, spelled)
         if examples is not None:

@@ -20,6 +20,7 @@ from cas.datasets.mapping.paths import (
 )
 from cas.errors import BadInputError
 from cas.identity.canonical import canonical_json, check_json
+from cas.identity.files import without_paths
 from cas.identity.text import clean_group, clean_name, normalize_value
 
 EXAMPLE_TAG = "example-v1"
@@ -60,12 +61,22 @@ class Mapping(NamedTuple):
     tags: tuple[FieldPath, ...] = ()
     raw: bool = False
     traces: dict[str, Any] | None = None
+    files: tuple[FieldPath, ...] = ()
+    """The fields that name stored files."""
 
     @staticmethod
     def from_json(value: dict[str, Any]) -> "Mapping":
         reference, group = (None if value[k] is None else path_from_json(value[k]) for k in ("reference", "group"))
         inputs, tags = (tuple(map(path_from_json, value[k])) for k in ("input", "tags"))
-        return Mapping(inputs, reference, group, tags, value["raw"], value["traces"])
+        return Mapping(
+            inputs,
+            reference,
+            group,
+            tags,
+            value["raw"],
+            value["traces"],
+            tuple(map(path_from_json, value.get("files", ()))),
+        )
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -75,6 +86,7 @@ class Mapping(NamedTuple):
             "tags": list(map(path_to_json, self.tags)),
             "raw": self.raw,
             "traces": self.traces,
+            **({"files": list(map(path_to_json, self.files))} if self.files else {}),
         }
 
     def roles(self) -> list[tuple[str, FieldPath]]:
@@ -105,10 +117,15 @@ class Mapping(NamedTuple):
 
     def flags(self) -> list[str]:
         """The arguments of `cas add` that give this mapping."""
-        words = [word for role, path in self.roles() for word in (f"--{role}", dotted_name(path, quote=True))]
+        words = [
+            word
+            for role, path in (*self.roles(), *(("file", path) for path in self.files))
+            for word in (f"--{role}", dotted_name(path, quote=True))
+        ]
         return [*words, "--raw"] if self.raw else words
 
     def example(self, row: dict[str, Any]) -> Example:
+        row = without_paths(row) if self.files else row
         paths = self._input_paths(row)
         values = [follow(row, path) for path in paths]
         given = [joined_input(self.input, values), None if self.reference is None else follow(row, self.reference)]

@@ -10,12 +10,14 @@ from cas.datasets.mapping.paths import (
     FieldPath,
     dotted_name,
     folded,
+    may_be_absent,
     parse_path,
     path_to_json,
     spelling,
 )
 from cas.datasets.mapping.shapes import WATCHED
 from cas.errors import UsageError
+from cas.identity.files import is_file
 
 _ALWAYS_TAKEN = frozenset({"group_id", "tags"})
 _WATCHED_REFERENCES = (
@@ -43,11 +45,15 @@ class Fields(NamedTuple):
     """The ids of `run` and `against`, and the fields for `output`, `contexts` and `repeat`."""
     scored: Sequence[FieldPath] | None = None
     """As `slots.Scored`."""
+    files: Sequence[str] = ()
+    """An empty one says that no field names files."""
+    finds_files: bool = False
+    """Whether columns of pictures and sounds count unasked. In what a step reads and writes, they do not."""
 
     @property
     def given(self) -> bool:
         return (
-            bool(self.input or self.tags or self.raw or self.traces)
+            bool(self.input or self.tags or self.raw or self.traces or self.files)
             or self.reference is not None
             or self.group is not None
         )
@@ -87,6 +93,7 @@ def choose(
         base, origin = last, "remembered"
     else:
         named = [parsed(text) for text in (asked.reference, asked.group, *asked.tags) if text]
+        unasked = _columns_of_files(fields, sample) if asked.finds_files and not asked.files else ()
         free = [field for field in fields if (field,) not in traced.values()]
         names, origin = set(map(folded, free)), "flags"
         found = None if asked.input else _recognise(free, named, sample, sparse, is_run=bool(traced))
@@ -94,8 +101,12 @@ def choose(
             raise UsageError("say which field is the input", f"--input, with one of: {', '.join(fields)}")
         if not asked.input:
             origin = "recognised" if found else "whole row"
-        base = (found or Mapping())._replace(
-            group=("group_id",) if "group_id" in names else None, tags=(("tags",),) if "tags" in names else ()
+        base = (
+            (found or Mapping())
+            ._replace(
+                group=("group_id",) if "group_id" in names else None, tags=(("tags",),) if "tags" in names else ()
+            )
+            ._replace(files=last.files if last else unasked)
         )
 
     def optional(text: str | None, default: FieldPath | None) -> FieldPath | None:
@@ -118,7 +129,41 @@ def choose(
         asked.raw or base.raw,
         asked.traces and {**asked.traces, **{role: path_to_json(path) for role, path in traced.items()}},
     )
-    return Choice(mapping, origin)
+    files = tuple(dict.fromkeys(map(parsed, filter(None, asked.files)))) if asked.files else base.files
+    if any(not path or any(not isinstance(step, (str, int)) for step in path) for path in files):
+        raise UsageError("--file takes a field, or a path of keys and indexes", "a field may hold a list of files")
+    return Choice(
+        _with_files(mapping, files, asked, origin), "recognised" if files and origin == "whole row" else origin
+    )
+
+
+def _with_files(mapping: Mapping, files: tuple[FieldPath, ...], asked: Fields, origin: str) -> Mapping:
+    """One that was asked for is an input, unless it has another role. One that was found is if no other is."""
+
+    def is_in(path: FieldPath, others: Collection[FieldPath | None]) -> bool:
+        return any(
+            other and path[: len(plain := other[: -1 if may_be_absent(other) else None])] == plain for other in others
+        )
+
+    free = [path for path in files if not is_in(path, [each for _, each in mapping.roles()])]
+    if not asked.files:
+        is_covered = origin == "remembered" or asked.input or any(is_in(path, mapping.input) for path in files)
+        free = [] if is_covered else free[:1]
+    own = () if free and is_whole_row(mapping) else mapping.input
+    return mapping._replace(input=(*own, *free), files=files)
+
+
+def _columns_of_files(fields: Collection[str], sample: Sequence[dict[str, Any]]) -> tuple[FieldPath, ...]:
+    """As Hugging Face stores pictures and sounds, and as cas does."""
+
+    def holds_files(field: str) -> bool:
+        values = [row[field] for row in sample if row.get(field) is not None]
+        items = [item for value in values for item in (value if type(value) is list else [value]) if item is not None]
+        return bool(items) and all(
+            is_file(item) or (type(item) is dict and item.keys() == {"bytes", "path"}) for item in items
+        )
+
+    return tuple((field,) for field in fields if holds_files(field))
 
 
 def _recognise(

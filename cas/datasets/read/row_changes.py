@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 from typing import Any, NamedTuple
 
 import msgspec
@@ -17,6 +18,7 @@ from cas.datasets.read.dataset import Dataset
 from cas.datasets.read.scan import scan
 from cas.formats.jsonl import parse_row
 from cas.identity import bulk
+from cas.identity.files import FILE_IN_ROW
 from cas.store import sorting
 from cas.store.rows.lines import Indexes
 from cas.store.rows.row_reader import Numbers, load_numbers, read_blocks
@@ -41,6 +43,10 @@ class RowChanges:
     """Whether the unchanged rows are in another order."""
     inputs_gone: int
     """Distinct inputs among the removed rows."""
+    moved: Pairs | None = None
+    """Where rows name files: the same example, under another path."""
+    replaced: Pairs | None = None
+    """And other bytes under the same paths."""
 
     def counts(self) -> dict[str, int]:
         return {
@@ -48,6 +54,11 @@ class RowChanges:
             "removed": len(self.removed),
             "changed_reference": len(self.changed_reference.new),
             "changed_metadata": len(self.changed_metadata.new),
+            **(
+                {"moved": len(self.moved.new), "replaced": len(self.replaced.new)}
+                if self.moved and self.replaced
+                else {}
+            ),
             "unchanged": self.unchanged,
         }
 
@@ -80,7 +91,33 @@ def compare(store: Store, old: Dataset, new: Dataset, new_store: Store | None = 
     partners[respelled.old] = respelled.new
     partners = partners[partners >= 0]
     reordered = bool((partners[1:] < partners[:-1]).any())
-    return RowChanges(left.new, left.old, changed_reference, changed_metadata, len(partners), reordered, inputs_gone)
+    changes = RowChanges(left.new, left.old, changed_reference, changed_metadata, len(partners), reordered, inputs_gone)
+    return _of_files(changes, (store, old), (new_store, new)) if old.mapping.files and new.mapping.files else changes
+
+
+def _of_files(changes: RowChanges, *sides: tuple[Store, Dataset]) -> RowChanges:
+    def named(pairs: Pairs, part: int) -> list[NDArray[np.uint64]]:
+        """For each side's rows, a hash of their blobs, or of their paths."""
+        blocks = (read_blocks(s, load_numbers(s, d.contents)[at]) for (s, d), at in zip(sides, pairs, strict=True))
+        rows = ([line for lines in each for line in bulk.split_lines(lines)] for each in blocks)
+        return [
+            np.array(
+                [xxh3_64_intdigest(b"".join(file[part] for file in FILE_IN_ROW.findall(x))) for x in each], np.uint64
+            )
+            for each in rows
+        ]
+
+    same, apart = changes.changed_metadata, Pairs(changes.removed, changes.added)
+    is_moved = np.not_equal(*named(same, 1))
+    changes.moved, changes.changed_metadata = (Pairs(same.old[at], same.new[at]) for at in (is_moved, ~is_moved))
+    found, (old_blobs, new_blobs) = partners_of(*named(apart, 1)), named(apart, 0)
+    found[(found >= 0) & (old_blobs == np.append(new_blobs, np.uint64(0))[found])] = -1
+    changes.replaced, rest = (
+        _in_new_order(Pairs(apart.old[found >= 0], apart.new[found[found >= 0]])),
+        _unpaired(found, len(apart.new)),
+    )
+    changes.removed, changes.added = apart.old[rest.old], apart.new[rest.new]
+    return changes
 
 
 def _texts(store: Store, numbers: Numbers) -> NDArray[np.uint64]:
@@ -131,6 +168,8 @@ def _fingerprint_block(mapping: Mapping, examples: Examples) -> NDArray[np.uint6
     tags = map(clean_tags, examples.tags) if mapping.tags else examples.tags
     labels = bulk.encode_all(zip(examples.groups, tags, strict=True))
     rest = map(bytes.__add__, map(partial(_metadata_text, mapping.metadata_reader()), examples.lines), labels)
+    if mapping.files:
+        rest = map(bytes.__add__, rest, (b"".join(chain(*FILE_IN_ROW.findall(line))) for line in examples.lines))
     of_examples = list(map(xxh3_64_intdigest, examples.canonical))
     of_inputs = np.frombuffer(b"".join(bulk.input_keys(examples.inputs)), np.uint64)[::2]
     return np.array([list(map(xxh3_64_intdigest, rest, of_examples)), of_examples, of_inputs], np.uint64)

@@ -11,6 +11,7 @@ from cas.datasets.mapping.extract import Examples
 from cas.datasets.mapping.fields import Mapping
 from cas.datasets.mapping.paths import FieldPath, follow, joined_input, may_be_absent, spelling
 from cas.datasets.read.normalised import parse_stored
+from cas.identity.files import blobs_in, is_file
 from cas.matching.spelling import KEY_BYTES, asked_in, is_turn, keys_of, spelled
 from cas.matching.texts import texts_of
 from cas.store.sorting import Entries
@@ -45,11 +46,18 @@ def own_keys(examples: Examples) -> Entries:
     return as_keys(list(map(spelled, examples.plain_inputs())))
 
 
+def files_of(examples: Examples) -> list[list[str]]:
+    """The blobs in each row's input."""
+    return [blobs_in(input) if type(input) is not str else [] for input in examples.plain_inputs()]
+
+
 def other_keys(examples: Examples, own: Mapping, others: Collection[Paths]) -> OtherKeys:
     mappings = (paths for paths in others if paths != own.input)
     found = [(row, text, Role.UNDER_MAPPING) for paths in mappings for row, text in _under(paths, own, examples)]
     inputs = ((row, input) for row, input in enumerate(examples.plain_inputs()) if isinstance(input, (list, dict)))
     found += [(row, text, role) for row, input in inputs for text, role in _within(input)]
+    for row, input in enumerate(examples.plain_inputs() if own.files else ()):  # each file is a whole input too
+        found += [] if is_file(input) else [(row, blob, Role.UNORDERED) for blob in blobs_in(input)]
     rows, texts, roles = zip(*found, strict=True) if found else ((), (), ())
     return OtherKeys(np.array(rows, np.intp), as_keys(texts), np.array(roles, np.uint8))
 
@@ -61,6 +69,8 @@ def _within(input: list[Any] | dict[str, Any]) -> list[tuple[str, Role]]:
         return [
             (t, r) for t, r in zip(said, roles, strict=False) if said[1:] and isinstance(t, str) and _is_question(t)
         ]
+    if blobs_in(input):  # its words ask about that file, and may be asked about any other
+        return []
     values = input.values() if isinstance(input, dict) else input
     if not any(isinstance(value, (list, dict)) or (isinstance(value, str) and _is_question(value)) for value in values):
         return []

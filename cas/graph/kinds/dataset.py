@@ -20,7 +20,7 @@ _FieldPath = list[Text | _Index | tuple[_Index | None, _Index | None] | _Operati
 
 
 def _valid_mapping(value: Any) -> dict[str, Any]:
-    return vars(validated(_MappingFields, value))
+    return {key: item for key, item in vars(validated(_MappingFields, value)).items() if key != "files" or item}
 
 
 class _MappingFields(Fields):
@@ -30,6 +30,7 @@ class _MappingFields(Fields):
     tags: list[_FieldPath] = field(default_factory=list)
     raw: Flag = False
     traces: dict[str, Json] | None = None
+    files: list[Annotated[list[Text | _Index], Rule(min_length=1)]] = field(default_factory=list)
 
 
 class DatasetRecord(Record):
@@ -44,11 +45,11 @@ class DatasetRecord(Record):
         mapping, traces = self.mapping, self.mapping["traces"] or {}
         paths = [*mapping["input"], *mapping["tags"], mapping["reference"], mapping["group"], *traces.values()]
         has_operations = any(isinstance(step, dict) for path in paths if isinstance(path, list) for step in path)
-        return ["dataset-v2" if has_operations else "dataset-v1", self.rows_digest, mapping]
+        return [f"dataset-v{3 if 'files' in mapping else 2 if has_operations else 1}", self.rows_digest, mapping]
 
     @classmethod
     def fields_of(cls, hashed: Any) -> dict[str, Any]:
-        is_newer = isinstance(hashed, list) and hashed[:1] == ["dataset-v2"]
+        is_newer = isinstance(hashed, list) and hashed[:1] in (["dataset-v2"], ["dataset-v3"])
         return super().fields_of(["dataset-v1", *hashed[1:]] if is_newer else hashed)
 
     def form(self, use: Use) -> Form:

@@ -8,6 +8,7 @@ import numpy as np
 from blake3 import blake3
 
 from cas.datasets.ingest.dataset_writer import DatasetWriter, stage_dataset
+from cas.datasets.ingest.named_files import NamedFiles
 from cas.datasets.ingest.tracing import Tracer, TraceTableWriter
 from cas.datasets.mapping.fields import Mapping
 from cas.datasets.read.dataset import Dataset
@@ -15,6 +16,7 @@ from cas.datasets.read.scan import scan
 from cas.errors import DamagedError
 from cas.graph import objects
 from cas.graph.kinds.dataset import DatasetRecord, row_list
+from cas.graph.links import Relation
 from cas.identity.formulas import blob_id_of
 from cas.remotes.exchange import Exchange
 from cas.remotes.mirror import Mirror
@@ -115,6 +117,8 @@ class Receiver:
             listed.extend(numbers)
             if digests.of(numbers, theirs.size) != (self._records[id].rows_digest, theirs.size):
                 raise self._forged("rows", id)
+            if self._mapping(id).files:
+                self._check_files(id, numbers)
             if traces := self._mapping(id).traces:
                 against[id] = traces["against"]
             (traced if traces else arrived)[id] = listed.finish(theirs.size, theirs.examples)
@@ -123,12 +127,20 @@ class Receiver:
             ready = [id for id in traced if against[id] not in traced]
             joined = arrived.keys() & filter(None, map(against.get, ready))
             for id in joined:
-                stage_dataset(self._writer, self._records[id].rows_digest, self._mapping(id), arrived.pop(id))
+                stage_dataset(self._writer, self._records[id].rows_digest, self._mapping(id), arrived.pop(id), None)
             with self._writer.publish(last=False) as txn:
                 self._writer.lease.hold(txn, joined)
             chunks = ChunkWriter(self._writer)
             arrived |= {id: self._with_traces(id, traced.pop(id), chunks) for id in ready}
         return arrived
+
+    def _check_files(self, id: str, numbers: Numbers) -> None:
+        named, facts = NamedFiles(True), self._exchange.closure.facts
+        for lines in read_blocks(self._store, numbers):
+            named.add(lines)
+        linked = {x.target for x in facts[id].links if x.relation is Relation.MEDIA and facts[x.target].contents}
+        if linked != named.trees().keys():
+            raise DamagedError(f"{self._mirror.remote.name} lacks files that the rows of {id[:12]} name", None)
 
     def _our_numbers(self, theirs: RowList) -> Numbers:
         return self._map.get(load_numbers(self._mirror, theirs))

@@ -21,9 +21,9 @@ from cas.store.store import Store
 _PLAIN, _ZSTD = 0, 1
 # The other codecs: 2, 4 and 8 are the byte planes of floats of that width, and this one is for lists of rows.
 ROW_NUMBERS = 3
-_IS_INLINE = 0x80
+IS_INLINE = 0x80
 _EXTENT = struct.Struct("<QQIQB")
-pack_extent = _EXTENT.pack
+pack_extent, unpack_extent = _EXTENT.pack, _EXTENT.unpack_from
 _BYTES_PER_OPENING = 1 << 18
 
 Encoded = tuple[int, bytes]
@@ -40,15 +40,15 @@ class Extent(NamedTuple):
 
     def to_bytes(self) -> bytes:
         segment, offset, length, checksum, codec, data = self
-        return pack_extent(segment, offset, length, checksum, codec if data is None else codec | _IS_INLINE) + (
+        return pack_extent(segment, offset, length, checksum, codec if data is None else codec | IS_INLINE) + (
             data or b""
         )
 
     @staticmethod
     def from_bytes(value: bytes) -> "Extent":
         segment, offset, length, checksum, codec = _EXTENT.unpack_from(value)
-        data = value[_EXTENT.size :] if codec & _IS_INLINE else None
-        return Extent(segment, offset, length, checksum, codec & ~_IS_INLINE, data)
+        data = value[_EXTENT.size :] if codec & IS_INLINE else None
+        return Extent(segment, offset, length, checksum, codec & ~IS_INLINE, data)
 
     def moved_to(self, segment: int, offset: int) -> "Extent":
         return self._replace(segment=segment, offset=offset, data=None)
@@ -71,6 +71,10 @@ def encode(data: bytes | memoryview, codec: int) -> Encoded:
     else:
         codec, packed = _ZSTD, compress(data)
     return (codec, packed) if len(packed) < len(data) else (_PLAIN, bytes(data))
+
+
+def as_it_is(data: bytes) -> Encoded:
+    return _PLAIN, data
 
 
 def decode(codec: int, stored: bytes) -> bytes:
