@@ -115,9 +115,8 @@ def _from_rows(store: Store, gate: Gate, target: Target) -> ObjectData:
 def _object(store: Store, gate: Gate, target: Target) -> ObjectData:
     with store.read() as txn:
         if target.kind == BlobRecord.object_kind:
-            return ObjectData(
-                target.id, target.kind, objects.contents(txn, target.id).size, partial(_blob, store, target.id)
-            )
+            size = objects.contents(txn, target.id).size
+            return ObjectData(target.id, target.kind, size, partial(_blob, store, gate, target.id))
         unstored = target.unstored and Stored(target.kind, valid_json(target.unstored.hashed()))
         stored = unstored or objects.find(txn, target.id)
     if stored is None:
@@ -130,9 +129,11 @@ def _object(store: Store, gate: Gate, target: Target) -> ObjectData:
     return _shown(gate, target.id, target.kind, stored.canonical, inputs)
 
 
-def _blob(store: Store, id: str) -> Iterable[bytes]:
+def _blob(store: Store, gate: Gate, id: str) -> Iterable[bytes]:
+    from cas.access.writing import log_tables
     from cas.files.blobs import read_blob
 
+    log_tables(store, gate, id, id)
     return read_blob(store, id)
 
 

@@ -53,10 +53,10 @@ def pictures(options):
     with scratch(folder := data.made(f"pictures-{count}", _write_many(count))):
         line = f"cas add {folder.name}/metadata.csv --name d --file file_name --reference label"
         ours = report("add", best(line, 2, "rm -rf .cas"), "s")
-        before = stored(".cas")
+        before = stored(".cas/segments")
         _manifest(Path(folder.name), count, 50)
         report("add after 50 were relabelled", seconds(line), "s")
-        report("  growth / the pictures", 100 * (stored(".cas") - before) / stored(folder.name), "%", at_most=1)
+        report("  growth of the segments", stored(".cas/segments") - before, "bytes", at_most=0)
         order = random.Random(0).sample(range(count), count)
         paths, times = [f"{folder.name}/{n % 100}/{n}.jpg" for n in order], [time.perf_counter()]
         for path in paths:
@@ -86,6 +86,8 @@ def _copies(side):
         for x in (range(0, each.width - side + 1, side) if side else [0])
         for y in (range(0, each.height - side + 1, side) if side else [0])
     ]
+    # A tile of clear sky or black space shows nothing by which a copy could be told from a stranger.
+    images = [image for image in images if np.asarray(image.convert("L")).std() >= 2]
 
     def add(name, chosen, change=lambda image: image, format="PNG"):
         files = [io.BytesIO() for _ in chosen]
