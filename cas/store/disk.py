@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import fcntl
 import os
 import stat
 from collections.abc import Callable
@@ -13,10 +14,26 @@ R = TypeVar("R")
 _LEAST_RESERVE, _MOST_RESERVE = 128 << 10, 32 << 20
 
 
+def has_weak_fsync() -> bool:
+    """On macOS, fsync and O_DSYNC leave the bytes in the drive's cache, which may write them in any order."""
+    return hasattr(fcntl, "F_FULLFSYNC")
+
+
+def sync_file(fd: int) -> None:
+    if (full_sync := getattr(fcntl, "F_FULLFSYNC", None)) is not None:
+        try:
+            fcntl.fcntl(fd, full_sync)
+            return
+        except OSError as error:  # some filesystems lack it
+            if error.errno not in (errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOTTY, errno.EINVAL):
+                raise
+    os.fsync(fd)
+
+
 def sync_path(path: Path) -> None:
     fd = os.open(path, os.O_RDONLY)
     try:
-        os.fsync(fd)
+        sync_file(fd)
     finally:
         os.close(fd)
 

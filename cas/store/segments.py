@@ -12,7 +12,7 @@ from itertools import count
 from typing import TYPE_CHECKING, Protocol, TypeVar
 
 from cas.errors import DamagedError
-from cas.store.disk import copy_permissions, sync_path
+from cas.store.disk import copy_permissions, sync_file, sync_path
 from cas.store.store import Store
 
 if TYPE_CHECKING:
@@ -158,7 +158,7 @@ class SegmentWriter:
         self._unsynced += len(data)
         if self._unsynced >= _SYNC_EVERY_BYTES and (self._syncing is None or self._syncing.done()):
             self._await_sync()
-            self._syncing, self._unsynced = self._syncer.submit(os.fsync, fd), 0
+            self._syncing, self._unsynced = self._syncer.submit(sync_file, fd), 0
         return self._current, offset
 
     def inline_bytes(self, place: Place) -> bytes | None:
@@ -170,7 +170,7 @@ class SegmentWriter:
         """Make everything so far durable. The next append begins a new segment."""
         if self._fd is not None:
             self._await_sync()
-            os.fsync(self._fd)
+            sync_file(self._fd)
             self._close_file()
             sync_path(self._store.path / "segments")
         self._current, self._size = None, 0

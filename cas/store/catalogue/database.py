@@ -20,7 +20,7 @@ from cas.store.catalogue.fence import fenced
 from cas.store.catalogue.filesystems import filesystem_of, refuse_writes
 from cas.store.catalogue.tables import Table
 from cas.store.catalogue.transaction import Transaction
-from cas.store.disk import copy_permissions, sync_path
+from cas.store.disk import copy_permissions, has_weak_fsync, sync_file, sync_path
 from cas.store.locks.store_lock import REPAIR, Pointer, StoreLock
 
 # Mapping far more than the file would fail under `ulimit -v`.
@@ -80,6 +80,8 @@ class Catalogue:
                 try:
                     yield txn
                     if txn.commit():
+                        if has_weak_fsync():  # LMDB writes the page that commits with O_DSYNC alone
+                            sync_path(self.folder / name)
                         with contextlib.suppress(OSError):  # the commit stands without it
                             self.lock.write_pointer(Pointer(name, env.info()["last_txnid"], self._checksum(name)))
                 finally:
@@ -104,13 +106,13 @@ class Catalogue:
                 with open(new, "xb") as file:
                     copy_permissions(file.fileno(), self.folder / old)
                     env.copyfd(file.fileno(), compact=True)
-                    os.fsync(file.fileno())
+                    sync_file(file.fileno())
                 sync_path(self.folder)
             except BaseException:
                 new.unlink(missing_ok=True)
                 raise
             self.lock.write_pointer(Pointer(new.name, 0, self._checksum(new.name)))
-            os.fsync(self.lock.fd)
+            sync_file(self.lock.fd)
         with self.mutex:
             self._close_file()
             (self.folder / old).unlink(missing_ok=True)

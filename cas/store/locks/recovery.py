@@ -9,7 +9,7 @@ from pathlib import Path
 from cas.errors import ConflictError, DamagedError
 from cas.store.catalogue.database import Catalogue, leases_begun, structure_faults
 from cas.store.catalogue.filesystems import filesystem_of, refuse_writes
-from cas.store.disk import copy_permissions, sync_path
+from cas.store.disk import copy_permissions, sync_file, sync_path
 from cas.store.locks.store_lock import Pointer, StoreLock
 from cas.store.segments import segment_lease
 from cas.support.reporting import Reporter
@@ -36,7 +36,7 @@ def repair(folder: Path, reporter: Reporter) -> None:
         with _locked(folder, exclusive=True) as lock:
             if _pointer_fault(folder, lock):
                 lock.write_pointer(Pointer(_the_catalogue(folder).name))
-                os.fsync(lock.fd)
+                sync_file(lock.fd)
     elif "lock" in found:
         _create(folder / "lock", Pointer((catalogue := _the_catalogue(folder)).name).to_bytes(), catalogue)
     if "leases" in found:
@@ -102,7 +102,7 @@ def _create(path: Path, data: bytes, like: Path) -> None:
             copy_permissions(file.fileno(), like)
             file.write(data)
             file.flush()
-            os.fsync(file.fileno())
+            sync_file(file.fileno())
         with contextlib.suppress(FileExistsError):  # another repair was first
             os.link(draft, path)
     finally:

@@ -5,6 +5,7 @@ import errno
 import fcntl
 import os
 import struct
+import sys
 import threading
 import zlib
 from collections.abc import Callable
@@ -23,12 +24,19 @@ NOTICE_AFTER_SECONDS = 2.0
 TIMEOUT_SECONDS = 600.0
 
 
+def _flock_struct(kind: int, offset: int) -> bytes:
+    """`struct flock` for one byte. Each system orders its fields in its own way."""
+    length, pid = 1, 0
+    if sys.platform == "darwin":
+        return struct.pack("qqihh", offset, length, pid, kind, os.SEEK_SET)
+    return struct.pack("hhqqi4x", kind, os.SEEK_SET, offset, length, pid)
+
+
 def lock_byte(fd: int, offset: int, kind: int, *, classic: bool, wait: bool = False) -> bool:
     """Set one byte to F_RDLCK, F_WRLCK or F_UNLCK. False if someone else holds it."""
     try:
         if not classic and hasattr(fcntl, "F_OFD_SETLK"):
-            request = struct.pack("hhqqi4x", kind, os.SEEK_SET, offset, 1, 0)
-            fcntl.fcntl(fd, fcntl.F_OFD_SETLKW if wait else fcntl.F_OFD_SETLK, request)
+            fcntl.fcntl(fd, fcntl.F_OFD_SETLKW if wait else fcntl.F_OFD_SETLK, _flock_struct(kind, offset))
         else:
             mode = {fcntl.F_RDLCK: fcntl.LOCK_SH, fcntl.F_WRLCK: fcntl.LOCK_EX}.get(kind, fcntl.LOCK_UN)
             fcntl.lockf(fd, mode if wait or kind == fcntl.F_UNLCK else mode | fcntl.LOCK_NB, 1, offset)
