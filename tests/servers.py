@@ -1,6 +1,10 @@
-"""S3 servers on loopback: moto for the tests, and SeaweedFS for the scripts that need a real one."""
+"""Servers on loopback: moto and Azurite for the tests, and SeaweedFS for the scripts that need a real one."""
 
+import base64
 import contextlib
+import email.utils
+import hmac
+import http.client
 import io
 import json
 import os
@@ -42,9 +46,9 @@ def s3_client(settings):
 
 
 class Moto:
-    """It notes each request, and lets `meddle` change one, or answer it with a status and a body."""
+    """It notes each request, and lets `meddle` change one, or answer it with a status, a body and any headers."""
 
-    def __init__(self):
+    def __init__(self, tls=None):
         from moto.server import create_backend_app
         from werkzeug.serving import WSGIRequestHandler, make_server
 
@@ -54,7 +58,7 @@ class Moto:
 
         self._app, self.requests, self.meddle = create_backend_app("s3"), [], None
         self._mutex = threading.Lock()
-        self._server = make_server("127.0.0.1", 0, self._serve, threaded=True, request_handler=Quiet)
+        self._server = make_server("127.0.0.1", 0, self._serve, threaded=True, request_handler=Quiet, ssl_context=tls)
         threading.Thread(target=self._server.serve_forever, daemon=True).start()
         self.settings = aws_settings(self._server.port)
         self.client = s3_client(self.settings)
@@ -68,12 +72,45 @@ class Moto:
         request["wsgi.input"] = io.BytesIO(body)
         self.requests.append((request["REQUEST_METHOD"], request["PATH_INFO"], len(body)))
         if self.meddle and (reply := self.meddle(request)):
-            start_response(reply[0], [("Content-Length", str(len(reply[1])))])
+            start_response(reply[0], [*({"Content-Length": str(len(reply[1]))} | dict(reply[2:])).items()])
             return [reply[1]]
         return self.answer(request, start_response)
 
     def stop(self):
         self._server.shutdown()
+
+
+class Azurite:
+    """Azure's emulator, from npm. It binds to loopback, and reports to nobody."""
+
+    ACCOUNT, KEY = "testaccount", base64.b64encode(SECRET.encode()).decode()
+
+    def __init__(self, program, folder):
+        (self._port,) = free_ports(1)
+        self.endpoint = f"http://127.0.0.1:{self._port}/{self.ACCOUNT}"
+        flags = "--disableTelemetry --inMemoryPersistence --skipApiVersionCheck --silent --blobHost 127.0.0.1"
+        self._process = subprocess.Popen(
+            [program, *flags.split(), "--blobPort", str(self._port)],
+            cwd=folder,
+            env={**os.environ, "AZURITE_ACCOUNTS": f"{self.ACCOUNT}:{self.KEY}"},
+            stdout=subprocess.PIPE,
+            text=True,
+        )
+        assert any("successfully listens" in line for line in self._process.stdout), "Azurite did not start"
+
+    def create_container(self, name):
+        headers = {"x-ms-date": email.utils.formatdate(usegmt=True), "x-ms-version": "2023-11-03"}
+        path = f"/{self.ACCOUNT}/{name}"
+        signed = ["PUT", *[""] * 11, *map(":".join, headers.items()), f"/{self.ACCOUNT}{path}", "restype:container"]
+        signature = base64.b64encode(hmac.digest(SECRET.encode(), "\n".join(signed).encode(), "sha256")).decode()
+        headers["Authorization"] = f"SharedKey {self.ACCOUNT}:{signature}"
+        with contextlib.closing(http.client.HTTPConnection("127.0.0.1", self._port)) as connection:
+            connection.request("PUT", f"{path}?restype=container", headers=headers)
+            assert connection.getresponse().status == 201
+
+    def stop(self):
+        with self._process:
+            self._process.kill()
 
 
 def free_ports(count):

@@ -5,8 +5,7 @@ import re
 from typing import NamedTuple
 
 from cas.errors import ConflictError, NotFoundError, UsageError, command
-from cas.remotes.transports import connect
-from cas.remotes.transports.interface import S3_SCHEME
+from cas.remotes.transports import connect, is_bucket
 from cas.store import mirrors
 from cas.store.catalogue.tables import Table
 from cas.store.locks.claims import claim
@@ -18,17 +17,18 @@ DEFAULT_NAME = "origin"
 class Remote(NamedTuple):
     name: str
     url: str
-    """`s3://BUCKET[/PREFIX]`, or the absolute path of a folder."""
+    """`s3://BUCKET[/PREFIX]`, the same with `gs` or `az`, or the absolute path of a folder."""
 
 
 def normal_url(given: str | os.PathLike[str]) -> str:
     url = os.fspath(given)
-    if url.startswith(S3_SCHEME):
+    if is_bucket(url):
+        scheme, _, place = url.partition("://")
         # The URL is not repeated, since it may hold a secret.
-        if not re.fullmatch(r"[\w.-]+(/(?!\.\.?(/|$))[^/?#@\x00-\x1f]+)*/*", url.removeprefix(S3_SCHEME)):
+        if not re.fullmatch(r"[\w.-]+(/(?!\.\.?(/|$))[^/?#@\x00-\x1f]+)*/*", place):
             raise UsageError(
-                "an S3 URL is s3://BUCKET or s3://BUCKET/PREFIX, with no credentials or options",
-                "those go in the usual AWS settings, such as AWS_PROFILE and AWS_ENDPOINT_URL",
+                f"a bucket's URL is {scheme}://BUCKET or {scheme}://BUCKET/PREFIX, with no credentials or options",
+                "those go in the cloud's usual settings, such as AWS_PROFILE or AZURE_STORAGE_ACCOUNT",
             )
         return url.rstrip("/")
     if url.startswith("file:///"):
@@ -36,7 +36,9 @@ def normal_url(given: str | os.PathLike[str]) -> str:
 
         url = unquote(url.removeprefix("file://"))
     elif not url or re.match(r"[\w+.-]+://|[\w.-]+@[\w.-]+:", url):
-        raise UsageError("a remote is a folder or an s3:// URL", "for another S3 server, set AWS_ENDPOINT_URL")
+        raise UsageError(
+            "a remote is a folder or an s3://, gs:// or az:// URL", "for another S3 server, set AWS_ENDPOINT_URL"
+        )
     return os.path.abspath(url)
 
 
@@ -68,7 +70,7 @@ def add(store: Store, name: str, given: str | os.PathLike[str]) -> Remote:
     with store.write() as txn:
         if (old := txn.load(Table.REMOTES, name.encode())) not in (None, remote.url):
             raise ConflictError(f"the remote {name} is already {old}", command("remote", "remove", name))
-        if not remote.url.startswith(S3_SCHEME):
+        if not is_bucket(remote.url):
             os.makedirs(remote.url, exist_ok=True)
             connect(remote.url)
         txn.save(Table.REMOTES, name.encode(), remote.url)

@@ -3,19 +3,24 @@
 They are never deleted, so a slow writer cannot take a number that was used before.
 """
 
+import contextlib
 import json
 import os
-from concurrent.futures import ThreadPoolExecutor
+import time
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from itertools import chain
 from typing import NamedTuple
 
 from blake3 import blake3
 
 from cas.errors import DamagedError
 from cas.remotes.transports.interface import RemoteError, Transport
+from cas.remotes.transports.waiting import pauses
 
 FORMAT_VERSION = 2
 _DIGITS = 12
 _PROBE_ROUNDS = 3
+_CONFLICT_RETRIES = 7
 
 
 class State(NamedTuple):
@@ -62,9 +67,19 @@ def read(transport: Transport, url: str, number: int) -> State:
 def create(transport: Transport, state: State) -> bool:
     """False if someone else was first."""
     data = _sealed(json.dumps(state._asdict()).encode())
-    transport.create(_key(state.number), data)
-    # A request that was repeated, because its answer got lost, is refused although it succeeded.
-    return transport.get(_key(state.number)) == data
+    for pause in chain([0.0], pauses(_CONFLICT_RETRIES)):
+        time.sleep(pause)
+        transport.create(key := _key(state.number), data)
+        # A request that was repeated, because its answer got lost, is refused although it succeeded.
+        if (found := transport.get(key)) == data:
+            return True
+        # A refusal may only mean that another write is under way. Unless its state shows, we would try this one again.
+        if found is not None and state.number in numbers_from(transport, state.number):
+            return False
+    raise RemoteError(
+        f"the remote keeps refusing to create {key} because of a conflict, but shows no such file",
+        "run the command again later; if this lasts, check the server and any cache in front of it",
+    )
 
 
 def probe(transport: Transport, url: str) -> None:
@@ -72,7 +87,7 @@ def probe(transport: Transport, url: str) -> None:
     if not any(_is_fair(transport) for _ in range(2)):
         raise RemoteError(
             f"{url} does not honour conditional writes, so two pushes could overwrite each other",
-            "upgrade the server to one that supports If-None-Match, or use a folder",
+            "upgrade the server to one that supports them (If-None-Match on S3), or use a folder",
         )
 
 
@@ -86,5 +101,7 @@ def _is_fair(transport: Transport) -> bool:
             keys[0], b"again"
         )
     finally:
-        for key in keys:
-            transport.delete(key)
+        # A user who pushes need not have the right to delete, and one who interrupts is not kept waiting.
+        with contextlib.suppress(RemoteError, PermissionError, CancelledError):
+            for key in keys:
+                transport.delete(key)

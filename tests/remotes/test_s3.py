@@ -56,7 +56,7 @@ def test_throttling_is_waited_out(ready, moto):
 
 
 def test_a_server_that_stays_busy_or_away_is_named(ready, moto, cli, monkeypatch):
-    monkeypatch.setattr("cas.remotes.transports.s3.RETRIES", 1)
+    monkeypatch.setattr("cas.remotes.transports.bucket.RETRIES", 1)
     moto.meddle = lambda _: ("503 Slow Down", SLOW_DOWN)
     refusal = cli("push", status=128)
     assert "SlowDown" in refusal.err and "later" in refusal.hint
@@ -115,9 +115,9 @@ def test_a_profile_serves_and_no_credential_is_stored(ready, moto, monkeypatch):
         monkeypatch.delenv(name)
     for name, value in {"PROFILE": "lab", "CONFIG_FILE": "config", "SHARED_CREDENTIALS_FILE": "credentials"}.items():
         monkeypatch.setenv(f"AWS_{name}", value)
-    from cas.remotes.transports.s3 import client_settings
+    from cas.remotes.transports.s3 import S3
 
-    assert client_settings(True)["endpoint"] == moto.settings["AWS_ENDPOINT_URL"]  # before any request is made
+    assert S3(moto.bucket, "").endpoint == moto.settings["AWS_ENDPOINT_URL"]  # before any request is made
     signatures = []
     moto.meddle = lambda request: signatures.append(request["HTTP_AUTHORIZATION"])
     ready.push()
@@ -130,9 +130,10 @@ def test_a_profile_serves_and_no_credential_is_stored(ready, moto, monkeypatch):
 
 def test_a_missing_bucket_and_a_missing_extra_are_named(moto, cli, monkeypatch):
     assert "NoSuchBucket" in cli("clone s3://no-such-bucket/x", status=128).err and not Path("x").exists()
-    monkeypatch.delitem(sys.modules, "cas.remotes.transports.s3")
     monkeypatch.setitem(sys.modules, "obstore.store", None)
-    assert "[s3]" in cli("clone", moto.url, status=128).hint
+    for scheme, module in {"s3": "s3", "gs": "google", "az": "azure"}.items():
+        monkeypatch.delitem(sys.modules, f"cas.remotes.transports.{module}", raising=False)
+        assert f"[{scheme}]" in cli(f"clone {scheme}://bucket/x", status=128).hint
 
 
 def test_a_forked_child_can_use_the_bucket(ready, moto):

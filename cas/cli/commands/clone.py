@@ -15,7 +15,7 @@ from cas.cli.exchanging import Shallow
 
 
 def run(
-    url: Annotated[str, typer.Argument(metavar="URL", help="`s3://BUCKET/PREFIX`, or a folder.")],
+    url: Annotated[str, typer.Argument(metavar="URL", help="A folder, or an `s3://`, `gs://` or `az://` URL.")],
     folder: Annotated[
         str | None, typer.Argument(metavar="[DIR]", help="Where to put `.cas`; by default the URL's last part.")
     ] = None,

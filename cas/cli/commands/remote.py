@@ -1,5 +1,6 @@
-"""A folder needs only hard links, so NFSv3 serves. S3 needs the extra `s3`, and takes its credentials, region and
-endpoint from the usual AWS settings. With no subcommand, the remotes are listed.
+"""A folder needs only hard links, so NFSv3 serves. A bucket is `s3://BUCKET/PREFIX`, `gs://BUCKET/PREFIX` or
+`az://CONTAINER/PREFIX`. It needs the extra `s3`, `gs` or `az`, and takes its credentials from the cloud's usual
+settings. With no subcommand, the remotes are listed.
 
 $ cas remote add backup backup-folder
 $ cas remote list
@@ -26,7 +27,7 @@ def _by_default_list(
 @app.command()
 def add(
     name: Annotated[str, typer.Argument(metavar="NAME", help="Such as `origin`.")],
-    url: Annotated[str, typer.Argument(metavar="URL", help="`s3://BUCKET/PREFIX`, or a folder.")],
+    url: Annotated[str, typer.Argument(metavar="URL", help="A folder, or an `s3://`, `gs://` or `az://` URL.")],
 ) -> None:
     """Name a remote. An empty folder or prefix becomes one at the first push."""
     repository().add_remote(name, url)

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from cas.remotes.transports.interface import Listed, RemoteError
-from cas.store.disk import sync_path
+from cas.store.disk import sync_file, sync_path
 from cas.store.folder import FOLDER_NAME, looks_like_store
 
 _OURS = ("data", "state", "probe")
@@ -48,11 +48,11 @@ class FolderTransport:
             except FileExistsError:
                 return False
             except OSError as error:
-                if error.errno not in (errno.EPERM, errno.ENOTSUP, errno.ENOSYS):
+                if error.errno not in (errno.EPERM, errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOSYS):
                     raise
                 raise RemoteError(
                     f"{self._root} cannot create a file atomically: its filesystem has no hard links",
-                    "use another folder; for a mounted bucket, use its s3:// URL",
+                    "use another folder; for a mounted bucket, use its s3://, gs:// or az:// URL",
                 ) from None
         return True
 
@@ -60,8 +60,13 @@ class FolderTransport:
         found = []
         for name in os.listdir(self._root / folder) if (self._root / folder).is_dir() else ():
             if name > after:
-                with contextlib.suppress(FileNotFoundError):
+                try:
                     status = os.stat(self._root / folder / name)
+                except OSError as error:  # a file may just have gone, and someone's link may lead nowhere
+                    if error.errno != errno.ENOENT and not os.path.islink(self._root / folder / name):
+                        raise
+                    continue
+                if stat.S_ISREG(status.st_mode):
                     found.append(Listed(name, status.st_size, status.st_mtime))
         return found
 
@@ -71,19 +76,20 @@ class FolderTransport:
     @contextlib.contextmanager
     def _draft(self, key: str, data: bytes) -> Iterator[Path]:
         """Drafts lie in `data`, where gc finds those of a command that was killed."""
-        for name in reversed(_OURS) if not (self._root / "data").is_dir() else ():
-            with contextlib.suppress(FileExistsError):
-                (self._root / name).mkdir()
-                self._permit(self._root / name, self._mode)
-                sync_path(self._root)
+        # A copy of a remote may lack its empty folders.
+        for name in (key.partition("/")[0],) if (self._root / "data").is_dir() else reversed(_OURS):
+            if not (self._root / name).is_dir():
+                with contextlib.suppress(FileExistsError):
+                    (self._root / name).mkdir()
+                    self._permit(self._root / name, self._mode)
+                    sync_path(self._root)
         draft = self._root / "data" / f"{os.urandom(12).hex()}.part"
-        (self._root / key).parent.mkdir(exist_ok=True)  # a copy of a remote may lack its empty folders
         try:
             with open(draft, "xb") as file:
                 self._permit(draft, self._mode & 0o666)
                 file.write(data)
                 file.flush()
-                os.fsync(file.fileno())
+                sync_file(file.fileno())
             yield draft
         finally:
             draft.unlink(missing_ok=True)

@@ -4,7 +4,6 @@ from typing import NamedTuple, Protocol
 
 from cas.errors import CasError
 
-S3_SCHEME = "s3://"
 REQUESTS_AT_ONCE = 6
 
 
@@ -26,9 +25,9 @@ class Transport(Protocol):
     def put(self, key: str, data: bytes) -> None: ...
 
     def create(self, key: str, data: bytes) -> bool:
-        """False if the key exists. Of several who try at once, one succeeds."""
+        """False if the key exists, or is being written. Of several who try at once, at most one succeeds."""
 
     def list(self, folder: str, after: str = "") -> list[Listed]:
-        """The files whose names sort after `after`."""
+        """The files directly in it whose names sort after `after`. Some may be other people's."""
 
     def delete(self, key: str) -> None: ...

@@ -1,144 +1,102 @@
-"""A bucket as a remote. botocore reads the user's AWS settings, and obstore makes the requests."""
+"""S3. botocore reads the user's AWS settings, so profiles and roles work as they do elsewhere."""
 
 import contextlib
-import os
 import re
-import threading
-import weakref
-from collections.abc import Callable, Iterator
 from datetime import UTC, datetime, timedelta
-from functools import cache, partial
-from pathlib import Path
-from typing import Any, cast
+from functools import partial
+from typing import Any
 
-from cas.errors import missing_extra
-from cas.remotes.transports.interface import S3_SCHEME, Listed, RemoteError, Transport
-from cas.support.parallel import Worker
+import botocore.config
+import botocore.exceptions
+import botocore.session
+from obstore.store import S3Store
 
-try:
-    import botocore.exceptions
-    import botocore.session
-    from obstore.exceptions import AlreadyExistsError, BaseError
-    from obstore.store import S3Store
-except ImportError:
-    raise missing_extra("S3", "s3") from None
+from cas.remotes.transports.cloud import Cloud, first_endpoint, first_setting, variables
 
-RETRIES = 15
-_first_process = cache(os.getpid)
-_CHECK = "check the bucket's name, AWS_PROFILE or AWS_ACCESS_KEY_ID, AWS_REGION and AWS_ENDPOINT_URL"
+_BOTOCORE_ERRORS = (botocore.exceptions.BotoCoreError, botocore.exceptions.ClientError)
+_REGION = re.compile(r"[\w.-]+", re.ASCII)
+_WRONG_REGION = re.compile("BareRedirect|AuthorizationHeaderMalformed|IllegalLocationConstraint|InvalidRegion")
 
 
 def _keys(credentials: Any) -> Any:
     frozen = credentials.get_frozen_credentials()  # botocore renews those that are about to expire
+    origin = "" if credentials.method == "env" else f" (from {credentials.method})"
     return {
-        "access_key_id": frozen.access_key,
-        "secret_access_key": frozen.secret_key,
-        "token": frozen.token,
+        "access_key_id": first_setting({f"AWS_ACCESS_KEY_ID{origin}": frozen.access_key}),
+        "secret_access_key": first_setting({f"AWS_SECRET_ACCESS_KEY{origin}": frozen.secret_key}),
+        "token": first_setting({f"AWS_SESSION_TOKEN{origin}": frozen.token}) or None,
         "expires_at": datetime.now(UTC) + timedelta(minutes=9),
     }
 
 
-def client_settings(patient: bool) -> dict[str, Any]:
-    session = botocore.session.get_session()
-    profile, credentials = session.get_scoped_config(), session.get_credentials()
-    services = session.full_config.get("services", {}).get(profile.get("services"), {})
-    endpoints = [os.environ.get(name) for name in ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT")]
-    endpoint = next(
-        filter(None, [*endpoints, services.get("s3", {}).get("endpoint_url"), profile.get("endpoint_url")]), ""
-    )
-    # By default a request may take 30 seconds in all, too little for a large file on a slow line.
-    client: dict[str, Any] = {"allow_http": endpoint.startswith("http://"), "timeout": "20m"}
-    if not patient:
-        client |= {"connect_timeout": "2s", "read_timeout": "15s"}
-    if bundle := session.get_config_variable("ca_bundle"):
-        client["root_certificate"] = Path(bundle).read_bytes() if not client["allow_http"] else None
-    settings = {
-        "endpoint": endpoint.rstrip("/"),
-        "region": os.environ.get("AWS_REGION") or session.get_config_variable("region"),
-        "credential_provider": credentials and partial(_keys, credentials),
-        "skip_signature": credentials is None,
-        "client_options": {key: value for key, value in client.items() if value},
-        "retry_config": {"max_retries": RETRIES if patient else 2},
-    }
-    return {key: value for key, value in settings.items() if value}
+class S3(Cloud):
+    variable_prefix = "AWS_"
+    hint = "check the bucket's name, AWS_PROFILE or AWS_ACCESS_KEY_ID, AWS_REGION and AWS_ENDPOINT_URL"
 
-
-def open_bucket(url: str, patient: bool) -> Transport:
-    """obstore waits for ever in a process that was forked from one that has used it."""
-    return Bucket(url, patient) if _first_process() == os.getpid() else cast(Transport, _Relay(url, patient))
-
-
-class _Relay:
-    """Has a fresh interpreter make the requests, one at a time."""
-
-    def __init__(self, *address: object) -> None:
-        self._address, self._mutex, self._worker = address, threading.Lock(), Worker(__name__)
-        weakref.finalize(self, self._worker.close)
-
-    def __getattr__(self, method: str) -> Callable[..., Any]:
-        def request(*arguments: object) -> Any:
-            with self._mutex:
-                return self._worker.call(_relayed, (self._address, method, arguments))
-
-        return request
-
-
-def _relayed(request: tuple[Any, str, Any]) -> Any:
-    address, method, arguments = request
-    return getattr(_cached_bucket(*address), method)(*arguments)
-
-
-class Bucket:
-    def __init__(self, url: str, patient: bool) -> None:
-        self._url, self._hint = url, _CHECK
-        bucket, _, prefix = url.removeprefix(S3_SCHEME).partition("/")
-        with self._explained():
-            settings = client_settings(patient)
-            self._store = S3Store(bucket, prefix=prefix or None, **settings)
-        if "skip_signature" in settings:
-            self._hint = f"no AWS credentials were found; {_CHECK}"
-
-    def get(self, key: str) -> bytes | None:
-        with self._explained(), contextlib.suppress(FileNotFoundError):
-            return bytes(self._store.get(key).bytes())
-        return None
-
-    def put(self, key: str, data: bytes) -> None:
-        with self._explained():
-            self._store.put(key, data, use_multipart=False)
-
-    def create(self, key: str, data: bytes) -> bool:
-        with self._explained(), contextlib.suppress(AlreadyExistsError):
-            self._store.put(key, data, mode="create")
-            return True
-        return False
-
-    def list(self, folder: str, after: str = "") -> list[Listed]:
-        with self._explained():
-            found = self._store.list(folder, offset=f"{folder}/{after}" if after else None).collect()
-        return [Listed(f["path"].partition("/")[2], f["size"], f["last_modified"].timestamp()) for f in found]
-
-    def delete(self, key: str) -> None:
-        with self._explained(), contextlib.suppress(FileNotFoundError):
-            self._store.delete(key)
-
-    @contextlib.contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _read_settings(self) -> None:
+        self._session = session = botocore.session.get_session()
         try:
-            yield
-        except (
-            BaseError,
-            FileNotFoundError,
-            ValueError,
-            botocore.exceptions.BotoCoreError,
-            botocore.exceptions.ClientError,
-        ) as error:
-            text = str(error).partition("\n\nDebug source")[0]
-            said = re.findall(r"<(?:Code|Message)>(.*?)</", text)
-            cause = ": ".join(said) or text.strip().partition("\n")[0].removeprefix("Generic S3 error: ")
-            is_busy = re.search(r"status code: (429|50[0234])", text)
-            hint = "run the command again later: it goes on where it stopped" if is_busy else self._hint
-            raise RemoteError(f"{self._url}: {cause}", hint) from None
+            profile = session.get_scoped_config()
+            services = session.full_config.get("services", {}).get(profile.get("services"), {})
+            self.endpoint = first_endpoint(
+                variables("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT")
+                | {
+                    "the profile's endpoint_url": services.get("s3", {}).get("endpoint_url")
+                    or profile.get("endpoint_url")
+                }
+            )
+            self._region = first_setting(
+                variables("AWS_REGION", "AWS_DEFAULT_REGION") | {"the profile's region": profile.get("region")}
+            )
+            self.certificates = session.get_config_variable("ca_bundle") or self.certificates
+            self._credentials = session.get_credentials()
+            if self._credentials:
+                _keys(self._credentials)  # a failure inside obstore's callback would lose its message
+            else:
+                self.hint = f"no AWS credentials were found; {self.hint}"
+        except _BOTOCORE_ERRORS as error:
+            raise ValueError(str(error)) from None
+        if self._region and not _REGION.fullmatch(self._region):
+            raise ValueError(f"{self._region!r} is not the name of a region")
 
+    def _client(self, **options: Any) -> S3Store:
+        settings: dict[str, Any] = {
+            "endpoint": self.endpoint,
+            "region": self._region,
+            "credential_provider": self._credentials and partial(_keys, self._credentials),
+            "skip_signature": self._credentials is None,
+            "disable_bulk_delete": True,  # we delete one key at a time, and some servers lack DeleteObjects
+        }
+        return S3Store(self.bucket, **options, **{key: value for key, value in settings.items() if value})
 
-_cached_bucket = cache(Bucket)
+    def relocate(self, failure: str) -> bool:
+        if not _WRONG_REGION.search(failure) or (region := self._ask_for_region()) in (None, self._region):
+            return False
+        self._region = str(region)
+        self.hint = f"the bucket is in the region {region}; {self.hint}"
+        return True
+
+    def _ask_for_region(self) -> str | None:
+        """obstore hides the headers of an answer, so botocore asks again."""
+        named: list[str] = []
+
+        def note(parsed_response: Any, **_: object) -> None:
+            answer = parsed_response or {}
+            headers = answer.get("ResponseMetadata", {}).get("HTTPHeaders", {})
+            named.append(headers.get("x-amz-bucket-region") or answer.get("Error", {}).get("Region") or "")
+
+        with contextlib.suppress(*_BOTOCORE_ERRORS), self._without_blank_variables():
+            client = self._session.create_client(
+                "s3",
+                self._region or None,
+                endpoint_url=self.endpoint or None,
+                config=botocore.config.Config(
+                    connect_timeout=5,
+                    read_timeout=15,
+                    retries={"max_attempts": 1},
+                    signature_version=None if self._credentials else botocore.UNSIGNED,
+                ),
+            )
+            client.meta.events.register("response-received.s3", note)
+            client.list_objects_v2(Bucket=self.bucket, Prefix=f"{self.prefix}/state/".lstrip("/"), MaxKeys=1)
+        return next(filter(_REGION.fullmatch, named), None)
