@@ -39,6 +39,10 @@ class ConflictError(CasError):
     """The request contradicts what the store already holds."""
 
 
+class ErasedError(ConflictError):
+    """What was erased would have come back."""
+
+
 class DamagedError(CasError):
     """Stored bytes are missing or fail their checksum."""
 

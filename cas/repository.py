@@ -46,12 +46,14 @@ if TYPE_CHECKING:
         Derived,
         Description,
         Difference,
+        Erased,
         Exchanged,
         FsckReport,
         GcReport,
         Judged,
         Labelled,
         Matches,
+        Note,
         ObjectData,
         Pair,
         PathChange,
@@ -68,6 +70,7 @@ if TYPE_CHECKING:
         Tensor,
         Tracked,
         TreeEntry,
+        Usage,
         Version,
     )
     from cas.splits.report import LimitOptions
@@ -198,6 +201,11 @@ class Repository:
 
     def __repr__(self) -> str:
         return f"cas.open({str(self.path)!r})"
+
+    @property
+    def is_open(self) -> bool:
+        """Whether anything has used the store yet."""
+        return self._store is not None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Repository, (self.path, None, self._start)
@@ -619,7 +627,7 @@ class Repository:
             return access_log.entries(txn)
 
     def add_remote(self, name: str, url: StrPath) -> Remote:
-        """Name a folder or an `s3://` URL. Credentials come from the usual AWS settings each time."""
+        """Name a folder, or an `s3://`, `gs://` or `az://` URL. Credentials are read each time, and never stored."""
         from cas.remotes import config
 
         config.normal_url(url)
@@ -647,12 +655,13 @@ class Repository:
         shallow: bool = False,
         dry_run: bool = False,
         purpose: str | None = None,
+        consent: bool | Callable[[Erased], bool] = False,
     ) -> Exchanged:
         """Send some refs, or all, with what they need. If some have diverged, it sends the others and then raises."""
         from cas.remotes.commands import push
         from cas.remotes.exchange import Request
 
-        request = Request(_ref_names(refs), force, shallow, dry_run)
+        request = Request(_ref_names(refs), force, shallow, dry_run, consent=consent)
         return push(self._opened(), remote, self._in_project(request), purpose)
 
     def pull(
@@ -663,12 +672,13 @@ class Repository:
         force: bool = False,
         shallow: bool = False,
         dry_run: bool = False,
+        consent: bool | Callable[[Erased], bool] = False,
     ) -> Exchanged:
-        """The reverse of `push`. If salts or assignments conflict, it takes nothing."""
+        """The reverse of `push`. Someone else's erasure deletes nothing here without `consent`."""
         from cas.remotes.commands import pull
         from cas.remotes.exchange import DivergedError, Request
 
-        request = Request(_ref_names(refs), force, shallow, dry_run)
+        request = Request(_ref_names(refs), force, shallow, dry_run, consent=consent)
         if not self._has_lock():
             return pull(self._opened(), remote, request)
         from cas.project.versions import after_pull, remote_of
@@ -681,22 +691,66 @@ class Repository:
             raise DivergedError(error.result if dry_run else after_pull(project, error.result)) from None
         return result if force or dry_run else after_pull(project, result)
 
-    def archive(self, name: Name, *, keep_last: int = 0, remote: str | None = None) -> list[Version]:
+    def archive(
+        self, name: Name, *, keep_last: int = 0, force: bool = False, remote: str | None = None
+    ) -> list[Version]:
         """Let gc take the rebuildable outputs of a ref's versions, or of one. Gives the versions that changed."""
-        from cas.operations.release import archive
+        from cas.operations.release import Choice, archive
 
-        return self._on(remote, lambda store: archive(store, _name(name), keep_last), writes=True)
+        return self._on(remote, lambda store: archive(store, Choice(_name(name), keep_last), force), writes=True)
 
     def unarchive(self, name: Name, *, remote: str | None = None) -> list[Version]:
         from cas.operations.release import unarchive
 
         return self._on(remote, lambda store: unarchive(store, _name(name)), writes=True)
 
-    def rm(self, name: Name, *, force: bool = False, remote: str | None = None) -> list[Version]:
-        """Release a ref or one version, even what cannot be rebuilt. gc takes it after the grace period."""
-        from cas.operations.release import remove
+    def rm(
+        self,
+        name: Name,
+        *,
+        keep_last: int = 0,
+        older_than: timedelta | str | None = None,
+        force: bool = False,
+        remote: str | None = None,
+    ) -> list[Version]:
+        """Release a ref, a pattern of refs or one version, even what cannot be rebuilt. gc takes it later."""
+        from cas.operations.release import Choice, remove
 
-        return self._on(remote, lambda store: remove(store, _name(name), force), writes=True)
+        choice = Choice(_name(name), keep_last, older_than)
+        return self._on(remote, lambda store: remove(store, choice, force), writes=True)
+
+    def erase(
+        self,
+        *,
+        reason: str,
+        where: Mapping[str, object] | Sequence[tuple[str, object]] = (),
+        text: str | Sequence[str] = (),
+        example: str | Sequence[str] = (),
+        file: StrPath | Sequence[StrPath] = (),
+        delete: bool = False,
+        force: bool = False,
+    ) -> Erased:
+        """List every place that holds what any of these names; with `delete`, take it out for good."""
+        from cas.erasing.asking import Selection
+        from cas.erasing.erase import erase
+
+        def several(given: Any) -> list[str]:
+            return [os.fspath(each) for each in ([given] if isinstance(given, (str, os.PathLike)) else given)]
+
+        pairs = list(where.items() if isinstance(where, Mapping) else where)
+        return erase(self._opened(), Selection(pairs, *map(several, (text, example, file))), reason, delete, force)
+
+    def notes(self) -> list[Note]:
+        """What others have done to this user's work since the last call."""
+        from cas.graph.owners import take_notes
+
+        return take_notes(self._opened())
+
+    def du(self, *, by: Literal["ref", "user"] = "ref") -> Usage:
+        """The bytes on disk that each ref or user holds alone, and shares with others."""
+        from cas.gc.usage import usage
+
+        return usage(self._opened(), by)
 
     def restore(self, ref: Name, *, removed_at: str | None = None, remote: str | None = None) -> list[Version]:
         """Undo a ref's last `rm`, or the one whose versions have this `removed`."""
@@ -705,16 +759,22 @@ class Repository:
         return self._on(remote, lambda store: restore(store, _name(ref), removed_at), writes=True)
 
     def gc(
-        self, *, delete: bool = False, grace: timedelta | str = "14d", purge: bool = False, remote: str | None = None
+        self,
+        *,
+        delete: bool = False,
+        grace: timedelta | str = "14d",
+        purge: bool = False,
+        force: bool = False,
+        remote: str | None = None,
     ) -> GcReport:
         """Say what could be freed; with `delete`, free it. It is safe while others read, write and push."""
         if remote is not None:
             from cas.remotes.commands import gc
 
-            return gc(self._opened(), remote, delete, grace, purge)
+            return gc(self._opened(), remote, delete, grace, purge, force)
         from cas.gc.collector import collect
 
-        return collect(self._opened(), delete, grace, purge)
+        return collect(self._opened(), delete, grace, purge, force)
 
     def fsck(self, *, connectivity_only: bool = False, repair: bool = False) -> FsckReport:
         """Verify the store. `repair` first builds again what can be worked out from the rest."""

@@ -10,6 +10,7 @@ from cas.curation.steps import Curated
 from cas.derivations.predictions import Prediction
 from cas.derivations.sources import Pin
 from cas.derivations.step import Derived, Workspace
+from cas.erasing.report import Erased
 from cas.evaluation.cases import Case
 from cas.evaluation.compare import Comparison
 from cas.evaluation.judging import Judged
@@ -19,7 +20,9 @@ from cas.evaluation.scores import Score, Scored
 from cas.files.models import Tensor
 from cas.fsck.checker import FsckReport
 from cas.gc.report import GcReport
+from cas.gc.usage import Usage
 from cas.graph.names import Result
+from cas.graph.owners import Note
 from cas.graph.refs import Version
 from cas.operations.diff import Change, Difference
 from cas.operations.ls_tree import TreeEntry
@@ -51,12 +54,14 @@ __all__ = [
     "Derived",
     "Description",
     "Difference",
+    "Erased",
     "Exchanged",
     "FsckReport",
     "GcReport",
     "Judged",
     "Labelled",
     "Matches",
+    "Note",
     "ObjectData",
     "Pair",
     "PathChange",
@@ -76,6 +81,7 @@ __all__ = [
     "Tensor",
     "Tracked",
     "TreeEntry",
+    "Usage",
     "Version",
     "Workspace",
 ]

@@ -267,9 +267,9 @@ def plan(
         if first is None or len(files) > 1:
             raise UsageError("rows in memory, and several files as one dataset, need a name")
         name = default_name(sources[0] or "stdin", first.folder)
-    item = Item(
-        first, [], sources, refs.root_ref(name), reading=read_options(options), is_named=bool(options.get("name"))
-    )
+    with store.read() as txn:
+        ref = refs.ref_to_move(txn, name, not options.get("name"))
+    item = Item(first, [], sources, ref, reading=read_options(options), is_named=bool(options.get("name")))
     _list_folders(store, files, options)
     was_bytes, remembered = _as_last_added(store, item.ref, item.source)
     if (

@@ -5,10 +5,10 @@ from functools import reduce
 from operator import or_
 from typing import NamedTuple
 
-from cas.auditing import unpacking
 from cas.auditing.picking import only_picks
 from cas.auditing.searching import Searcher, Source
 from cas.auditing.survey import Blind, Site, Survey
+from cas.files import unpacking
 from cas.graph.origins import Use
 
 _NAMED = 3

@@ -8,8 +8,8 @@ import numpy as np
 from xxhash import xxh3_64_intdigest
 
 from cas.auditing.searching import Searcher, Source
-from cas.auditing.unpacking import Piece, is_table
 from cas.auditing.wanted import Probe, parsed
+from cas.files.unpacking import Piece, is_table
 from cas.identity.bulk import split_lines
 from cas.matching.encoded import encoded_in
 from cas.matching.spelling import spelled

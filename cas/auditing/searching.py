@@ -8,13 +8,13 @@ from typing import Literal, NamedTuple, TypeVar
 
 import numpy as np
 
-from cas.auditing.unpacking import Piece, pieces_of
-from cas.auditing.wanted import Block, Hit, Looked, Probe
+from cas.auditing.wanted import Hit, Looked, Probe
 from cas.auditing.wanted_files import WantedFiles
 from cas.datasets.read.dataset import load_dataset
 from cas.datasets.read.places import Places
 from cas.errors import NotFoundError
 from cas.files.blobs import read_blob
+from cas.files.unpacking import Block, Piece, pieces_of
 from cas.formats.blocks import BLOCK_BYTES
 from cas.formats.media import is_media
 from cas.graph import objects

@@ -10,9 +10,9 @@ from xxhash import xxh3_64_intdigest
 
 from cas.auditing.report import WAYS
 from cas.datasets.mapping.extract import Examples
-from cas.datasets.mapping.fields import Mapping
 from cas.datasets.read.scan import examples_of
 from cas.datasets.read.spellings import Paths, as_keys, files_of, input_under, own_keys
+from cas.files.unpacking import Block
 from cas.identity import bulk
 from cas.matching import search
 from cas.matching.encoded import is_unreadable
@@ -51,13 +51,6 @@ class Test(NamedTuple):
     group: int | None
     texts: list[Text]
     files: list[str]
-
-
-class Block(NamedTuple):
-    data: bytes
-    are_rows: bool
-    """JSON Lines, as opposed to text in which a line's end means nothing."""
-    mapping: Mapping | None = None
 
 
 class Hit(NamedTuple):

@@ -1,5 +1,6 @@
 """Arguments that several commands take, and the store that they work on."""
 
+import contextlib
 import json
 import os
 import shlex
@@ -12,13 +13,26 @@ import cas
 from cas.cli import terminal
 from cas.errors import UsageError
 from cas.identity.piles import Pile
+from cas.store.stamp import current_user
 
 # As it was before `main` tuned it for our own process; the user's commands get this one.
 users_environment: dict[str, str] = {}
 
 
+_used: list[cas.Repository] = []
+
+
 def repository() -> cas.Repository:
-    return cas.open(reporter=terminal.reporter)
+    _used[:] = [cas.open(reporter=terminal.reporter)]
+    return _used[0]
+
+
+def show_notes() -> None:
+    """After a command, so that a pull shows those that it brought."""
+    used, _used[:] = _used[:], []
+    with contextlib.suppress(cas.CasError, OSError):
+        for note in (note for store in used if store.is_open for note in store.notes()):
+            terminal.say(f"note: {note.user} {note.text}, {terminal.when(note.time)}")
 
 
 def environment() -> Mapping[str, str]:
@@ -76,7 +90,8 @@ def json_value(flag: str, text: str) -> Any:
 
 
 def report_versions(verb: str, name: str, versions: Sequence[Any], as_json: bool) -> None:
-    terminal.say(f"{name}: {verb} {terminal.counted(len(versions), 'version')}")
+    others = ", ".join(sorted({version.user for version in versions} - {current_user()}))
+    terminal.say(f"{name}: {verb} {terminal.counted(len(versions), 'version')}{others and f', with work of {others}'}")
     if as_json:
         terminal.show_json(versions)
 
@@ -94,6 +109,7 @@ def report_curated(curated: "cas.Curated", as_json: bool) -> None:
 
 Name = Annotated[str, name_argument()]
 Force = Annotated[bool, typer.Option("--force", help="Build even if the outputs are stored.")]
+KeepLast = Annotated[int, typer.Option(metavar="N", min=0, help="Leave the newest N versions of each ref alone.")]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 Message = Annotated[str | None, typer.Option("--message", "-m", metavar="TEXT", help="Say why, for the log.")]
 Salt = Annotated[

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 import cas
-from cas.cli import terminal
+from cas.cli import erasures, terminal
 from cas.cli.common import complete_ref, complete_remote
 from cas.cli.terminal import counted, short, size
 from cas.errors import NotFoundError, command
@@ -34,6 +34,7 @@ Shallow = Annotated[
     bool, typer.Option("--shallow", help="Only records of earlier versions and inputs, not their bytes.")
 ]
 DryRun = Annotated[bool, typer.Option("--dry-run", "-n", help="Report, and change nothing.")]
+Yes = Annotated[bool, typer.Option("--yes", "-y", help="Let other people's erasures delete data here.")]
 
 
 def remote_and_refs(
@@ -67,6 +68,8 @@ def report(verb: str, exchange: Callable[[], Exchanged], json: bool) -> None:
 def _show(verb: str, result: Exchanged, json: bool) -> None:
     there = f"on {result.remote}"
     sender, receiver = ("here", there) if verb == "push" else (there, "here")
+    for side, erased in result.erased.items():
+        erasures.tell(erased, side if side == "here" else there)
     for ref, status, old, new in result.refs:
         removal = command("rm", *(["--remote", result.remote] if verb == "push" else []), ref)
         remarks = {

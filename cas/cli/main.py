@@ -173,6 +173,7 @@ def run(arguments: list[str]) -> int:
             status = _dispatch(arguments)
         finally:
             terminal.stop_progress()
+            common.show_notes()
         return status if isinstance(status, int) else 0
     except typer.Exit as ending:
         return ending.exit_code

@@ -84,6 +84,8 @@ _LINES: dict[str, Callable[[Any], str]] = {
     "derivation_kind": str,
     "build": str,
     "status": str,
+    "erased": lambda erasure: f"{_by(erasure)}: {erasure['reason']}",
+    "successor": str,
     "volatile": lambda _: "yes: a source has no pin, so it always rebuilds",
     "watched": lambda by: WATCHERS[by],
     "pile": str,
@@ -132,6 +134,7 @@ _LINES: dict[str, Callable[[Any], str]] = {
 
 # One line for each item.
 _LISTS: dict[str, Callable[[Any], str]] = {
+    "saw_erased_data": lambda erasure: f"erased {_by(erasure)}: {erasure['reason']}",
     "added": _added,
     "found_in": _occurrence,
     "piles": lambda pile: f"{pile['pile']} under salt {pile['salt']}",

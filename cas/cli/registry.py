@@ -22,7 +22,7 @@ COMMANDS = {
     "Provenance": ("derive", "audit", "source", "engine", "stream", "prediction"),
     "Evaluation": ("scores", "compare", "judge", "label", "pairs"),
     "Remotes": ("remote", "push", "pull", "clone"),
-    "Upkeep": ("archive", "unarchive", "rm", "restore", "gc", "fsck"),
+    "Upkeep": ("du", "archive", "unarchive", "rm", "restore", "gc", "erase", "fsck"),
     "Plumbing": (
         "hash-object",
         "cat-file",

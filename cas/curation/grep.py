@@ -170,7 +170,7 @@ class _Searching:
         yield from (Matches(name + inner, len(lines), lines) for inner, lines in found.items() if lines)
 
     def _unpacked(self, name: str, blob: str, path: str) -> dict[str, list[Line]]:
-        from cas.auditing.unpacking import pieces_of
+        from cas.files.unpacking import pieces_of
 
         found: dict[str, dict[int, Line]] = {}
         for inner, block, first, *_ in pieces_of(path, read_blob(self._store, blob)):

@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 
 from cas.auditing.audit import passes
-from cas.auditing.wanted import Block, Modes, Probe
+from cas.auditing.wanted import Modes, Probe
 from cas.datasets.mapping.extract import Examples
 from cas.datasets.mapping.fields import Mapping
 from cas.datasets.read.dataset import Dataset
 from cas.datasets.read.scan import scan
 from cas.datasets.read.spellings import as_keys, own_keys
 from cas.files.prints import first_alike
+from cas.files.unpacking import Block
 from cas.identity import bulk
 from cas.identity.files import blobs_in
 from cas.matching.clusters import Pairs, gists_of, join, near_duplicates, pairs_of, prose_of

@@ -10,7 +10,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from cas.errors import CasError
+from cas.errors import CasError, ErasedError
+from cas.files import erased_files
 from cas.store.catalogue.tables import Table
 from cas.store.catalogue.transaction import Transaction
 from cas.store.stamp import stamp
@@ -140,6 +141,9 @@ def kept_on_failure(store: Store, attempt: Attempt) -> Iterator[None]:
     try:
         yield
     except BaseException as error:
+        if isinstance(error, ErasedError) and (erased := erased_files.matcher_for_files(store)):
+            for path in erased_files.files_below(erased, attempt.scratch):
+                remove(Path(path))
         with contextlib.suppress(CasError, OSError), store.write() as txn:
             attempt._replace(time=stamp()["time"]).save(txn)
         where = f"the step's folder is kept: {attempt.folder} (--resume runs it there again)"

@@ -20,11 +20,10 @@ def derive(
 ) -> Derived:
     if options.get("policy", "exact") not in ("exact", "logical"):
         raise UsageError(f"there is no policy {options['policy']!r}", "use exact or logical")
-    ref = refs.root_ref(options.get("name") or kind)
     names, measured = metrics.with_metrics(outputs, options.get("metrics", ()))
     options = {**options, "metrics": measured}
     with store.read() as txn:
-        old = refs.current(txn, ref)
+        old = refs.current(txn, ref := refs.ref_to_move(txn, options.get("name") or kind, not options.get("name")))
         refs.refuse_move(txn, ref)
     if old is not None and old.build is None and not options.get("name"):
         raise ConflictError(f"the ref {old.name} names a {old.kind}", "give the step another --name")

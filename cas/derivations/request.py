@@ -124,6 +124,9 @@ class Request:
 
     def name_build(self, txn: Transaction, id: str) -> None:
         self.lease.check(txn)
+        # A colleague may have taken the default name while the step ran.
+        self.ref = refs.ref_to_move(txn, self.ref, not self.options.get("name"))
+        self.name = refs.short_name(self.ref)
         refs.advance(txn, self.ref, Use(id), message=self.options.get("message"))
 
     def result(self, record: BuildRecord, reasons: Sequence[str], volatile: bool = False) -> Derived:

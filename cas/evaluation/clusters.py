@@ -7,7 +7,7 @@ import numpy as np
 from xxhash import xxh3_128_digest
 
 from cas.datasets.mapping.logged import Keys
-from cas.datasets.read.dataset import load_dataset
+from cas.datasets.read.dataset import load_joined
 from cas.datasets.read.groups import Grouping, examples_and_grouping
 from cas.evaluation.runs import Run
 from cas.evaluation.scoring import Scoring
@@ -63,7 +63,7 @@ def _groupings(scoring: Scoring, known: Known) -> Iterator[tuple[Keys, Keys, dic
     run, joined = scoring.run, known.joined
     for id in sorted({against for file in run.datasets if (against := (file.mapping.traces or {})["against"])}):
         if id not in joined:
-            dataset = load_dataset(run.store, id)
+            dataset = load_joined(run.store, id)
             has_any = dataset.mapping.group is not None or dataset.mapping.tags
             joined[id] = examples_and_grouping(run.store, dataset) if has_any else None
         if found := joined[id]:

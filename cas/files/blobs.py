@@ -1,12 +1,15 @@
 """Blobs: any file, as a list of chunks. A checkpoint is cut where its tensors begin, and so shares their chunks."""
 
+import contextlib
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from hashlib import sha256
 from typing import NamedTuple
 
 from blake3 import blake3
 
 from cas.errors import DamagedError
+from cas.files import erased_files
 from cas.files.small import SMALL_FILE_BYTES
 from cas.formats.input import Input
 from cas.formats.weights import DTYPES, PIECE_BYTES, TensorData
@@ -69,6 +72,8 @@ def stage_blob(
     """`tensors` are those that lie in the file as they are, in its order."""
     digest, size, count = blake3(), 0, 0
     spans: list[tuple[str, slice]] = []
+    erased = erased_files.matcher_for_files(writer.store)
+    copy = writer.store.scratch_file() if erased and not tensors else None  # a stream cannot be read twice
 
     def pieces() -> Iterator[Piece]:
         def up_to(end: int | None) -> Iterator[bytes]:
@@ -76,6 +81,8 @@ def stage_blob(
             while piece := stream.read(PIECE_BYTES if end is None else min(PIECE_BYTES, end - size)):
                 digest.update(piece)  # the very buffer that is stored
                 size, count = size + len(piece), count + 1
+                if copy:
+                    copy.write(piece)
                 if size > PIECE_BYTES:
                     writer.store.reporter.progress("adding", size, file.size)
                 yield piece
@@ -90,9 +97,12 @@ def stage_blob(
                 spans.append((own.hexdigest(), slice(first, count)))
             yield from ((piece, 0) for piece in up_to(None))
 
-    ids = put_pieces(chunks, pieces())
-    file.check_unchanged()
-    blob = StagedFile(blob_id_of(digest.hexdigest()), "blob", size)
+    with copy or contextlib.nullcontext():
+        ids = put_pieces(chunks, pieces())
+        file.check_unchanged()
+        blob = StagedFile(blob_id_of(digest.hexdigest()), "blob", size)
+        if erased:
+            erased_files.refuse(erased, file.label, blob.id, partial(erased_files.read_again, copy) if copy else None)
     writer.on_publish(Prepared.of("blob", {blob_json(digest.hexdigest()): Chunked(size, ids)}).put)
     return blob, [Span(own, ids[places]) for own, places in spans]
 

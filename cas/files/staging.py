@@ -8,6 +8,7 @@ from pathlib import PurePosixPath
 from blake3 import blake3
 
 from cas.errors import BadInputError
+from cas.files import erased_files
 from cas.files.blobs import Piece, Span, StagedFile, put_pieces, stage_blob, stage_record
 from cas.files.folders import gather, is_executable
 from cas.files.index import Index
@@ -20,7 +21,9 @@ from cas.graph import links, objects
 from cas.graph.kinds.tree import TreeFiles, TreeRecord
 from cas.graph.links import Link, Relation
 from cas.graph.target import Target
+from cas.identity.formulas import blob_id_of
 from cas.store.chunks.chunk_writer import ChunkWriter
+from cas.store.chunks.extents import decode
 from cas.store.contents import Chunked, Listing
 from cas.store.writer import Writer
 
@@ -122,7 +125,12 @@ class FileWriter:
     def blobs(self, files: Mapping[str, FileSource]) -> tuple[TreeFiles, int]:
         """With their size."""
         entries, size, pointers = TreeFiles(), 0, list[str]()
+        erased = erased_files.matcher_for_files(self._writer.store)
         for batch in read_files(files, encoded=True):
+            if erased:
+                data = {blob_id_of(chunk): [decode(*encoded)] for chunk, encoded in batch.chunks.items()}
+                for name, (id, _) in batch.entries.items():
+                    erased_files.refuse(erased, name, id, data[id].copy)
             self._chunks.put_encoded({chunk: batch.chunks[chunk] for chunk in self._chunks.take_on(batch.chunks)})
             self._writer.on_publish(batch.blobs.put)
             entries |= batch.entries

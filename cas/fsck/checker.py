@@ -14,6 +14,7 @@ from cas.errors import DamagedError
 from cas.files.index import drop_indexes
 from cas.files.small import in_batches
 from cas.fsck import checks
+from cas.fsck.damage import note_damage
 from cas.graph import links, refs
 from cas.graph.kinds.base import Record
 from cas.graph.refs import Version
@@ -64,6 +65,8 @@ def fsck(
         checker.check_entries()
         checker.check_objects()
         checker.check_the_rest()
+        if not (checker.report.ok and connectivity_only):
+            note_damage(store, not checker.report.ok)
     return checker.report
 
 

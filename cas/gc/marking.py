@@ -2,16 +2,17 @@
 
 import json
 from collections.abc import Iterable, Sequence
-from datetime import datetime
 
 import numpy as np
 
 from cas.errors import DamagedError
-from cas.gc.retention import Shelf, is_after
+from cas.gc.grace import Grace
+from cas.gc.retention import Shelf
 from cas.graph import events, links, locked, objects, refs, roots
 from cas.graph.events import WasAdded, WasCollected, WasWritten
 from cas.graph.kinds import record_type
 from cas.graph.links import Relation
+from cas.graph.refs import Version
 from cas.graph.walk import Edge, Edges, walk
 from cas.store.catalogue.tables import Table
 from cas.store.catalogue.transaction import Transaction
@@ -26,7 +27,7 @@ _ROW_LISTS_AT_ONCE = 16
 
 
 class Marks:
-    def __init__(self, store: Store, cutoff: datetime, purge: bool) -> None:
+    def __init__(self, store: Store, grace: Grace | None, purge: bool) -> None:
         self._store, self._purge = store, purge
         self.chunks: set[str] = set()
         self.rows, self._row_lists = RowSet(), set[str]()
@@ -37,11 +38,20 @@ class Marks:
         with store.read() as txn:
             self.versions = refs.all_versions(txn)
             alive = roots.all_roots(store, txn)
-        self.locked = locked.keeping(store)
+        self.locked = locked.keeping(store) if grace else {}
+        alive += [] if grace else [key.hex() for key, _ in store.scan(Table.CONTENTS)]
         self._mark([*alive, *self.locked], links.kept, self._live)
-        staying = [version for version in self.versions if not version.removed or is_after(version.removed, cutoff)]
+        self.expired: list[Version] = []
+        self.cut_short: list[Version] = []
+        """Colleagues' versions that would have had longer."""
+        staying: list[Version] = []
+        for version in self.versions if grace else ():
+            is_expired = grace and version.removed and not grace.holds(version.removed, version.user)
+            (self.expired if is_expired else staying).append(version)
+            if grace and version.removed and grace.is_cut_short(version.removed, version.user):
+                self.cut_short.append(version)
         waiting = [id for version in staying if not version.is_live for id in version.keeps]
-        waiting += self._recently_written(cutoff)
+        waiting += self._recently_written(grace) if grace else ()
         self._keep_records(id for version in staying for id in version.mentions)
         self.shelf = Shelf(store, waiting, self._live)
         self._shelved.update(self._live)
@@ -96,12 +106,12 @@ class Marks:
             for _ in walk(self._store, ids, links.of, self.records):
                 pass
 
-    def _recently_written(self, cutoff: datetime) -> Iterable[str]:
+    def _recently_written(self, grace: Grace) -> Iterable[str]:
         """What was stored under no ref waits out the grace period, as a loose object does in git."""
         for key, value in self._store.scan(Table.EVENTS):
             if value is None:
                 raise DamagedError(f"the history of {key[:6].hex()} is damaged")
             event = events.from_json(json.loads(value))
             is_unnamed = isinstance(event, WasWritten) or (isinstance(event, WasAdded) and not event.ref)
-            if is_unnamed and is_after(event.by.time, cutoff):
+            if is_unnamed and grace.holds(event.by.time, event.by.user):
                 yield key[:32].hex()

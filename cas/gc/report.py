@@ -17,6 +17,7 @@ from cas.store.contents import Contents, RowList, chunks_of
 from cas.store.rows.packs import Pack, batch_of
 from cas.store.rows.row_reader import batches_of, load_numbers
 from cas.store.rows.row_sets import RowSet
+from cas.store.stamp import current_user
 from cas.store.store import Store
 
 
@@ -138,5 +139,6 @@ def _why_kept(marks: Marks, version: Version) -> str | None:
         obstacle = marks.shelf.obstacles.get(version.build)
         return obstacle and f"it cannot be rebuilt: {obstacle}"
     if version.removed:
-        return f"removed on {version.removed[:10]}, but in its grace period or needed for a rebuild"
+        whose = "its" if version.user == current_user() else f"{version.user}'s"
+        return f"removed on {version.removed[:10]}, but in {whose} grace period or needed for a rebuild"
     return "it cannot be rebuilt, so only rm releases it"

@@ -1,7 +1,6 @@
 """Which objects keep their bytes although they are not live."""
 
 from collections.abc import Iterable
-from datetime import datetime
 from graphlib import TopologicalSorter
 
 from cas.derivations import sources
@@ -14,10 +13,6 @@ from cas.graph.origins import builds_of, wholes_of
 from cas.graph.walk import walk
 from cas.store.catalogue.transaction import Transaction
 from cas.store.store import Store
-
-
-def is_after(time: str, cutoff: datetime) -> bool:
-    return datetime.fromisoformat(time) > cutoff
 
 
 class Shelf:

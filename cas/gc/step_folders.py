@@ -7,26 +7,28 @@ from datetime import UTC, datetime
 
 from cas.derivations import attempts
 from cas.derivations.attempts import Attempt
+from cas.gc.grace import Grace
 from cas.gc.report import GcReport, StepFolder
 from cas.store.locks.claims import LockFile, claim_offset
 from cas.store.store import Store
 
 
-def sweep(store: Store, cutoff: datetime, delete: bool, report: GcReport) -> None:
+def sweep(store: Store, grace: Grace, delete: bool, report: GcReport) -> None:
     with store.read() as txn:
         listed = attempts.all_attempts(txn)
     for attempt in listed:
         with contextlib.closing(LockFile(store)) as claims:
             if claims.try_lock(claim_offset(attempt.derivation), fcntl.F_WRLCK if delete else fcntl.F_RDLCK):
-                _sweep_one(store, attempt, cutoff, delete, report)
+                _sweep_one(store, attempt, grace, delete, report)
 
 
-def _sweep_one(store: Store, attempt: Attempt, cutoff: datetime, delete: bool, report: GcReport) -> None:
+def _sweep_one(store: Store, attempt: Attempt, grace: Grace, delete: bool, report: GcReport) -> None:
     size, used, kept = 0, datetime.fromisoformat(attempt.time), None
     if attempt.is_there and os.access(attempt.log_path, os.W_OK):
         size, changed = _measure(attempt.scratch)
         used = max(used, datetime.fromtimestamp(int(changed), UTC))
-        kept = "in its grace period" if used > cutoff else None if attempt.has_stopped() else "still stopping"
+        is_recent = grace.holds(used.isoformat(), attempt.user)
+        kept = "in its grace period" if is_recent else None if attempt.has_stopped() else "still stopping"
     elif os.path.lexists(attempt.scratch) and not os.access(attempt.scratch, os.R_OK | os.W_OK):
         kept = f"only {attempt.user} can delete it"
     elif attempt.host != os.uname().nodename:

@@ -2,13 +2,11 @@
 
 import json
 from collections.abc import Callable, Iterator
-from datetime import datetime
 from graphlib import CycleError, TopologicalSorter
 
-from cas.gc.retention import is_after
+from cas.gc.marking import Marks
 from cas.gc.sweeping import Sweeper
-from cas.graph import links, objects, refs
-from cas.graph.refs import Version
+from cas.graph import links, objects, owners, purged
 from cas.store import memos, sorting
 from cas.store.catalogue.tables import Table
 from cas.store.catalogue.transaction import Transaction
@@ -63,18 +61,20 @@ def prune_index(sweeper: Sweeper, purge: bool) -> None:
     sweeper.freed -= stored_bytes(kept, ENTRY_BYTES)
 
 
-def expired(versions: list[Version], cutoff: datetime) -> list[Version]:
-    return [version for version in versions if version.removed and not is_after(version.removed, cutoff)]
+def tell_owners(txn: Transaction, marks: Marks, dead: list[str]) -> None:
+    taken = set(dead)
+    going = (v for v in marks.cut_short if taken.intersection(objects.holders_of_bytes(txn, v.subject)))
+    owners.leave_notes(txn, ((v.user, v.name) for v in going), "deleted, ahead of the grace period,")
 
 
 def purgeable(store: Store, records: dict[str, str | None]) -> list[str]:
     return [id for key, _ in store.scan(Table.OBJECTS) if (id := key.hex()) not in records]
 
 
-def purge_records(sweeper: Sweeper, cutoff: datetime, ids: list[str]) -> None:
+def purge_records(sweeper: Sweeper, ids: list[str]) -> None:
     """Whatever links to a record goes before it, so a kill in between leaves no link that leads nowhere."""
     store, marks = sweeper.store, sweeper.marks
-    sweeper.each(expired(marks.versions, cutoff), refs.forget)
+    sweeper.each(marks.expired, purged.forget)
     with store.read() as txn:
         doomed = set(ids)
         holders = {id: doomed.intersection(links.targets(links.to(txn, id))) for id in ids}

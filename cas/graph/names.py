@@ -173,8 +173,7 @@ def names_of(txn: Transaction, id: str, origins: Origins = ()) -> list[str]:
 def current_versions(txn: Transaction, prefix: str) -> list[Version]:
     if not prefix:
         return refs.all_current(txn)
-    names = [name for name in refs.all_names(txn) if name.startswith(unicodedata.normalize("NFC", prefix))]
-    return list(filter(None, (refs.lookup(txn, name) for name in names)))
+    return [each for each in refs.all_current(txn) if each.name.startswith(unicodedata.normalize("NFC", prefix))]
 
 
 def full_ref(txn: Transaction, name: str) -> str:

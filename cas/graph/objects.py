@@ -6,7 +6,7 @@ from hashlib import sha256
 from typing import NamedTuple, TypeVar
 
 from cas.errors import DamagedError, NotFoundError, UsageError
-from cas.graph import links
+from cas.graph import erasures, links
 from cas.graph.kinds import record_type
 from cas.graph.kinds.base import Record
 from cas.graph.links import PARTS, Relation
@@ -145,6 +145,12 @@ def find_contents_as(txn: Transaction, id: str, sort: type[C]) -> C | None:
 
 def contents(txn: Transaction, id: str) -> Contents:
     if (found := find_contents(txn, id)) is None:
+        if fate := erasures.fate_of(txn, id):
+            successor = fate.successor and erasures.standing_for(txn, id)
+            raise NotFoundError(
+                f"{id[:12]} held data that was erased {erasures.load(txn, fate.erasure)}",
+                successor and f"{successor[:12]} is the same without it",
+            )
         makers, has_remote = links.to(txn, id, Relation.OUTPUT), txn.keys(Table.REMOTES, limit=1)
         raise NotFoundError(
             f"the bytes of {id[:12]} were collected{', or never pulled' if has_remote else ''}",

@@ -2,19 +2,19 @@
 
 import re
 import unicodedata
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from datetime import datetime
 from typing import Any, NamedTuple
 
 from cas.errors import ConflictError, UsageError, command
-from cas.graph import objects
+from cas.graph import objects, owners
 from cas.graph.kinds import record_type
 from cas.graph.origins import ADDED, Origin, Origins, Use, builds_of, origins_from_json, wholes_of
 from cas.store.catalogue.tables import Table, key_number, number_key
 from cas.store.catalogue.transaction import Transaction
 from cas.store.contents import RowList
 from cas.store.locks import journal
-from cas.store.stamp import stamp
+from cas.store.stamp import current_user, stamp
 
 ROOTS, TAGS, SPLITS = "refs/roots/", "refs/tags/", "refs/splits/"
 MAX_NAME_BYTES = 400
@@ -51,6 +51,8 @@ class Version(NamedTuple):
     """When a forced push or pull put it ahead of later versions."""
     migrated: bool | None = None
     """True if it was made in format 1, so that its build and origins were worked out afterwards."""
+    replaces: str | None = None
+    """What it named before an erasure."""
 
     @property
     def name(self) -> str:
@@ -148,12 +150,54 @@ def newest(txn: Transaction, ref: str) -> Version | None:
 
 
 def lookup(txn: Transaction, name: str, *, removed_too: bool = False) -> Version | None:
-    """The last version of a ref whose prefix may be left out."""
+    """The last version of a ref whose prefix may be left out.
+
+    The user's own USER/NAME comes first, and OWNER/NAME finds the one that it hides.
+    """
     name = unicodedata.normalize("NFC", name)
     if len(_key(name)) > MAX_NAME_BYTES + len(SPLITS) or "\0" in name:
         return None
-    candidates = (ROOTS + name, TAGS + name, SPLITS + name, name, "refs/" + name)
-    return next(filter(None, ((newest if removed_too else current)(txn, ref) for ref in candidates)), None)
+    last = newest if removed_too else current
+    candidates = (_own(txn, name, last), ROOTS + name, TAGS + name, SPLITS + name, name, "refs/" + name)
+    if found := next(filter(None, (last(txn, ref) for ref in candidates if ref)), None):
+        return found
+    owner, _, rest = name.partition("/")
+    hidden = last(txn, ROOTS + rest) if rest else None
+    return hidden if hidden and _folder_of(hidden.user) == owner and _own(txn, rest, last) else None
+
+
+def _folder_of(user: str) -> str:
+    return re.sub(r"[^\w.@-]|^[-.]|^refs$", "_", user)[:60]
+
+
+def _own(txn: Transaction, name: str, last: Callable[[Transaction, str], Version | None] = current) -> str | None:
+    """The ref that this user got in place of a colleague's. One that is merely in a folder of their name is not."""
+    ref = f"{ROOTS}{_folder_of(current_user())}/{name}"
+    is_short = len(_key(ref)) <= MAX_NAME_BYTES + len(ROOTS)
+    return ref if is_short and txn.has(Table.META, b"aside " + _key(ref)) and last(txn, ref) else None
+
+
+def ref_to_move(txn: Transaction, name: str, is_default: bool) -> str:
+    """The root that a command moves. A default name never moves a colleague's, and becomes USER/NAME."""
+    ref = root_ref(name)
+    if own := _own(txn, short_name(ref)):
+        return own
+    if is_default and (old := current(txn, ref)) and owners.is_colleague(txn, old.user):
+        return root_ref(f"{_folder_of(current_user())}/{short_name(ref)}")
+    return ref
+
+
+def _note_aside(txn: Transaction, ref: str) -> None:
+    folder, _, name = short_name(ref).partition("/")
+    other = current(txn, ROOTS + name) if name and folder == _folder_of(current_user()) else None
+    if other and ref.startswith(ROOTS) and owners.is_colleague(txn, other.user):
+        txn.put(Table.META, b"aside " + _key(ref))
+
+
+def visible_name(txn: Transaction, version: Version) -> str:
+    """The name by which this user finds its ref."""
+    is_hidden = version.ref.startswith(ROOTS) and _own(txn, version.name)
+    return f"{_folder_of((newest(txn, version.ref) or version).user)}/{version.name}" if is_hidden else version.name
 
 
 def all_names(txn: Transaction) -> list[str]:
@@ -225,7 +269,7 @@ def naming(txn: Transaction, id: str) -> list[Version]:
 def label(txn: Transaction, version: Version) -> str:
     """The NAME of a version: `data` for the newest, else `data@{N}`."""
     age = next_number(txn, version.ref) - 1 - version.number
-    return f"{version.name}@{{{age}}}" if age else version.name
+    return visible_name(txn, version) + (f"@{{{age}}}" if age else "")
 
 
 def next_number(txn: Transaction, ref: str) -> int:
@@ -272,6 +316,8 @@ def advance(
             save(txn, old := old._replace(archived=None))
         return old, False
     refuse_move(txn, ref, new)
+    owners.note_writer(txn)
+    _note_aside(txn, ref)
     save(txn, new)
     return new, True
 

@@ -3,8 +3,8 @@
 from itertools import islice
 
 from cas.access.resolving import keepable, resolve
-from cas.errors import UsageError
-from cas.graph import locked, names, refs
+from cas.errors import ConflictError, UsageError, command
+from cas.graph import locked, names, owners, refs
 from cas.graph.refs import Version
 from cas.graph.target import Target
 from cas.store.catalogue.transaction import Transaction
@@ -29,6 +29,8 @@ def update_ref(store: Store, name: str, new: str | None, old: str | None, messag
             _point(txn, ref, target, message)
         elif existing is not None:
             locked.release(txn, named, versions := [v for v in refs.history(txn, ref) if not v.removed], force=False)
+            if others := next((v.user for v in versions if owners.is_colleague(txn, v.user)), None):
+                raise ConflictError(f"{name} has {others}'s work", f"ask {others}; or {command('rm', '--force', name)}")
             refs.remove_versions(txn, versions, now().isoformat())
 
 

@@ -2,10 +2,14 @@
 
 import re
 from collections.abc import Callable
+from datetime import datetime, timedelta
+from fnmatch import fnmatchcase
+from typing import NamedTuple
 
 from cas.access.resolving import resolve
 from cas.errors import ConflictError, NotFoundError, UsageError, command
-from cas.graph import locked, names, objects, refs
+from cas.graph import locked, names, objects, owners, refs
+from cas.graph.dates import parse_duration
 from cas.graph.kinds import record_type
 from cas.graph.refs import Version
 from cas.store.catalogue.transaction import Transaction
@@ -14,31 +18,45 @@ from cas.store.stamp import now, stamp
 from cas.store.store import Store
 
 
-def archive(store: Store, name: str, keep_last: int) -> list[Version]:
-    if keep_last < 0:
-        raise UsageError("--keep-last must not be negative")
+class Choice(NamedTuple):
+    """Of the versions that a name or a pattern stands for."""
 
+    name: str
+    keep_last: int = 0
+    older_than: timedelta | str | None = None
+
+
+def archive(store: Store, choice: Choice, force: bool) -> list[Version]:
     def change(txn: Transaction, versions: list[Version]) -> list[Version]:
-        return _saved(txn, [v._replace(archived=stamp()["time"]) for v in versions[keep_last:] if not v.archived])
+        claim_release(txn, versions := [version for version in versions if not version.archived], "archived", force)
+        return _saved(txn, [version._replace(archived=stamp()["time"]) for version in versions])
 
-    return _change(store, name, change)
+    return _change(store, choice, change)
 
 
 def unarchive(store: Store, name: str) -> list[Version]:
     return _change(
-        store, name, lambda txn, found: _saved(txn, [v._replace(archived=None) for v in found if v.archived])
+        store, Choice(name), lambda txn, found: _saved(txn, [v._replace(archived=None) for v in found if v.archived])
     )
 
 
-def remove(store: Store, name: str, force: bool) -> list[Version]:
-    named = locked.named_by_locks(store.home)
+def remove(store: Store, choice: Choice, force: bool) -> list[Version]:
+    # The exact time tells the versions of this `rm` from those of another.
+    named, time = locked.named_by_locks(store.home), now().isoformat()
 
     def change(txn: Transaction, versions: list[Version]) -> list[Version]:
+        claim_release(txn, versions, "removed", force)
         locked.release(txn, named, versions, force)
-        # The exact time tells the versions of this `rm` from those of another.
-        return refs.remove_versions(txn, versions, now().isoformat())
+        by_ref = ([v for v in versions if v.ref == ref] for ref in dict.fromkeys(v.ref for v in versions))
+        return [removed for own in by_ref for removed in refs.remove_versions(txn, own, time)]
 
-    return _change(store, name, change)
+    return _change(store, choice, change)
+
+
+def claim_release(txn: Transaction, versions: list[Version], deed: str, force: bool) -> None:
+    work = [(v.user, refs.label(txn, v)) for v in versions if owners.is_colleague(txn, v.user)]
+    owners.require_force(work, force)
+    owners.leave_notes(txn, work, deed)
 
 
 def restore(store: Store, name: str, removed_at: str | None) -> list[Version]:
@@ -73,16 +91,33 @@ def _saved(txn: Transaction, versions: list[Version]) -> list[Version]:
     return versions
 
 
-def _change(store: Store, name: str, change: Callable[[Transaction, list[Version]], list[Version]]) -> list[Version]:
+def _change(
+    store: Store, choice: Choice, change: Callable[[Transaction, list[Version]], list[Version]]
+) -> list[Version]:
+    name, keep_last, older_than = choice
+    if keep_last < 0:
+        raise UsageError("--keep-last must not be negative")
+    before = None if older_than is None else now() - parse_duration(older_than, "--older-than")
     if ":" in re.sub(r"@\{[^{}]*\}", "", name):
         raise UsageError(f"{name} is only part of a version", f"name the whole: {name.partition(':')[0]}")
-    id = resolve(store, name).id
+    with store.read() as txn:
+        is_pattern = bool(set(name) & set("*?[")) and names.find_version(txn, name) is None
+    id = None if is_pattern else resolve(store, name).id
 
     def attempt() -> list[Version]:
         with store.write() as txn:
-            return change(txn, _versions(txn, name, id))
+            histories = [_versions(txn, name, id)] if id else _fitting(txn, name)
+            chosen = (version for versions in histories for version in versions[keep_last:])
+            return change(txn, [v for v in chosen if before is None or datetime.fromisoformat(v.time) < before])
 
     return with_reserve(store.path, attempt)
+
+
+def _fitting(txn: Transaction, pattern: str) -> list[list[Version]]:
+    """Tags are made to last, so only their own names release them."""
+    if not (found := [each for each in refs.all_current(txn, refs.ROOTS) if fnmatchcase(each.name, pattern)]):
+        raise NotFoundError(f"no ref fits the pattern {pattern!r}", "cas ls")
+    return [[version for version in refs.history(txn, each.ref) if not version.removed] for each in found]
 
 
 def _versions(txn: Transaction, name: str, id: str) -> list[Version]:

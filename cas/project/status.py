@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from cas.errors import CasError
-from cas.graph import objects, refs
+from cas.graph import erasures, objects, refs
 from cas.graph.kinds.tree import TreeRecord
 from cas.graph.refs import Version
 from cas.project.workspace import Project
@@ -50,6 +50,8 @@ class Status:
     unpushed: list[Unpushed] | None = field(default_factory=list)
     """None if the remote could not be asked."""
     remote: str | None = None
+    saw_erased_data: list[str] = field(default_factory=list)
+    """The refs of steps."""
 
 
 def status(project: Project, asks_remote: bool, environment: Mapping[str, str] | None) -> Status:
@@ -60,12 +62,16 @@ def status(project: Project, asks_remote: bool, environment: Mapping[str, str] |
             project.note({path: entry.bytes_id for path, entry in project.entries.items() if project.is_clean(path)})
         with store.read() as txn:
             current, has_remote = refs.all_current(txn, refs.ROOTS), bool(txn.keys(Table.REMOTES, limit=1))
+            has_erasures = bool(erasures.ids(txn))
         tracked = {entry.ref for entry in project.entries.values()}
         if steps := [version for version in current if version.build and (version.is_live or version.name in tracked)]:
             found.steps = _steps(project, steps, environment or os.environ)
+        if has_erasures:
+            seeing = erasures.seen_by(store, [version.build for version in current if version.build])
+            found.saw_erased_data = [version.name for version in current if version.build in seeing]
         if asks_remote and has_remote:
             _ask_remote(project, found)
-    found.clean = not (found.files or found.steps or found.unpushed or found.unpushed is None)
+    found.clean = not (found.files or found.steps or found.unpushed or found.unpushed is None or found.saw_erased_data)
     return found
 
 

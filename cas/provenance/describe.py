@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from itertools import chain, islice
 from typing import Any, NamedTuple, NotRequired, TypedDict, cast
 
-from cas.graph import events, lineage, links, objects, roots
+from cas.graph import erasures, events, lineage, links, objects, roots
 from cas.graph.events import WasAdded
 from cas.graph.kinds import record_type
 from cas.graph.links import Relation
@@ -71,9 +71,26 @@ def describe(store: Store, target: Target, brief: bool) -> Description:
     for first in (facts["upstream"][0], facts["downstream"][0]):
         first["kind"] = target.kind if first["kind"] == "unknown" else first["kind"]  # it has no record
     facts |= _closure(store, facts["upstream"])
+    facts |= _erased(store, id, target.build or next(iter(builds_of(use.origins)), None))
     holders_of_rows = [facts["run"]["id"]] if "run" in facts else [at["dataset"] for at in facts.get("found_in", ())]
     facts["kept_by"] = roots.kept_by(store, [id, *holders_of_rows, *(target.subfolder_of or ())[:1]])
     return cast(Description, facts)
+
+
+def _erased(store: Store, id: str, build: str | None) -> Facts:
+    with store.read() as txn:
+        known = {each.id: each for each in erasures.load_all(txn)}
+        fate, successor = erasures.fate_of(txn, id), erasures.standing_for(txn, id)
+        is_successor = erasures.is_successor(txn, id) and objects.kind_of(txn, id) != "build"
+
+    def told(erasure: str) -> Facts:
+        return {key: getattr(known[erasure], key) for key in ("reason", "user", "host", "time")}
+
+    facts: Facts = {"status": "erased", "erased": told(fate.erasure)} if fate else {}
+    facts |= {"successor": successor} if successor != id else {}
+    if known and build and not is_successor and (seen := erasures.seen_by(store, [build]).get(build)):
+        facts["saw_erased_data"] = [told(each) for each in known if each in seen]
+    return facts
 
 
 def _added(event: WasAdded) -> Facts:

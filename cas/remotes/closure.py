@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple, TypeVar
 
 from cas.errors import DamagedError
-from cas.graph import events, links, objects
+from cas.graph import events, links, objects, purged
 from cas.graph.events import Event, WasCollected
 from cas.graph.kinds import record_type
 from cas.graph.kinds.base import Record
@@ -35,10 +35,14 @@ class Facts(NamedTuple):
 
 
 class Closure:
-    """`has_whole` says whether the receiver has all of a folder, whose files can then be passed over."""
+    """`has_whole` says whether the receiver has all of a folder, whose files can then be passed over.
 
-    def __init__(self, source: Store, has_whole: Callable[[str], bool], shallow: bool) -> None:
-        self._source, self._has_whole, self._shallow = source, has_whole, shallow
+    What the receiver has purged does not go along as the input of something else.
+    """
+
+    def __init__(self, source: Store, receiver: Store, has_whole: Callable[[str], bool], shallow: bool) -> None:
+        self._source, self._receiver, self._has_whole, self._shallow = source, receiver, has_whole, shallow
+        self.withheld: set[str] = set()
         with source.read() as txn:
             self._has_predictions = bool(txn.keys(Table.PREDICTIONS, limit=1))
             self._evaluated = {key.hex() for key in txn.keys(Table.EVALUATED)}
@@ -66,7 +70,11 @@ class Closure:
             return []
         if self._shallow:
             return [link for link in facts.links if link.relation in SHALLOW]
-        return [link for link in facts.links if link.relation not in RECORD_ONLY]
+        kept = [link for link in facts.links if link.relation not in RECORD_ONLY]
+        if inputs := [link.target for link in kept if link.relation not in SHALLOW]:
+            with self._receiver.read() as theirs:
+                self.withheld.update(input for input in inputs if purged.has(theirs, input))
+        return [link for link in kept if link.relation in SHALLOW or link.target not in self.withheld]
 
     def _history(self, txn: Transaction, id: str) -> list[Link]:
         """A record that is a row counts as bytes, unless another record cannot do without it."""

@@ -93,8 +93,9 @@ def change(store: Store, name: str, write: Callable[[Store], R]) -> R:
         return mirror.persist(lambda: mirror.commit(lambda _: write(mirror)))
 
 
-def gc(store: Store, name: str, delete: bool, grace: timedelta | str, purge: bool) -> "GcReport":
+def gc(store: Store, name: str, delete: bool, grace: timedelta | str, purge: bool, force: bool) -> "GcReport":
+    from cas.gc.grace import Grace
     from cas.remotes.gc import collect
 
     with open_mirror(store, config.find(store, name)) as mirror:
-        return collect(mirror, delete, grace, purge)
+        return collect(mirror, delete, Grace(mirror, grace, force), purge)

@@ -4,17 +4,18 @@ import json
 import shlex
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from cas.derivations import sources
 from cas.errors import ConflictError, command
-from cas.graph import objects, refs
+from cas.graph import erasures, objects, refs
 from cas.graph.kinds.derivation import DerivationRecord
 from cas.graph.kinds.pile import PileRecord
 from cas.graph.kinds.split_set import SplitSetRecord
 from cas.graph.names import name_hint
 from cas.remotes import assignments, histories, merging, pins
 from cas.remotes.closure import C, Closure
+from cas.remotes.erasing import Consent
 from cas.remotes.histories import MayPart, Move, Status
 from cas.remotes.mirror import Mirror, OvertakenError
 from cas.remotes.picking import Pick, expanded, is_pick, pick_named
@@ -25,6 +26,9 @@ from cas.store.catalogue.tables import Table
 from cas.store.catalogue.transaction import Transaction
 from cas.store.contents import Chunked, Contents, Listing, RowList
 from cas.store.store import Store
+
+if TYPE_CHECKING:
+    from cas.erasing.report import Erased
 
 
 class Request(NamedTuple):
@@ -38,6 +42,8 @@ class Request(NamedTuple):
     choose: Callable[[Store], list[Pick]] | None = None
     """Says what to take from the source, in place of the refs."""
     may_part: MayPart = lambda _: False
+    consent: Consent = False
+    """To someone else's erasure."""
 
     @property
     def is_for_everything(self) -> bool:
@@ -68,6 +74,8 @@ class Exchanged:
     """Bytes."""
     warnings: list[str] = field(default_factory=list)
     dry_run: bool = False
+    erased: "dict[str, Erased]" = field(default_factory=dict)
+    """What erasures took "here" and "there"."""
 
 
 class DivergedError(ConflictError):
@@ -135,7 +143,7 @@ class Exchange:
             histories.check_name(move)
         self.roots = [v.subject for m in self.moves for v in m.wanted if not request.shallow or v == m.tip]
         self.roots += [*request.objects, *(id for pick in self.picks for id in pick.objects)]
-        self.closure = Closure(source, has_bytes, request.shallow)
+        self.closure = Closure(source, receiver, has_bytes, request.shallow)
         self._has_bytes = has_bytes
         self.sets: dict[str, SplitSet] = {}
         self.wanted: dict[str, Contents] = {}
@@ -203,6 +211,7 @@ class Exchange:
         self.write_sets(txn)
         used = {name for step in self.closure.records(DerivationRecord).values() for name in step.source_pins}
         with self._source.read() as theirs:
+            erasures.copy_fates(txn, theirs)
             offered = [pin for pin in sources.history(theirs) if self._request.is_for_everything or pin.source in used]
             shared = {
                 v.ref.removeprefix(refs.SPLITS)
@@ -224,6 +233,10 @@ class Exchange:
             f"other's builds of it: {command('source', 'bump', source)}"
             for source, version in sorted(doubtful)
             if source in used
+        ] + [
+            f"{id[:12]} was purged {self._sides[1]}, so a step that read it comes without it"
+            for id in sorted(self.closure.withheld - self.closure.with_bytes.keys())
+            if self._request.is_for_everything or any(move.arriving for move in self.moves)
         ]
 
     def result(self) -> Exchanged:

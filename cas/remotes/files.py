@@ -49,6 +49,11 @@ def is_ours(name: str) -> bool:
     return _NAME.fullmatch(name) is not None
 
 
+def is_draft(name: str) -> bool:
+    """As the transport for folders names them."""
+    return re.fullmatch(r"[0-9a-f]{24}\.part", name) is not None
+
+
 def download(transport: Transport, url: str, name: str) -> bytes:
     data = transport.get(f"data/{name}") if is_ours(name) else None
     again = "push from a store that has the data, which sends it again"

@@ -4,17 +4,20 @@ No clock or lock protects a push. If it began before that state, it cannot commi
 sends again whatever it relied on that has gone.
 """
 
+import math
 import os
-from datetime import datetime, timedelta
+from datetime import timedelta
 
+from cas.gc import tidying
 from cas.gc.copying import copy_live
+from cas.gc.grace import Grace
 from cas.gc.marking import Marks
-from cas.gc.plan import Plan, cutoff_of
+from cas.gc.plan import Plan
 from cas.gc.report import GcReport
 from cas.gc.survey import Survey
 from cas.gc.sweeping import drop_contents
-from cas.graph import objects
-from cas.remotes.files import Bundler, Uploader, is_ours
+from cas.graph import objects, purged
+from cas.remotes.files import Bundler, Uploader, is_draft, is_ours
 from cas.remotes.mirror import Mirror, note_files
 from cas.remotes.push.sending import Holdings
 from cas.remotes.transports.interface import REQUESTS_AT_ONCE, Listed
@@ -35,11 +38,11 @@ _Moved = tuple[str | None, Extent | Pack, Extent | Pack | None, Bundler]
 """A chunk's name, or None for a pack; its old and its new place; and what holds the new."""
 
 
-def collect(mirror: Mirror, delete: bool, grace: timedelta | str, purge: bool) -> GcReport:
-    cutoff = cutoff_of(grace)
+def collect(mirror: Mirror, delete: bool, grace: Grace | None, purge: bool) -> GcReport:
+    """With no `grace` it takes no object, but every byte that none has."""
 
     def attempt() -> GcReport:
-        collector = _Collector(mirror, mirror.listing(), cutoff, purge, delete)
+        collector = _Collector(mirror, mirror.listing(), grace, purge, delete)
         if delete:
             collector.carry_out()
         return collector.plan.report
@@ -48,17 +51,24 @@ def collect(mirror: Mirror, delete: bool, grace: timedelta | str, purge: bool) -
 
 
 class _Collector:
-    def __init__(self, mirror: Mirror, listing: dict[str, Listed], cutoff: datetime, purge: bool, delete: bool) -> None:
-        self._mirror, self._listing = mirror, listing
-        self.plan = Plan(mirror, cutoff, purge, delete, self._survey)
+    def __init__(
+        self, mirror: Mirror, listing: dict[str, Listed], grace: Grace | None, purge: bool, delete: bool
+    ) -> None:
+        self._mirror, self._listing, self._wipes = mirror, listing, grace is None
+        self.plan = Plan(mirror, grace, purge, delete, self._survey)
+        with mirror.read() as txn:
+            expired = self.plan.marks.expired if purge else ()
+            self._purged = [
+                v for v in expired if not purged.has(txn, v.subject) and not self.plan.marks.keeps(v.subject)
+            ]
         with mirror.read() as txn:
             used = {key_number(key[32:]) for key in txn.keys(Table.ASSIGNMENT_FILES)} | self.plan.survey.segments.keys()
             doomed = {os.fsdecode(key) for key in txn.keys(Table.DOOMED)}
         self._unused = mirror.files.keys() - used
         named = {mirror.files[segment].name for segment in used if segment in mirror.files}.union(mirror.journal)
-        strays = [f for name, f in listing.items() if name not in named and (is_ours(name) or name.endswith(".part"))]
-        limit = max(cutoff, now() - _LONGEST_PUSH).timestamp()
-        drafts = (now() - _LONGEST_PUSH).timestamp()  # their writers would fail, not try again
+        strays = [f for name, f in listing.items() if name not in named and (is_ours(name) or is_draft(name))]
+        drafts = (now() - _LONGEST_PUSH).timestamp() if grace else math.inf  # their writers would fail, not try again
+        limit = max(grace.cutoff.timestamp(), drafts) if grace else math.inf
         self._leftovers = {
             f.name for f in strays if f.name in doomed or f.modified <= (limit if is_ours(f.name) else drafts)
         }
@@ -75,7 +85,8 @@ class _Collector:
 
     def carry_out(self) -> None:
         mirror, plan = self._mirror, self.plan
-        if not (plan.dead or plan.going or plan.purgeable or self._leftovers or len(mirror.journal) > _MOST_STATES):
+        has_work = plan.dead or plan.going or plan.purgeable or self._purged or self._leftovers or self._wipes
+        if not (has_work or len(mirror.journal) > _MOST_STATES):
             return
         mirror.check_fit()
         with mirror.uploader(self._listing) as uploader:
@@ -101,6 +112,9 @@ class _Collector:
     def _write(self, txn: Transaction, moved: list[_Moved], bundlers: list[Bundler]) -> set[str]:
         """Gives the files to delete."""
         mirror, plan = self._mirror, self.plan
+        tidying.tell_owners(txn, plan.marks, plan.dead)
+        for version in self._purged:
+            purged.note_objects(txn, version)
         for id in plan.dead:
             drop_contents(txn, id)
         # Removed versions stay in their histories, or the next push of an old clone would bring them back.

@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Literal, NamedTuple
 
 from cas.errors import DamagedError, NotFoundError, UsageError
-from cas.graph import refs
+from cas.graph import purged, refs
 from cas.graph.kinds import record_type
 from cas.graph.refs import Version
 from cas.migrations.twins import find_twins
@@ -137,24 +137,39 @@ def _plan(
     is_tag = ref.startswith(refs.TAGS)
     with source.read() as theirs, receiver.read() as ours:
         sent, held = [each for each in _history(theirs, ref) if each.number <= last], _history(ours, ref)
+        forgotten = purged.versions_of(theirs, ref), purged.versions_of(ours, ref)
         if refs.current(ours, (refs.ROOTS if is_tag else refs.TAGS) + refs.short_name(ref)):
             return Move(ref, "refused", held)
+    before, (held, replaced), (sent, outdated) = held, _as_replaced(held, sent), _as_replaced(sent, held)
     if is_tag and held and not refs.is_same(held[-1], sent[-1]):
         return Move(ref, "refused", held)
     twins = find_twins(source, receiver, sent, held)
     # Each side is taken to have the versions that it has gone beyond, ahead of all its own.
     as_sent, as_held = (
         [version._replace(number=-index) for index, version in enumerate(passed, 1)] + own
-        for passed, own in ((twins.overtaken, sent), (twins.outdated, held))
+        for passed, own in (([*twins.overtaken, *forgotten[0]], sent), ([*twins.outdated, *forgotten[1]], held))
     )
     move = plan_move(as_sent, as_held, force, named, may_part(sent[-1]))
     better = [theirs for theirs, _ in twins.better_known]
     return move._replace(
-        before=held,
-        wanted=[version for version in move.wanted if version.number >= 0] + better,
-        known=[version for version in move.known if version.number >= 0] + better,
-        mended=[ours._replace(build=theirs.build, origins=theirs.origins) for theirs, ours in twins.better_known],
+        before=before,
+        wanted=[version for version in move.wanted if version.number >= 0 and version not in outdated] + better,
+        known=[version for version in move.known if version.number >= 0 and version not in outdated] + better,
+        mended=[ours._replace(build=theirs.build, origins=theirs.origins) for theirs, ours in twins.better_known]
+        + replaced,
     )
+
+
+def _as_replaced(own: list[Version], other: list[Version]) -> tuple[list[Version], list[Version]]:
+    """A side that lacked a version's bytes could not replace it in an erasure. Also gives those that changed."""
+    successors = {(each.replaces, each.user, each.host, each.time): each for each in other if each.replaces}
+    fields = ("id", "size", "rows", "build", "outputs_digest", "origins", "replaces")
+    changed = {
+        each.number: each._replace(**{name: getattr(new, name) for name in fields})
+        for each in own
+        if not each.replaces and (new := successors.get((each.subject, each.user, each.host, each.time)))
+    }
+    return [changed.get(each.number, each) for each in own], list(changed.values())
 
 
 def plan_moves(

@@ -13,6 +13,7 @@ from typing import TypeVar
 import msgspec
 
 from cas.errors import DamagedError
+from cas.graph import erasures
 from cas.migrations.opening import migrate
 from cas.remotes import states
 from cas.remotes.config import Remote
@@ -33,7 +34,7 @@ from cas.support.parallel import on_threads
 R = TypeVar("R")
 Changes = dict[bytes, bytes | None]
 
-_POSITION = b"position"
+_POSITION, _ALTERED = b"position", b"altered"
 _SHARED_SETTINGS = (Table.META + b"splits",)
 
 
@@ -51,6 +52,8 @@ def open_mirror(home: Store, remote: Remote, patient: bool = True) -> Iterator["
         except DamagedError:  # it may be our copy that is damaged
             mirrors.clear_downloads(mirror.path)
             raise
+        finally:
+            mirror.drop_if_tainted()
         mirrors.clear_downloads(mirror.path)  # after any other failure they spare the next attempt some work
 
 
@@ -102,6 +105,28 @@ class Mirror(Store):
                     raise
         with self.read() as txn:
             self.files = {key_number(key): File(*fields) for key, fields in txn.load_all(Table.FILES)}
+
+    def drop_if_tainted(self) -> None:
+        """Until the remote has wiped what was erased here, our copy of it may hold that."""
+        with self.home.read() as ours, self.read() as theirs:
+            is_tainted = not erasures.ids(ours) <= erasures.ids(theirs, erasures.Stage.WIPED)
+        if is_tainted:
+            self._reset()
+
+    def renew(self) -> None:
+        """Leave no trace of earlier states in our copy."""
+        self._reset()
+        self.sync()
+
+    @contextlib.contextmanager
+    def altered(self) -> Iterator[None]:
+        """For changes that are not the remote's. If the command is killed, the next one starts afresh."""
+        with self.write() as txn:
+            txn.put(Table.META, _ALTERED)
+        try:
+            yield
+        finally:
+            self.renew()
 
     def persist(self, attempt: Callable[[], R]) -> R:
         """Try again for as long as others get in between. A file is missed, too, if a gc has just moved it."""
@@ -198,6 +223,8 @@ class Mirror(Store):
         super().__init__(self.path, self.reporter, migrate)
         with self.read() as txn:
             state, self.journal = txn.load(Table.META, _POSITION) or (NO_STATE, [])
+            if txn.has(Table.META, _ALTERED):
+                raise DamagedError("our copy of the remote was altered")
         self.state = State(*state)
 
     def _reset(self) -> None:

@@ -4,7 +4,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Self
 
+from cas.errors import ConflictError
 from cas.store import spilling
+from cas.store.catalogue.tables import Table
 from cas.store.catalogue.transaction import Transaction
 from cas.store.disk import fill_reserve
 from cas.store.locks.leases import Lease
@@ -12,11 +14,17 @@ from cas.store.segments import SegmentWriter, new_segments, remove_segment
 from cas.store.store import Store
 
 
+def _erasures(txn: Transaction) -> list[bytes]:
+    return txn.keys(Table.ERASURES)
+
+
 class Writer:
     def __init__(self, store: Store, *, keeps_reserve: bool = True) -> None:
         self.store = store
         self._keeps_reserve = keeps_reserve
         self.lease = Lease(store)
+        with store.read() as txn:
+            self._erasures = _erasures(txn)
         self._files: list[SegmentWriter] = []
         self._steps: list[Callable[[Transaction], object]] = []
         self._may_be_published = self._should_spill = False
@@ -53,6 +61,10 @@ class Writer:
             fill_reserve(self.store.path, self.data.written)
         with self.store.write() as txn:
             self.lease.check(txn)
+            if _erasures(txn) != self._erasures:
+                raise ConflictError(
+                    "some data was erased while this command ran, and it may have had that", "try again"
+                )
             for step in self._steps:
                 step(txn)
             self._steps.clear()

@@ -26,6 +26,7 @@ from tests.bench.auditing import auditing
 from tests.bench.commands import EVERYTHING, commands
 from tests.bench.curating import curating, curating_at_scale
 from tests.bench.data import made, shaped
+from tests.bench.erasing import erasing
 from tests.bench.harness import best, race, report, scratch, seconds, seconds_and_megabytes, stored
 from tests.bench.pictures import pictures
 from tests.bench.project import project
@@ -292,6 +293,7 @@ SUITES = {
         curating_at_scale,
         project,
         pictures,
+        erasing,
         traces,
         models,
         scale,

@@ -7,14 +7,16 @@ from typing import Annotated
 
 import typer
 
-from cas.cli.common import Json, Name, OnRemote, report_versions, repository
+from cas.cli.common import Json, KeepLast, Name, OnRemote, report_versions, repository
 
 
 def run(
     name: Name,
-    keep_last: Annotated[int, typer.Option(metavar="N", min=0, help="Leave the newest N versions alone.")] = 0,
+    keep_last: KeepLast = 0,
+    force: Annotated[bool, typer.Option("--force", "-f", help="Even a colleague's.")] = False,
     remote: OnRemote = None,
     json: Json = False,
 ) -> None:
     """Let gc take the outputs of a ref, or of one version, that can be built again."""
-    report_versions("archived", name, repository().archive(name, keep_last=keep_last, remote=remote), json)
+    versions = repository().archive(name, keep_last=keep_last, force=force, remote=remote)
+    report_versions("archived", name, versions, json)

@@ -24,7 +24,7 @@ def run(
     json: Json = False,
 ) -> None:
     """Verify every hash, link, index and assignment. Exit with 1 if anything is damaged."""
-    hint = "adding the same content again heals an object, and --repair an index or a lock; else restore a backup"
+    hint = "`cas pull` or adding it again heals an object, and --repair an index or a lock; else restore a backup"
     try:
         report = repository().fsck(connectivity_only=connectivity_only, repair=repair)
     except DamagedError as error:  # too damaged to open is an answer too

@@ -20,11 +20,12 @@ def run(
     delete: Annotated[bool, typer.Option("--delete", help="Really free the space.")] = False,
     grace: Annotated[str, typer.Option(metavar="TIME", help="How long removed data is still kept.")] = "14d",
     purge: Annotated[bool, typer.Option("--purge", help="Also forget removed history, and every dead byte.")] = False,
+    force: Annotated[bool, typer.Option("--force", "-f", help="Shorten the grace period of colleagues too.")] = False,
     remote: OnRemote = None,
     json: Json = False,
 ) -> None:
     """Show what can be freed; with --delete, free it. It is safe while others work."""
-    report = repository().gc(delete=delete, grace=grace, purge=purge, remote=remote)
+    report = repository().gc(delete=delete, grace=grace, purge=purge, force=force, remote=remote)
     if json:
         terminal.show_json(report)
         return

@@ -44,6 +44,8 @@ def _lines(status: "cas.Status") -> Iterator[str]:
         yield from [f"    and {more:,} more"] if (more := sum(counts.values()) - len(files)) else []
     yield from ["steps (`cas repro NAME` runs them):"] * bool(status.steps)
     yield from (f"  {step.state + ':':10}{step.ref}: {'; '.join(step.reasons)}" for step in status.steps)
+    yield from ["steps that saw erased data:"] * bool(status.saw_erased_data)
+    yield from (f"  {ref}" for ref in status.saw_erased_data)
     if unpushed := status.unpushed:
         yield f"not pushed to {status.remote} (`cas push`):"
         yield from (f"  {each.version}  {terminal.short(each.id)}" for each in unpushed[:_MOST_VERSIONS])

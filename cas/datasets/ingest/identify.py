@@ -17,8 +17,10 @@ from cas.formats.jsonl import parse_row, tidy
 from cas.store.rows.index_entry import ID_BYTES, KEY_BYTES
 
 if TYPE_CHECKING:
+    from cas.datasets.erased_rows import Matcher
     from cas.datasets.ingest.tracing import Traced, Tracer
 
+ERASED = "the row was erased"
 _DIGITS_AS_ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
 
 
@@ -76,6 +78,7 @@ def identify(
     seed: int,
     tracer: "Tracer | None",
     is_new: bool,
+    erased: "Matcher | None",
     item: tuple[int, Block],
 ) -> Identified | Problem:
     """A `Problem` is one that cannot be skipped."""
@@ -86,6 +89,9 @@ def identify(
         return error.problem
     if is_new:
         text, problems = _without_endless_integers(text, problems)
+    if erased and (found := erased.in_rows(mapping, text)):
+        text = b"\n".join(b"" if at in found else line for at, line in enumerate(text.split(b"\n")))
+        problems = [*problems, *(Problem(at, f"{ERASED} {erased.erasures[id]}") for at, id in found.items())]
     examples = extract(text, mapping, watched)
     if examples.rewritten:
         text = b"".join(examples.lines)

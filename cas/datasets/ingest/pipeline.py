@@ -10,14 +10,15 @@ from typing import Any
 import numpy as np
 from blake3 import blake3
 
-from cas.datasets.ingest.identify import Identified, identify
+from cas.datasets.erased_rows import matcher_of
+from cas.datasets.ingest.identify import ERASED, Identified, identify
 from cas.datasets.ingest.named_files import NamedFiles
 from cas.datasets.ingest.staged import FileRows, Late, LateFieldsError, Skipped, StagedDataset
 from cas.datasets.ingest.tracing import Tracer, TraceTableWriter
 from cas.datasets.mapping.fields import Mapping, lacking_input
 from cas.datasets.mapping.paths import FieldPath, Operation, dotted_name, follow
 from cas.datasets.mapping.recognise import Choice, Fields, choose, is_whole_row, misspellings, suggestion
-from cas.errors import BadInputError, DamagedError
+from cas.errors import BadInputError, DamagedError, ErasedError
 from cas.formats.blocks import Block, Problem, RowSource, UnreadableError
 from cas.formats.jsonl import first_rows
 from cas.store import sorting
@@ -86,7 +87,8 @@ class Ingest:
         watched = self.choice.telling_fields().difference(self._fields).union(self._misspellings)
         tracer = Tracer(self._store, mapping, new=True, scored=self._scored) if mapping.traces else None
         traces = TraceTableWriter(self._store)
-        work = partial(identify, mapping, watched, row_seed(self._store, as_json), tracer, True)
+        erased = matcher_of(self._store)
+        work = partial(identify, mapping, watched, row_seed(self._store, as_json), tracer, True, erased)
         digest, listed, id_heads = blake3(), RowListWriter(chunks.put), bytearray()
         size = normalized = new_rows = new_examples = 0
         verbatim = len(self._sources) == 1 and self._sources[0].reading == "jsonl" and not mapping.files
@@ -169,6 +171,8 @@ class Ingest:
         self._check_unexpected(source, result.unexpected)
         self._check_lacking(source, result.problems)
         for problem in result.problems:
+            if problem.cause.startswith(ERASED) and not self._skip_invalid:
+                raise ErasedError(failure(problem, None).message, "take it out, or leave it out with --skip-invalid")
             if not (self._skip_invalid or problem.is_expected):
                 raise failure(problem, self._hint(problem))
             self._skipped.append(Skipped(source.label, first_line + problem.line, source.unit, problem.cause))
@@ -257,7 +261,7 @@ def ingest_clean(
 ) -> Iterator[Numbers]:
     """For blocks in which every line must be a row, just as it stands."""
     as_json = mapping.to_json()
-    work = partial(identify, mapping, frozenset(), row_seed(store, as_json), None, False)
+    work = partial(identify, mapping, frozenset(), row_seed(store, as_json), None, False, None)
     items = ((0, Block(lines, len(lines))) for lines in blocks)
     with contextlib.closing(workers.map(work, items, lambda item: item[1].size)) as results:
         for (_, block), result in results:

@@ -11,7 +11,7 @@ from cas.datasets.ingest.slots import Fillings, Scored, fillings_of, row_keys
 from cas.datasets.mapping.extract import Examples
 from cas.datasets.mapping.fields import Mapping
 from cas.datasets.mapping.paths import dotted_name
-from cas.datasets.read.dataset import load_dataset
+from cas.datasets.read.dataset import load_joined
 from cas.datasets.read.scan import scan
 from cas.errors import BadInputError
 from cas.formats.blocks import Problem
@@ -68,7 +68,7 @@ class Tracer:
         self._run = mapping.traces["run"].encode()
         self._known: Entries | None = None
         if against := mapping.traces["against"]:
-            rows = load_dataset(store, against)
+            rows = load_joined(store, against)
             blocks = scan(store, rows, np.sort(load_numbers(store, rows.contents)), _inputs_and_ids, "reading")
             self._known = sorting.sort_distinct(np.concatenate([np.empty(0, "S48"), *(found for _, found in blocks)]))
 

@@ -5,7 +5,8 @@ from dataclasses import replace
 from cas.derivations import engines
 from cas.derivations.step import output_names
 from cas.errors import BadInputError, CasError, DamagedError
-from cas.graph import events, objects, refs
+from cas.fsck.damage import damaged_objects
+from cas.graph import erasures, events, objects, owners, refs
 from cas.graph.events import Stamp, WasWritten
 from cas.graph.kinds import blob, parse_record, record_type
 from cas.graph.kinds.base import UnknownRecord
@@ -14,7 +15,7 @@ from cas.graph.kinds.derivation import DerivationRecord
 from cas.graph.links import Relation
 from cas.graph.origins import builds_of
 from cas.graph.refs import Version
-from cas.remotes import assignments, verdicts
+from cas.remotes import assignments, erasing, verdicts
 from cas.remotes.closure import Closure, Facts
 from cas.remotes.exchange import Exchange, Exchanged, Request
 from cas.remotes.mirror import Mirror, OvertakenError
@@ -33,21 +34,29 @@ from cas.store.writer import Writer
 def pull(store: Store, mirror: Mirror, request: Request, holder: Lease | None = None) -> Exchanged:
     """`holder` keeps what comes under no ref."""
 
+    erased = {}
+
     def attempt() -> Exchanged:
+        if here := erasing.take(store, mirror, request.consent, request.dry_run):
+            erased["here"] = here
+        if erased and request.dry_run:  # what moves depends on them
+            return Exchanged(*mirror.remote, dry_run=True)
         try:
-            return _Pull(store, mirror, request).run(holder)
+            with erasing.as_if_given(store, mirror):
+                return _Pull(store, mirror, request).run(holder)
         except StaleAssignmentsError:
             raise OvertakenError from None
 
     result = mirror.persist(attempt)
     tidy_index(store)
-    return replace(result, received=mirror.received)
+    return replace(result, received=mirror.received, erased=erased)
 
 
 class _Pull:
     def __init__(self, store: Store, mirror: Mirror, request: Request) -> None:
         self._store, self._mirror, self._request = store, mirror, request
         self._relied_on: set[str] = set()
+        self._damaged = set[str]() if request.objects else damaged_objects(store)
         self._exchange = Exchange(mirror, store, mirror, request, self._has_bytes)
 
     def run(self, holder: Lease | None) -> Exchanged:
@@ -61,7 +70,7 @@ class _Pull:
         with Writer(self._store) as writer, Writer(self._store) as locks:
             for id, split_set in exchange.sets.items():
                 assignments.absorb(self._store, mirror, split_set, assignments.files_of(mirror, id), locks)
-            receiver = Receiver(writer, mirror, exchange)
+            receiver = Receiver(writer, mirror, exchange, self._damaged)
             result.rows = receiver.plan_rows()
             if self._request.dry_run:
                 return result
@@ -69,6 +78,8 @@ class _Pull:
             receiver.download_rows()
             with locks.publish() as txn:  # ahead of the rows, so that no test row is here and not known for one
                 exchange.write_sets(txn)
+                with mirror.read() as theirs:
+                    erasures.copy_fates(txn, theirs)
             receiver.take_rows()
             arrived |= receiver.take_datasets()
             with writer.publish() as txn:
@@ -77,13 +88,15 @@ class _Pull:
                     events.add(txn, id, WasWritten(Stamp.now()))  # so it has the grace period
                 if holder is not None:
                     holder.hold(txn, self._request.objects)
+        if healed := len(self._damaged & arrived.keys()):
+            self._store.reporter.notice(f"mended {healed:,} damaged object(s) from {mirror.remote.name}")
         for id in exchange.sets:
             tidy_layers(self._store, id)
         return result
 
     def _has_bytes(self, id: str) -> bool:
         with self._store.read() as txn:
-            if has := txn.has(Table.CONTENTS, bytes.fromhex(id)):
+            if has := id not in self._damaged and txn.has(Table.CONTENTS, bytes.fromhex(id)):
                 self._relied_on.add(id)
         return has
 
@@ -109,13 +122,15 @@ class _Pull:
         if not all(map(has_bytes, self._relied_on)):  # a gc has run here meanwhile
             raise OvertakenError
         with self._mirror.read() as theirs:
+            owners.receive_notes(txn, theirs, self._mirror.remote.name)
             for id in self._exchange.closure.held(RowList):
                 verdicts.receive(txn, theirs, id)
             # Engines change the ids of our own steps, so only a store that has nothing yet takes them.
             if not refs.all_named_by_users(txn) and not engines.configured(txn) and not self._request.objects:
                 for kind, names in engines.configured(theirs).items():
                     engines.configure(txn, kind, names)
-        return self._exchange.write(txn, {id: contents for id, contents in arrived.items() if not has_bytes(id)})
+        needed = {id: contents for id, contents in arrived.items() if id in self._damaged or not has_bytes(id)}
+        return self._exchange.write(txn, needed)
 
 
 def _check_record(closure: Closure, id: str, facts: Facts) -> None:

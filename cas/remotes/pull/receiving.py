@@ -14,7 +14,7 @@ from cas.datasets.mapping.fields import Mapping
 from cas.datasets.read.dataset import Dataset
 from cas.datasets.read.scan import scan
 from cas.errors import DamagedError
-from cas.graph import objects
+from cas.graph import erasures, objects
 from cas.graph.kinds.dataset import DatasetRecord, row_list
 from cas.graph.links import Relation
 from cas.identity.formulas import blob_id_of
@@ -38,7 +38,8 @@ FILES_PER_STAGE = 64
 
 
 class Receiver:
-    def __init__(self, writer: Writer, mirror: Mirror, exchange: Exchange) -> None:
+    def __init__(self, writer: Writer, mirror: Mirror, exchange: Exchange, damaged: set[str]) -> None:
+        self._damaged = damaged
         self._writer, self._store, self._mirror, self._exchange = writer, writer.store, mirror, exchange
         self._map = RowMap(mirror, writer.store, self._base)
         self._datasets = sorted(exchange.wanted_of(RowList).items(), key=lambda each: -each[1].rows)
@@ -120,7 +121,8 @@ class Receiver:
             if self._mapping(id).files:
                 self._check_files(id, numbers)
             if traces := self._mapping(id).traces:
-                against[id] = traces["against"]
+                with self._store.read() as txn:
+                    against[id] = traces["against"] and erasures.standing_for(txn, traces["against"])
             (traced if traces else arrived)[id] = listed.finish(theirs.size, theirs.examples)
         # Traces are worked out again, so the dataset that they were joined to must be published first.
         while traced:
@@ -164,7 +166,8 @@ class Receiver:
             if data is None or chunk_id(data) != chunk:
                 raise self._forged("bytes", chunk)
             sizes[chunk] = len(data)
-        chunks.put_encoded(encoded)
+        # Only a writer that has seen the damage replaces a chunk.
+        chunks.put_encoded({chunk: encoded[chunk] for chunk in chunks.take_on(encoded)} if self._damaged else encoded)
         return sizes
 
     def _check_file(self, id: str, contents: Chunked, sizes: dict[str, int]) -> None:
@@ -182,7 +185,7 @@ class Receiver:
 
     def _base(self, id: str) -> RowList | None:
         with self._store.read() as txn:
-            if not objects.has_contents(txn, id):
+            if id in self._damaged or not objects.has_contents(txn, id):
                 return None
         with self._store.write() as txn:
             self._writer.lease.hold(txn, [id])

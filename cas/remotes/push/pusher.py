@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from cas.graph.kinds.pile import PileRecord
 from cas.graph.links import PARTS
 from cas.graph.walk import path_to
 from cas.provenance.nodes import caption, node
-from cas.remotes import verdicts
+from cas.remotes import erasing, verdicts
 from cas.remotes.exchange import Exchange, Exchanged, Request
 from cas.remotes.files import Uploader
 from cas.remotes.mirror import Mirror, OvertakenError
@@ -27,16 +28,27 @@ from cas.store.contents import Chunked, Contents, Listing, RowList
 from cas.store.locks.leases import Lease
 from cas.store.store import Store
 
+if TYPE_CHECKING:
+    from cas.erasing.report import Erased
+
 
 def push(store: Store, mirror: Mirror, request: Request, purpose: str | None) -> Exchanged:
     gate = Gate(store, "push", purpose or f"push to {mirror.remote.name}")
 
+    erased: dict[str, Erased] = {}
+
     def attempt() -> Exchanged:
+        if here := erasing.take(store, mirror, request.consent, request.dry_run):
+            erased["here"] = here
+        if there := erasing.give(store, mirror, request.dry_run):
+            erased["there"] = there
+        if erased and request.dry_run:  # what moves depends on them
+            return Exchanged(*mirror.remote, dry_run=True)
         listing = mirror.listing()
         with Lease(store) as lease, mirror.uploader(listing) as uploader:
             return _Push(store, mirror, request, Holdings(mirror, listing), uploader).run(lease, gate)
 
-    return replace(mirror.persist(attempt), sent=mirror.sent, received=mirror.received)
+    return replace(mirror.persist(attempt), sent=mirror.sent, received=mirror.received, erased=erased)
 
 
 class _Push:
@@ -74,6 +86,8 @@ class _Push:
                     # After a gc, neither what we found there nor what we sent need be there any more.
                     if self._mirror.state.epoch != epoch or exchange.is_stale(txn) or sender.is_stale(txn):
                         raise
+                if erasing.known(self._mirror) - erasing.known(self._store):
+                    raise
                 self._assignments.check()
 
     def _send(self, gate: Gate) -> None:

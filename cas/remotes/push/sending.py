@@ -72,7 +72,7 @@ class Sender:
         if len(positions := self._map.lacking(numbers)):
             self.lacking[id], self._batches[id] = positions, self._free_batch(id)
             self._map.set(numbers[positions], np.arange(len(positions)) + (self._batches[id] << BATCH_SHIFT))
-        listed = RowListWriter(self._put_list)
+        listed = RowListWriter(self.put_list)
         if not dry_run:
             listed.extend(self._map.get(numbers))
         return listed.finish(contents.size, contents.examples)._replace(traces=contents.traces)
@@ -129,7 +129,7 @@ class Sender:
         self._taken.add(batch)
         return batch
 
-    def _put_list(self, data: bytes, codec: int) -> str:
+    def put_list(self, data: bytes, codec: int) -> str:
         with self._mirror.read() as txn:
             is_there = (chunk := chunk_id(data)) in self._chunks or self._holdings.has_chunk(txn, chunk)
         if not is_there:

@@ -9,6 +9,7 @@ import threading
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from itertools import islice
 from pathlib import Path
 from typing import IO
 
@@ -27,7 +28,7 @@ from cas.store.locks.store_lock import REPAIR, Pointer, StoreLock
 MAP_HEADROOM = 192 << 20
 _MIN_FILE_BYTES = 8192
 _CHECKSUMMED_FILE_BYTES = 2 << 20
-_SPARE_PAGES = 16
+_SPARE_PAGES, _ENTRIES_PER_COPY = 16, 200_000
 _RESTORE = "restore the store from a backup"
 
 
@@ -41,6 +42,16 @@ def open_lmdb(path: Path, *, readonly: bool) -> lmdb.Environment:
         readahead=False,
         lib_version=0,  # the two bundled engines write incompatible files
     )
+
+
+def _write_afresh(env: lmdb.Environment, path: Path) -> None:
+    """LMDB's own copy takes whole pages, and the unused part of a page still has what was deleted from it."""
+    with open_lmdb(path, readonly=False) as fresh, env.begin(buffers=True) as old:
+        fresh.set_mapsize(env.info()["map_size"] + MAP_HEADROOM)
+        entries = iter(old.cursor())
+        while some := list(islice(entries, _ENTRIES_PER_COPY)):
+            with fresh.begin(write=True) as txn:
+                txn.cursor().putmulti(some, append=True)
 
 
 class Catalogue:
@@ -95,7 +106,7 @@ class Catalogue:
             used = stat["branch_pages"] + stat["leaf_pages"] + stat["overflow_pages"] + _SPARE_PAGES
             return 1 - used * stat["psize"] / (self.folder / name).stat().st_size
 
-    def compact(self, notice: Callable[[str], None]) -> None:
+    def compact(self, notice: Callable[[str], None], *, afresh: bool = False) -> None:
         """Copy to a new name. Renaming over the old one would let other NFS clients go on committing to it."""
         with self._locked(True, notice) as (old, env):
             for stray in self.folder.glob("data.*.mdb"):  # of a compaction that was killed
@@ -105,7 +116,10 @@ class Catalogue:
             try:
                 with open(new, "xb") as file:
                     copy_permissions(file.fileno(), self.folder / old)
-                    env.copyfd(file.fileno(), compact=True)
+                    if afresh:
+                        _write_afresh(env, new)
+                    else:
+                        env.copyfd(file.fileno(), compact=True)
                     sync_file(file.fileno())
                 sync_path(self.folder)
             except BaseException:

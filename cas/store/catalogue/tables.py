@@ -44,6 +44,10 @@ class Table(bytes, Enum):
     EVALUATED = b"R"  # the id of a run that has labels or verdicts
     ACCESS_LOG = b"G"  # time, random -> one read of test rows
     PROJECTS = b"N"  # the locks that use this store, what they have named, and what `rm --force` let go of that
+    NOTES = b"U"  # owner, time -> what someone else did to their work; and whether they have seen it
+    PURGED = b"B"  # the versions that `gc --purge` has forgotten, and the ids of their objects
+    ERASURES = b"X"  # id -> an erasure; and how far it has got here
+    ERASED = b"Y"  # id -> the erasure that took its bytes, and its successor
     REMOTES = b"O"  # name -> URL
     ABSORBED = b"a"  # BLAKE3 of a remote's file of assignments, all of which this store has
     # Only in the catalogue of a remote:

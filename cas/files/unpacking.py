@@ -13,7 +13,7 @@ from functools import partial
 from pathlib import Path, PurePath
 from typing import IO, NamedTuple
 
-from cas.auditing.wanted import Block
+from cas.datasets.mapping.fields import Mapping
 from cas.errors import BadInputError, UsageError
 from cas.formats import blocks, detect
 from cas.formats.blocks import UnreadableError
@@ -33,6 +33,13 @@ _STREAMS = {".bz2": bz2.open, ".xz": lzma.open}
 _TARS = (".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz")
 _DAMAGE = (OSError, EOFError, RuntimeError, zlib.error, lzma.LZMAError, tarfile.TarError, zipfile.BadZipFile)
 _OVERLAP_BYTES, _MOST_NESTED = 1 << 16, 3
+
+
+class Block(NamedTuple):
+    data: bytes
+    are_rows: bool
+    """JSON Lines, as opposed to text in which a line's end means nothing."""
+    mapping: Mapping | None = None
 
 
 class Piece(NamedTuple):
@@ -57,6 +64,11 @@ def is_plain(name: str) -> bool:
 
 def is_data(name: str) -> bool:
     return _suffix(name) in _DATA
+
+
+def has_structure(name: str) -> bool:
+    """Whether it may hold what its bare bytes do not show."""
+    return name.lower().endswith((*_ROWS, *_TABLES, *_WORKBOOKS, *COMPRESSIONS, *_STREAMS, *_TARS, ".zip"))
 
 
 def is_table(name: str) -> bool:

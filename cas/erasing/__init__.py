@@ -1,0 +1,1 @@
+"""Taking some data out of a store for good."""
