@@ -34,6 +34,7 @@ _MISLEADING = re.compile(
     r"|\\|::|[\x00-\x1f\ud800-\udfff]|[^/]{200}|\.zip$",
     re.IGNORECASE,
 )
+_NAMES_A_FILE = re.compile(r"(^|_)file_names?$")
 _ROWS_AT_ONCE = 64
 Blocks = Callable[[], Iterable[bytes]]
 
@@ -88,10 +89,10 @@ def laid_out(rows: Released) -> tuple[TreeFiles, bytes]:
 
 def _as_loaders_read(row: dict[str, Any], fields: tuple[FieldPath, ...]) -> dict[str, Any]:
     """They look for `file_name` and `*_file_name`, and call the first `image` or `audio`."""
-    for name in (
-        str(path[0]) for path in fields if len(path) == 1 and not re.search(r"(^|_)file_names?$", str(path[0]))
-    ):
-        key = "file_name" + "s" * (type(value := row.get(name)) is list)
+    own = {str(path[0]) for path in fields if len(path) == 1}
+    row = {key + "_" * bool(_NAMES_A_FILE.search(key) and key not in own): value for key, value in row.items()}
+    for path in (path for path in fields if not _NAMES_A_FILE.search(str(path[0]))):
+        name, key = "_".join(map(str, path)), "file_name" + "s" * (type(value := follow(row, path)) is list)
         is_plain = len(fields) == 1 and key not in row
         row = {key if is_plain else f"{name}_{key}": value, **row}
         if not is_plain or name in ("image", "images", "audio", "audios", "video", "videos"):
@@ -102,7 +103,7 @@ def _as_loaders_read(row: dict[str, Any], fields: tuple[FieldPath, ...]) -> dict
 def files_listed(manifest: bytes) -> list[str]:
     """In one that `laid_out` gave."""
     rows = map(json.loads, split_lines(manifest))
-    values = (value for row in rows for key, value in row.items() if re.search(r"(^|_)file_names?$", key))
+    values = (value for row in rows for key, value in row.items() if _NAMES_A_FILE.search(key))
     return [
         x
         for value in values

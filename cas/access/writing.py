@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator
+from itertools import compress
 from pathlib import Path
 
 from cas.access import file_rows
@@ -17,6 +18,7 @@ from cas.graph.links import Relation
 from cas.graph.target import Target
 from cas.splits.gate import Gate, Released
 from cas.store.catalogue.tables import Table
+from cas.store.catalogue.transaction import Transaction
 from cas.store.store import Store
 
 
@@ -71,12 +73,22 @@ def log_tables(store: Store, gate: Gate, name: str, blob: str) -> None:
     """A file that has been split as a table gives away its test rows, and a picture may be one itself."""
     with store.read() as txn:
         tables = [id for id in links.targets(links.of(txn, blob, Relation.ROWS)) if objects.has_contents(txn, id)]
-        trees = links.targets(links.to(txn, blob, Relation.FILE)) if txn.keys(Table.ASSIGNMENTS, limit=1) else []
-        is_example = any(links.to(txn, tree, Relation.MEDIA) for tree in trees)
     if tables:
         gate.parts(name, [(id, None) for id in tables])
-    if is_example:
-        gate.inputs(blob, lambda: [{"blob": blob}])
+    _log_examples(store, gate, blob, [blob])
+
+
+def _log_examples(store: Store, gate: Gate, id: str, blobs: list[str]) -> None:
+    """If rows name any of some files."""
+
+    def is_named(txn: Transaction, blob: str) -> bool:
+        return any(links.to(txn, tree, Relation.MEDIA) for tree in links.targets(links.to(txn, blob, Relation.FILE)))
+
+    with store.read() as txn:
+        if not txn.keys(Table.ASSIGNMENTS, limit=1):
+            return
+    if named := list(compress(blobs, store.read_each(is_named, blobs))):
+        gate.inputs(id, lambda: [{"blob": blob} for blob in named])
 
 
 def release_rows(store: Store, gate: Gate, name: str, form: JsonLines) -> list[Released]:
@@ -119,6 +131,7 @@ def check_parts(store: Store, gate: Gate, name: str, target: Target, form: Folde
         for id in (holder for whole in wholes for holder in objects.holders_of_bytes(txn, whole)):
             objects.contents(txn, id)
     if form.has_only_blobs:
+        _log_examples(store, gate, target.id, [blob for blob, _ in form.entries.values()])
         with store.read() as txn:
             tables = (blob for path, (blob, _) in form.entries.items() if target.output and detect.format_of(path))
             holders = [target.id, *tables]

@@ -105,7 +105,7 @@ class Following:
         if not is_gone and (picked := self._picked(site, step)) is not None:
             return {cause: items for cause, items in carried.items() if cause in picked}
         self.cleared.update([above] if filtered else [])
-        if not is_gone and not any(found.has_prose for found in searched):  # features, or scores
+        if not (is_gone or site.names_files or any(found.has_prose for found in searched)):  # features, or scores
             return _doubting(carried, filtered, above)
         return _doubting(carried, -1, above)
 

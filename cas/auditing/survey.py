@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import PurePath
 from typing import NamedTuple
 
+from cas.access.file_rows import has_files
 from cas.auditing.searching import Source
 from cas.derivations.watching.digests import Digests
 from cas.derivations.watching.notes import UNPINNED, Note, Sort, load_notes
@@ -53,6 +54,7 @@ class Site:
     was_added: bool = False
     """Then a file that cannot be searched is a gap. For one that a step made, its inputs are searched."""
     is_weights: bool = False
+    names_files: bool = False
     wholes: list[Source] = field(default_factory=list)
     """Of a pile: all of its dataset."""
     build: BuildRecord | None = None
@@ -138,6 +140,7 @@ class Survey:
         match form := record.form(use):
             case JsonLines(datasets):  # the walk comes to the files of a run
                 site.sources += [Source("rows", id) for id in datasets if not record.grows]
+                site.names_files |= has_files(txn, form)
             case Bytes(id):
                 site.sources.append(Source("blob", id, name or "its bytes"))
             case Weights():

@@ -11,10 +11,10 @@ from xxhash import xxh3_64_intdigest
 from cas.auditing.report import WAYS
 from cas.datasets.mapping.extract import Examples
 from cas.datasets.read.scan import examples_of
-from cas.datasets.read.spellings import Paths, as_keys, files_of, input_under, own_keys
+from cas.datasets.read.spellings import Paths, as_keys, embedded_in, files_of, input_under, own_keys
 from cas.files.unpacking import Block
 from cas.identity import bulk
-from cas.matching import search
+from cas.matching import pictures, search
 from cas.matching.encoded import is_unreadable
 from cas.matching.exact import ShortItems
 from cas.matching.excerpts import excerpt
@@ -51,6 +51,8 @@ class Test(NamedTuple):
     group: int | None
     texts: list[Text]
     files: list[str]
+    embedded: dict[str, bytes]
+    """The print of each file that lies in the row itself, by its blob id."""
 
 
 class Hit(NamedTuple):
@@ -69,6 +71,11 @@ def _group_key(group: str | None) -> int | None:
     return None if group is None else xxh3_64_intdigest(group.encode())
 
 
+def _embedded_prints(example: bytes) -> dict[str, bytes]:
+    found = embedded_in(example).items()
+    return {blob: pictures.print_of(data) if pictures.is_available() else b"" for blob, data in found}
+
+
 def tests_in(examples: Examples) -> list[Test]:
     keys = bulk.input_keys(examples.inputs), map(xxh3_64_intdigest, examples.canonical)
     rest = (
@@ -76,6 +83,7 @@ def tests_in(examples: Examples) -> list[Test]:
         map(_group_key, examples.groups),
         map(texts_of, examples.plain_inputs()),
         files_of(examples),
+        map(_embedded_prints, examples.canonical),
     )
     return list(map(Test._make, zip(*keys, *rest, strict=True)))
 
@@ -111,7 +119,8 @@ class Wanted:
         self._index = index = build_index(items)
         self._by_pairs = build_index(items, 2) if modes.paraphrases else None
         is_anchored = np.bincount(index.units.items[index.anchors.units], minlength=len(items)) > 0
-        unanchored = {item: items[item] for item in np.flatnonzero(~is_anchored).tolist() if not tests[item][0].files}
+        loose = np.flatnonzero(~is_anchored).tolist()
+        unanchored = {item: items[item] for item in loose if items[item] or not tests[item][0].files}
         self.short, self._measures = ShortItems(unanchored), Measures(unanchored)
         self.has_words = bool(is_anchored.any())
         units, weights = index.units, index.totals[0]

@@ -29,11 +29,12 @@ class WantedFiles:
     def __init__(self, store: Store, tests: Sequence[Sequence[Test]], exact: bool) -> None:
         self._store, self._items = store, defaultdict[str, list[int]](list)
         for item, rows in enumerate(tests):
-            for blob in rows[0].files:
+            for blob in dict.fromkeys(blob for row in rows for blob in (*row.files, *row.embedded)):
                 self._items[blob].append(item)
-        self.count = sum(bool(rows[0].files) for rows in tests)
+        self.count = sum(bool(rows[0].files or rows[0].embedded) for rows in tests)
         self.are_all = self.count == len(tests)
-        prints = {} if exact or not self._items else prints_of(store, self._items)
+        embedded = {blob: each for rows in tests for row in rows for blob, each in row.embedded.items()}
+        prints = {} if exact or not self._items else prints_of(store, self._items) | embedded
         self._blobs, self.pictures = list(prints), Pictures(list(prints.values()))
         self.too_large: set[str] = set()
         """The blobs that it was asked about, and could not decode."""

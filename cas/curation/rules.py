@@ -1,6 +1,7 @@
 """The rules of `filter` that go by inputs. Each takes some rows of a dataset, and says which of them stay."""
 
 import functools
+import json
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
@@ -108,14 +109,21 @@ def clusters_of(store: Store, dataset: Dataset, numbers: Numbers) -> Indexes:
 
 
 def _first_alike(store: Store, dataset: Dataset, numbers: Numbers) -> Indexes:
-    """For each row, the first whose input is the same but for copies of its pictures."""
-    inputs = [input for _, block in scan(store, dataset, numbers, Examples.plain_inputs, "reading") for input in block]
-    first = first_alike(store, (blob for input in inputs for blob in blobs_in(input)))
+    """For each row, the first whose example is the same but for copies of its pictures.
 
-    def key(input: Any) -> str:
-        return functools.reduce(lambda text, blob: text.replace(blob, first[blob]), blobs_in(input), spelled(input))
+    Two scans of one form look alike, and only their references tell them apart.
+    """
+    examples = [each for _, block in scan(store, dataset, numbers, _plain_examples, "reading") for each in block]
+    first = first_alike(store, (blob for each in examples for blob in blobs_in(each)))
 
-    return _first_with(as_keys(list(map(key, inputs))))
+    def key(example: Any) -> str:
+        return functools.reduce(lambda text, blob: text.replace(blob, first[blob]), blobs_in(example), spelled(example))
+
+    return _first_with(as_keys(list(map(key, examples))))
+
+
+def _plain_examples(examples: Examples) -> list[Any]:
+    return [dict(zip(("input", "reference"), json.loads(text)[1:], strict=True)) for text in examples.canonical]
 
 
 def lowest_hashes(keys: Entries, count: int) -> Mask:

@@ -186,7 +186,7 @@ def _named(store: Store, locks: bool | Gate, name: str, salt: str | None, is_pat
             version = refs.lookup(txn, name)
         stored = f"{name}@{{0}}" if version else target.id
         raise AmbiguousNameError(
-            f"{name} is both a name in the store and a path here, and they differ",
+            f"{name} is both a name in the store and a path here, and they may differ",
             f"say {shlex.quote(f'./{name}')} for the path, or {shlex.quote(stored)} for what is stored",
         )
     return target

@@ -54,3 +54,8 @@ def inside(origins: Origins, whole: str, path: str = "") -> Origins:
             Origin(whole, origin.build, place(origin)) for origin in origins or ADDED if not origin.is_partial
         )
     )
+
+
+def of_pile(origins: Origins, whole: str) -> Origins:
+    """Its rows may name any of the files that a build gave."""
+    return (*inside(origins, whole), *(origin._replace(through=whole) for origin in origins if origin.is_partial))

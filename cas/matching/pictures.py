@@ -5,11 +5,16 @@ import importlib.util
 import io
 import warnings
 from collections.abc import Iterator, Sequence
+from itertools import islice
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
 from cas.matching.words import Indexes
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
 
 MOST_PIXELS, MOST_BYTES = 64_000_000, 256 << 20
 NO_PICTURE, TOO_LARGE = b"", b"too large"
@@ -17,7 +22,7 @@ _SIDE, _HASH_BYTES = 12, 8
 PRINT_BYTES = _HASH_BYTES + _SIDE * _SIDE
 # The hash finds candidates, and a thumbnail confirms them: alone, the hash confuses small pictures.
 _MOST_BITS, _ERROR_FOR_CONTRAST, _LEAST_ERROR, _LEAST_CONTRAST = 16, 0.14, 0.7, 2.0
-_PAIRS_AT_ONCE = 1 << 21
+_PAIRS_AT_ONCE, _MOST_FRAMES, _ORIENTATION = 1 << 21, 16, 274
 # Pillow's other readers run outside programs, or are seldom needed.
 _FORMATS = ("JPEG", "PNG", "GIF", "BMP", "TIFF", "WEBP", "PPM", "ICO", "JPEG2000", "AVIF")
 
@@ -29,9 +34,10 @@ def is_available() -> bool:
 
 
 def print_of(data: bytes) -> bytes:
-    """A perceptual hash and a thumbnail. A blank picture has none, as it looks like any other."""
-    import imagehash
-    from PIL import Image, ImageOps
+    """A perceptual hash and a thumbnail for each of its first frames, both upright and as its pixels lie."""
+    from PIL import Image, ImageOps, ImageSequence
+
+    data += b"\xff\xd9" * data.startswith(b"\xff\xd8")  # so that a JPEG that was cut short still decodes
 
     try:
         Image.init()
@@ -42,29 +48,39 @@ def print_of(data: bytes) -> bytes:
             if image.width * image.height > MOST_PIXELS:
                 return TOO_LARGE
             image.draft("L", (256, 256))
-            upright = ImageOps.exif_transpose(image)
-            if upright.mode.startswith(("I", "F")):  # more than 8 bits, which would be cut off
-                levels = np.asarray(upright, np.float32)
-                upright = Image.fromarray((levels * (255 / max(levels.max(), 1))).clip(0, 255).astype(np.uint8))
-            grey = upright.convert("L").resize((32, 32), Image.Resampling.LANCZOS, reducing_gap=4)
+            frames = islice(ImageSequence.Iterator(image), _MOST_FRAMES if image.format != "MPO" else 1)
+            prints = [_print(frame) for frame in frames]
+            if image.getexif().get(_ORIENTATION, 1) != 1:
+                prints.append(_print(ImageOps.exif_transpose(image)))
     except Image.DecompressionBombError:
         return TOO_LARGE
     except Exception:  # each decoder has errors of its own
         return NO_PICTURE
-    thumbnail = np.asarray(grey.resize((_SIDE, _SIDE), Image.Resampling.BICUBIC))
-    return (
-        np.packbits(imagehash.phash(grey).hash).tobytes() + thumbnail.tobytes()
-        if thumbnail.std() >= _LEAST_CONTRAST
-        else NO_PICTURE
-    )
+    return b"".join(dict.fromkeys(prints))
+
+
+def _print(image: "Image") -> bytes:
+    """A blank picture has none, as it looks like any other."""
+    import imagehash
+    from PIL.Image import DecompressionBombError, Resampling, fromarray
+
+    if image.width * image.height > MOST_PIXELS:
+        raise DecompressionBombError
+    if image.mode.startswith(("I", "F")):  # more than 8 bits, which would be cut off
+        levels = np.asarray(image, np.float32)
+        image = fromarray((levels * (255 / max(levels.max(), 1))).clip(0, 255).astype(np.uint8))
+    grey = image.convert("L").resize((32, 32), Resampling.LANCZOS, reducing_gap=4)
+    if (thumbnail := np.asarray(grey.resize((_SIDE, _SIDE), Resampling.BICUBIC))).std() < _LEAST_CONTRAST:
+        return NO_PICTURE
+    return np.packbits(imagehash.phash(grey).hash).tobytes() + thumbnail.tobytes()
 
 
 class Pictures:
     """Some prints, which may be empty."""
 
     def __init__(self, prints: Sequence[bytes]) -> None:
-        self._places = np.flatnonzero([len(each) == PRINT_BYTES for each in prints])
-        table = np.frombuffer(b"".join(prints[at] for at in self._places.tolist()), np.uint8).reshape(-1, PRINT_BYTES)
+        self._places = np.repeat(np.arange(len(prints)), np.array([len(each) // PRINT_BYTES for each in prints], int))
+        table = np.frombuffer(b"".join(each for each in prints if each != TOO_LARGE), np.uint8).reshape(-1, PRINT_BYTES)
         self._hashes, self._thumbnails = table[:, :_HASH_BYTES].copy().view(np.uint64).ravel(), table[:, _HASH_BYTES:]
 
     def __len__(self) -> int:

@@ -5,7 +5,7 @@ from itertools import islice
 from cas.errors import NotFoundError, command
 from cas.graph import objects, refs
 from cas.graph.kinds.pile import PileRecord
-from cas.graph.origins import inside
+from cas.graph.origins import of_pile
 from cas.graph.target import Target
 from cas.identity.piles import Pile
 from cas.identity.text import normalize_text
@@ -19,7 +19,7 @@ def find_pile(store: Store, name: str, whole: Target, pile: Pile, salt: str | No
     """If the dataset has yet to be locked, the pile is worked out and not stored."""
     with store.read() as txn:
         salt, split = _choose_split(txn, name, whole, salt)
-        target = Target(split.piles[pile], PileRecord.object_kind, origins=inside(whole.use(txn).origins, whole.id))
+        target = Target(split.piles[pile], PileRecord.object_kind, origins=of_pile(whole.use(txn).origins, whole.id))
         if _is_cut(txn, whole, split, pile):
             return target
     from cas.splits.split import Request

@@ -69,7 +69,8 @@ def split(store: Store, name: str, target: Target, request: Request) -> SplitRep
         chosen = _choose_set(txn, name, request)
         request = _as_before(txn, name, target, chosen, request)  # a quick refusal comes first
     # A file may stand in many inputs, as a picture does with several questions. Those rows stay together.
-    if dataset.mapping.files and dataset.mapping.input[1:] and not (request.declared or request.allow_shared_inputs):
+    inputs, files = dataset.mapping.input, dataset.mapping.files
+    if files and (inputs[1:] or inputs[0] not in files) and not (request.declared or request.allow_shared_inputs):
         request = request._replace(join=request.join or "copies")
     sets.complete_spellings(store)
     unfit.refuse_whole_rows(store, name, target, dataset)

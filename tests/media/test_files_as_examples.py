@@ -1,11 +1,16 @@
+import base64
+import io
 import os
 import pickle
 import shutil
+import sys
 from pathlib import Path
 
 import datasets
+import numpy as np
 import pyarrow.parquet as pq
 import pytest
+from PIL import Image
 
 import cas
 from tests.media.conftest import manifest, picture, put
@@ -161,7 +166,7 @@ def test_audit_finds_pictures_in_whatever_went_in(cli, scans, way, data, verdict
 
 def test_filter_and_split_know_resized_copies(cli, scans, store):
     for n in range(20):
-        put(f"im/a/small{n}.jpg", picture(n, 32, "JPEG"))
+        put(f"im/{'ab'[n % 2]}/small{n}.jpg", picture(n, 32, "JPEG"))
     cli("add im --name all --label-folders")
     assert store.filter("all", name="once", dedupe="near").rows == 40
     assert store.filter("all", name="none", without="d").rows == 0
@@ -196,3 +201,81 @@ def test_tracked_pictures_come_back_and_their_changes_are_seen(cli, scans, line,
     cli("add im")
     assert cli("diff --json", ref).json["replaced"] == 1 and cli("status --no-remote --exit-code")
     assert len(read_rows(cli("export", ref).data)) == 40
+
+
+def test_a_pile_of_a_steps_pictures_keeps_its_history(cli, scans):
+    cli("split d")
+    mirror = (
+        "import sys, pathlib, PIL.Image as I\n"
+        "pathlib.Path('out/x').mkdir(parents=True)\n"
+        "for n, p in enumerate(sorted(pathlib.Path(sys.argv[1]).rglob('*.png'))):\n"
+        "    I.open(p).transpose(0).save(f'out/x/{n}.png')"
+    )
+    cli("derive --name mirrored --in d=d --out out --", sys.executable, "-c", mirror, "{d}")
+    cli("add out --label-folders --name again")
+    cli("split again")
+    cli("derive --kind model --in d=again:train --out m -- sh -c", "cat {d}/*/* | cksum >m")
+    assert cli("audit model --against d:test", status=None).out.startswith("UNKNOWN")
+
+
+def test_a_picture_that_is_the_reference_lies_in_one_pile(cli, store, scans):
+    write_rows("im/gen.jsonl", [{"p": f"{word} {path}", "image": path} for path in scans for word in ("draw", "paint")])
+    cli("add im/gen.jsonl --name gen --input p --reference image --file image")
+    cli("split gen")
+    piles = [{row["image"] for row in store.dataset(f"gen:{pile}", purpose="p")} for pile in ("train", "dev", "test")]
+    assert sum(map(len, piles)) == len(scans)
+    assert cli("audit d --against gen:test", status=1).out.startswith("SEEN")
+
+
+@pytest.mark.parametrize("prefix", ["", "data:image/png;base64,"])
+def test_a_test_set_may_hold_its_pictures_in_base64(cli, store, scans, prefix):
+    store.split("d")
+    test = store.dataset("d:test", purpose="p")[0]["file_name"]
+    store.add(
+        [{"image": prefix + base64.b64encode(test).decode(), "q": "What?"}], name="b", input=["image", "q"], file=""
+    )
+    assert (store.audit("d", against="b").seen, store.audit("d:train", against="b").seen) == (1, 0)
+    cli("split b --as train", status=128)
+
+
+def test_copies_that_are_turned_cut_short_or_a_later_frame(store, scans):
+    first, second = (Image.open(f"im/{path}").convert("RGB") for path in list(scans)[:2])
+
+    def saved(image, format, **options):
+        image.save(file := io.BytesIO(), format, **options)
+        return file.getvalue()
+
+    def add(name, data):
+        return store.add([{"image": {"bytes": data, "path": None}}], name=name)
+
+    (exif := Image.Exif())[274] = 6
+    add("test", saved(first, "JPEG", exif=exif, quality=95))
+    copies = [
+        saved(first, "PNG"),
+        saved(first.rotate(-90), "PNG"),
+        saved(first, "JPEG", quality=95)[:-8],
+        saved(second, "TIFF", save_all=True, append_images=[Image.fromarray(np.asarray(first))]),
+    ]
+    assert [store.audit(add("copy", data), against="test").near for data in copies] == [1] * 4
+
+
+def test_alike_pictures_with_other_labels_are_no_duplicates(store, scans):
+    Image.open("im/a/0.png").save("im/a/same.bmp")
+    Image.open("im/a/0.png").save("im/b/other.tiff")
+    store.add("im", name="all", label_folders=True)
+    assert store.filter("all", name="unique", dedupe="near").rows == len(scans) + 1
+
+
+def test_a_folder_of_test_files_is_a_logged_read(cli, store, scans):
+    counts = store.split("d").counts
+    cli("add im --name plain --blob")
+    cli("export plain -o out")
+    assert [entry.test_rows for entry in store.access_log()] == [{"v1": counts["test"]}]
+
+
+def test_a_nested_or_clashing_field_still_loads(cli, scans, tmp_path):
+    write_rows("im/n.jsonl", [{"meta": {"img": path}, "file_name": path[2:], "label": path[0]} for path in scans])
+    cli("add im/n.jsonl --name n --file meta.img --reference label")
+    cli("export n -o out")
+    loaded = datasets.load_dataset("imagefolder", data_dir="out", cache_dir=str(tmp_path / "hf"))["train"]
+    assert (loaded[0]["image"].size, loaded[0]["file_name_"]) == ((64, 64), "0.png")

@@ -81,7 +81,7 @@ def write(store, ledger, rng):
         promised = list(ledger.promised())
         for victim in rng.sample(promised, 2) if len(promised) > 100 else ():
             ledger.note("removing", victim)
-            store.rm(victim)
+            store.rm(victim, force=True)
 
 
 def read(store, ledger, rng):
@@ -96,7 +96,7 @@ def read(store, ledger, rng):
 
 
 def collect(store, ledger, rng):
-    report = store.gc(delete=True, grace="0d", purge=rng.random() < 0.2)
+    report = store.gc(delete=True, grace="0d", force=True, purge=rng.random() < 0.2)
     ledger.note("collected", report.freed_bytes)
 
 

@@ -1,10 +1,14 @@
 """The keys by which a row is known to have an input that was seen in another form."""
 
+import base64
+import json
+import re
 from collections.abc import Collection, Iterator
 from enum import IntEnum
 from typing import Any, NamedTuple
 
 import numpy as np
+from blake3 import blake3
 from numpy.typing import NDArray
 
 from cas.datasets.mapping.extract import Examples
@@ -12,6 +16,7 @@ from cas.datasets.mapping.fields import Mapping
 from cas.datasets.mapping.paths import FieldPath, follow, joined_input, may_be_absent, spelling
 from cas.datasets.read.normalised import parse_stored
 from cas.identity.files import blobs_in, is_file
+from cas.identity.formulas import blob_id_of
 from cas.matching.spelling import KEY_BYTES, asked_in, is_turn, keys_of, spelled
 from cas.matching.texts import texts_of
 from cas.store.sorting import Entries
@@ -21,6 +26,9 @@ Paths = tuple[FieldPath, ...]
 
 # A shorter value is too likely to stand in an unrelated table, under a name such as `id`.
 _TELLING_CHARACTERS, _TELLING_WORDS = 12, 5
+# As PNG, JPEG, GIF, WebP and WAV, TIFF, FLAC, Ogg and MP3 begin.
+_EMBEDDED = re.compile(rb'[",]((?:iVBORw0KGgo|/9j/|R0lGOD|UklGR|SUkqA|TU0AK|ZkxhQ|T2dnU|SUQz)[A-Za-z0-9+/]{40,}={0,2})')
+_SAMPLED_ROWS = 50
 
 
 class Role(IntEnum):
@@ -47,8 +55,18 @@ def own_keys(examples: Examples) -> Entries:
 
 
 def files_of(examples: Examples) -> list[list[str]]:
-    """The blobs in each row's input."""
-    return [blobs_in(input) if type(input) is not str else [] for input in examples.plain_inputs()]
+    """The blobs in each row's input, or else in its reference. Beside a picture, that is a mask, which many share."""
+    found = [blobs_in(input) if type(input) is not str else [] for input in examples.plain_inputs()]
+    return [
+        own or (blobs_in(json.loads(text)[2]) if b'{"blob":"' in text else [])
+        for own, text in zip(found, examples.canonical, strict=True)
+    ]
+
+
+def embedded_in(example: bytes) -> dict[str, bytes]:
+    """By blob id, the pictures and sounds that the JSON of an example holds in base64."""
+    found = (base64.b64decode(text[: len(text) // 4 * 4]) for text in _EMBEDDED.findall(example))
+    return {blob_id_of(blake3(data).hexdigest()): data for data in found}
 
 
 def other_keys(examples: Examples, own: Mapping, others: Collection[Paths]) -> OtherKeys:
@@ -56,8 +74,12 @@ def other_keys(examples: Examples, own: Mapping, others: Collection[Paths]) -> O
     found = [(row, text, Role.UNDER_MAPPING) for paths in mappings for row, text in _under(paths, own, examples)]
     inputs = ((row, input) for row, input in enumerate(examples.plain_inputs()) if isinstance(input, (list, dict)))
     found += [(row, text, role) for row, input in inputs for text, role in _within(input)]
-    for row, input in enumerate(examples.plain_inputs() if own.files else ()):  # each file is a whole input too
-        found += [] if is_file(input) else [(row, blob, Role.UNORDERED) for blob in blobs_in(input)]
+    for row, blobs in enumerate(files_of(examples) if own.files else ()):  # each file is a whole input too
+        found += [] if is_file(examples.plain_inputs()[row]) else [(row, blob, Role.UNORDERED) for blob in blobs]
+    if any(map(_EMBEDDED.search, examples.canonical[:: len(examples.canonical) // _SAMPLED_ROWS + 1])):
+        found += [
+            (row, blob, Role.UNORDERED) for row, text in enumerate(examples.canonical) for blob in embedded_in(text)
+        ]
     rows, texts, roles = zip(*found, strict=True) if found else ((), (), ())
     return OtherKeys(np.array(rows, np.intp), as_keys(texts), np.array(roles, np.uint8))
 
