@@ -138,7 +138,11 @@ def widened(inventory: Inventory, erasure: Erasure) -> tuple[Erasure, Found]:
             inputs=sorted(own.inputs),
             files=sorted({*erasure.files, *own.files}),
         )
-        found = search(inventory, Matcher([erasure]))
+        # No other row of these has what was added, or it would not have been.
+        plain = {
+            id: at for id, at in found.rows.items() if not (m := inventory.datasets[id].mapping).traces and not m.files
+        }
+        found = search(inventory, Matcher([erasure]), Found(found.objects, rows=plain))
     traces, judged = {each.id for each in found.traces}, {each.content.hex() for each in found.traces}
     return erasure._replace(traces=sorted(traces), judged=sorted(judged)), found
 

@@ -3,6 +3,7 @@
 import mmap
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -28,7 +29,7 @@ from cas.support.parallel import on_threads
 Put = Callable[[bytes, int], str]
 """Stores a chunk with a codec, and gives its name."""
 
-_PIECE_BYTES = 1 << 18
+_PIECE_ROWS = 512
 
 
 class Remaining(NamedTuple):
@@ -78,23 +79,16 @@ def _hashed(
 ) -> tuple[Numbers, str, int, int, NamedFiles]:
     kept = np.delete(load_numbers(store, dataset.contents), going[dataset.id])
     places, digest, named, size = rows.places.get(kept), blake3(), NamedFiles(dataset.mapping.files), 0
-    breaks = np.flatnonzero(np.diff(places) != 1)
-    firsts, lasts = (places[np.append(0, breaks + 1)], places[np.append(breaks, -1)]) if len(kept) else (places, places)
-    waiting, waiting_bytes = list[memoryview](), 0
-    for start, stop in zip(rows.offsets[firsts].tolist(), rows.offsets[lasts + 1].tolist(), strict=True):
-        # Short stretches are joined, since BLAKE3 is fast only on long ones.
-        if waiting_bytes >= _PIECE_BYTES or stop - start >= _PIECE_BYTES:
-            digest.update(b"".join(waiting))
-            waiting, waiting_bytes = [], 0
-        if stop - start >= _PIECE_BYTES:
-            digest.update(rows.data[start:stop])
-        else:
-            waiting.append(rows.data[start:stop])
-            waiting_bytes += stop - start
-        size += stop - start
-        if dataset.mapping.files:
-            named.add(rows.data[start:stop].tobytes())
-    digest.update(b"".join(waiting))
+    # Stretches of neighbours are joined into pieces, since BLAKE3 is fast only on long ones.
+    is_first = np.diff(places, prepend=-2) != 1
+    is_first[::_PIECE_ROWS] = True
+    firsts = np.flatnonzero(is_first)
+    starts, stops = rows.offsets[places[firsts]], rows.offsets[places[np.append(firsts, len(places))[1:] - 1] + 1]
+    stretches = list(map(slice, starts.tolist(), stops.tolist()))
+    for low, high in pairwise([*np.flatnonzero(firsts % _PIECE_ROWS == 0).tolist(), len(firsts)]):
+        digest.update(piece := b"".join(map(rows.data.__getitem__, stretches[low:high])))
+        named.add(piece)
+        size += len(piece)
     count = len(kept) if rows.examples is None else len(np.unique(rows.examples[places]))
     return kept, digest.hexdigest(), size, count, named
 

@@ -25,8 +25,9 @@ from cas.store.rows.lines import Indexes, groups
 from cas.store.rows.row_lists import NUMBERS_PER_CHUNK
 from cas.store.rows.row_reader import Numbers, chunk_numbers, read_blocks
 from cas.store.rows.row_sets import RowSet
+from cas.store.sorting import distinct
 from cas.store.store import Store
-from cas.support.parallel import Workers
+from cas.support.parallel import Workers, on_threads
 
 R = TypeVar("R")
 
@@ -67,11 +68,10 @@ class Inventory:
         """Sorted, and each once."""
         if (lists := frozenset(chunk for each in datasets for chunk in each.contents.chunks)) not in self._distinct:
             seen, parts = RowSet(), [np.empty(0, np.int64)]
-            for chunk in lists:
-                numbers = chunk_numbers(self.store, chunk)
+            for numbers in on_threads(partial(chunk_numbers, self.store), lists):
                 parts.append(numbers[~seen.get(numbers)])
                 seen.add(parts[-1])
-            self._distinct[lists] = np.unique(np.concatenate(parts))
+            self._distinct[lists] = distinct(np.concatenate(parts))
         return self._distinct[lists]
 
     def scan(
@@ -85,7 +85,8 @@ class Inventory:
                 self.store.reporter.progress("searching", done, len(numbers))
 
 
-def search(inventory: Inventory, matcher: Matcher) -> Found:
+def search(inventory: Inventory, matcher: Matcher, settled: Found | None = None) -> Found:
+    """The datasets of `settled` are taken as they stand there."""
     store, found = inventory.store, Found()
     for done, (blob, names) in enumerate(zip(inventory.blobs, store.read_each(_names, inventory.blobs), strict=True)):
         erasure = matcher.files.get(blob)
@@ -94,8 +95,10 @@ def search(inventory: Inventory, matcher: Matcher) -> Found:
         found.objects |= {blob: erasure} if erasure else {}
         store.reporter.progress("searching files", done, len(inventory.blobs))
     matcher.files |= found.objects  # a row goes with a file that it names
+    if settled:
+        found.rows, found.objects = dict(settled.rows), found.objects | {id: settled.objects[id] for id in settled.rows}
     with Workers(Matcher.__module__) as workers:
-        for datasets in inventory.by_mapping(inventory.datasets):
+        for datasets in inventory.by_mapping([id for id in inventory.datasets if id not in found.rows]):
             _search_rows(inventory, workers, datasets, partial(matcher.in_rows, datasets[0].mapping), found)
     with store.read() as txn:
         _add_holders(txn, found)

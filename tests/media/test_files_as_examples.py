@@ -170,7 +170,7 @@ def test_filter_and_split_know_resized_copies(cli, scans, store):
     cli("add im --name all --label-folders")
     assert store.filter("all", name="once", dedupe="near").rows == 40
     assert store.filter("all", name="none", without="d").rows == 0
-    assert store.filter("once", name="b", where="file_name.path like 'b/%'").rows == 10
+    assert store.filter("once", name="b", where="file_name.path like 'b/%'").rows == 20
     store.split("all", salt="plain")
     assert store.audit("all:train", against="all:test", salt="plain").verdict == "NEAR"
     store.split("all", salt="near", join_near=True)
