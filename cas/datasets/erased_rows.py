@@ -10,7 +10,7 @@ import numpy as np
 
 from cas.datasets.mapping.extract import extract
 from cas.datasets.mapping.fields import Mapping
-from cas.datasets.mapping.paths import follow, parse_path
+from cas.datasets.mapping.paths import FieldPath, follow, parse_path, spelling
 from cas.datasets.read.normalised import parse_stored
 from cas.errors import BadInputError
 from cas.graph import erasures
@@ -20,13 +20,17 @@ from cas.identity.files import FILE_IN_ROW
 from cas.matching.hashed import Finder, Needle, digest_of
 from cas.store.store import Store
 
-_path_of = lru_cache(None)(parse_path)
+
+@lru_cache(1000)
+def _path_of(field: str, keys: tuple[str, ...]) -> FieldPath:
+    """A spreadsheet may have `Email` for `email`."""
+    return (key,) if (key := spelling(field, keys)) in keys else parse_path(field)
 
 
 def value_digest(salt: str, value: Any) -> str:
     """7.0 is 7, and "7" is not."""
     if isinstance(value, str):
-        return digest_of(salt, b'"' + unicodedata.normalize("NFC", value).encode(errors="surrogatepass"))
+        return digest_of(salt, b'"' + unicodedata.normalize("NFC", value.strip()).encode(errors="surrogatepass"))
     return digest_of(
         salt, json.dumps(int(value) if isinstance(value, float) and value.is_integer() else value).encode()
     )
@@ -38,7 +42,9 @@ def input_digests(inputs: Iterable[Any]) -> list[str]:
 
 def values_at(row: Any, field: str) -> list[Any]:
     """The items, if it is a list."""
-    value = row[field] if isinstance(row, dict) and field in row else follow(row, _path_of(field))
+    if not isinstance(row, dict):
+        return []
+    value = row[field] if field in row else follow(row, _path_of(field, tuple(row)))
     return [] if value is None else value if isinstance(value, list) else [value]
 
 
@@ -78,6 +84,10 @@ class Matcher:
         for each in given:
             for field, digest in each.fields:
                 self._fields.setdefault((field, each.id), set()).add(digest)
+
+    @property
+    def needs_fields(self) -> bool:
+        return bool(self._fields)
 
     def in_text(self, data: bytes) -> str | None:
         return next((id for _, (id, _) in self.texts.find(data)), None)

@@ -37,7 +37,7 @@ def read_again(file: IO[bytes]) -> Iterator[bytes]:
 
 def in_file(matcher: "Matcher", names: Iterable[str], read: Read, unread: list[str] | None = None) -> str | None:
     """The erasure whose text or rows it holds. `unread` gets the names of parts that could not be searched."""
-    from cas.files.unpacking import has_structure, pieces_of
+    from cas.files.unpacking import has_structure, is_table, pieces_of
 
     rest = b""
     for piece in read() if matcher.texts.longest else ():
@@ -48,12 +48,12 @@ def in_file(matcher: "Matcher", names: Iterable[str], read: Read, unread: list[s
         for inner, block, _, _, media in pieces_of(name, read()):
             if media is not None:
                 found = matcher.files.get(blob_id_of(blake3(media).hexdigest())) or matcher.in_text(media)
-            elif block is None:
-                found = None
-                (unread if unread is not None else []).append(inner)
+            elif block and block.are_rows:
+                found = next(iter(matcher.in_rows(None, block.data).values()), None)
             else:
-                found = next(iter(matcher.in_rows(None, block.data).values()), None) if block.are_rows else None
-                found = found if block.are_rows else matcher.in_text(block.data)
+                found = matcher.in_text(block.data) if block else None
+                if unread is not None and (block is None or (matcher.needs_fields and is_table(inner))):
+                    unread.append(inner)
             if found:
                 return found
     return None

@@ -296,3 +296,14 @@ def test_an_erased_file_says_so(store):
     store.erase(file="a", reason="request 3", delete=True)
     with pytest.raises(NotFoundError, match="request 3"):
         store.export("a", io.BytesIO())
+
+
+def test_a_field_in_a_table_as_people_save_it(store):
+    tables = {
+        "f/a.csv": f"Name;Email\r\nJane;{MARK} \r\nBo;b\r\n",
+        "f/b.csv": f"Staff\n\nname,email\nJane,{MARK}\nBo,b\n",
+    }
+    write(tables)
+    store.add("f", blob=True)
+    report = store.erase(where={"email": MARK}, reason="r")
+    assert ([place.name for place in report.places], report.unsearched) == (["f", "f:a.csv"], ["b.csv"])
