@@ -121,7 +121,7 @@ def test_added_data_goes_only_after_rm_and_the_grace_period(cli, monkeypatch, sm
     assert gc(cli, "--delete")["released"] == []
 
     later = stamp.now() + timedelta(days=15)
-    monkeypatch.setattr("cas.gc.plan.now", lambda: later)
+    monkeypatch.setattr("cas.gc.grace.now", lambda: later)
     assert names(gc(cli, "--delete")["released"]) == ["d@{1}"]
     assert (cli("export d").rows, cli("count-objects --json").json["rows"]) == (kept, 450)
     cli("cat-file -e", example_id(*questions(2)[1].values()), status=1)
