@@ -34,7 +34,7 @@ Shallow = Annotated[
     bool, typer.Option("--shallow", help="Only records of earlier versions and inputs, not their bytes.")
 ]
 DryRun = Annotated[bool, typer.Option("--dry-run", "-n", help="Report, and change nothing.")]
-Yes = Annotated[bool, typer.Option("--yes", "-y", help="Let other people's erasures delete data here.")]
+Yes = Annotated[bool, typer.Option("--yes", "-y", help="Let erasures delete data without asking.")]
 
 
 def remote_and_refs(

@@ -78,7 +78,7 @@ class Matcher:
             for needle in needles
         )
         self.files = {blob: each.id for each in given for blob in each.files}
-        self.examples = {id: each.id for each in given for id in each.examples}
+        self.examples = {id: each.id for each in given for id in (*each.own_examples, *each.examples)}
         self.inputs = {key: each.id for each in given for key in each.inputs}
         self._fields: dict[tuple[str, str], set[str]] = {}
         for each in given:
@@ -109,7 +109,9 @@ class Matcher:
             examples = extract(lines, mapping)
             ids = examples.ids().hex()
             pairs = ((at, ids[64 * index : 64 * index + 64]) for index, at in enumerate(examples.kept))
-            found |= {at: self.examples[id] for at, id in pairs if id in self.examples}
+            for at, id, erasure in ((at, id, self.examples[id]) for at, id in pairs if id in self.examples):
+                if id in self.erasures[erasure].examples or not self._is_anothers(_parsed(rows[at]), erasure):
+                    found[at] = erasure
             keys = input_digests(examples.inputs) if mapping.traces else ()
             found |= {at: self.inputs[key] for at, key in zip(examples.kept, keys, strict=False) if key in self.inputs}
         return found
@@ -126,9 +128,12 @@ class Matcher:
         for at in sorted(suspects):
             row = _parsed(rows[at])
             for _, (id, is_own) in self.texts.find(strings_in(row)):
-                # A row that has the field with another value is someone else's.
-                if not (is_own and any(values_at(row, field) for field, _ in self.erasures[id].fields)):
+                if not (is_own and self._is_anothers(row, id)):
                     yield at, id
+
+    def _is_anothers(self, row: Any, erasure: str) -> bool:
+        """It has the field. If that has the value, the row goes for that reason."""
+        return any(values_at(row, field) for field, _ in self.erasures[erasure].fields)
 
     def _by_field(self, rows: list[bytes]) -> dict[int, str]:
         found, parsed = {}, list(map(_parsed, rows))

@@ -56,7 +56,8 @@ def erasure_for(store: Store, selection: Selection, reason: str) -> Erasure:
     id = os.urandom(16).hex()
     texts = [needle for text in selection.texts for needle in needles_of(id, text)]
     fields = [(field, value_digest(id, each)) for field, value in selection.where for each in _readings(value)]
-    erasure = Erasure(id, reason, **stamp(), asked=digest_of(id, asked))._replace(
+    user, host, time = stamp().values()
+    erasure = Erasure(id, reason, user, host, time, digest_of(id, asked))._replace(
         texts=texts, fields=fields, examples=examples, files=files
     )
     if Matcher([erasure]).in_value(reason):
@@ -103,7 +104,7 @@ def _file(store: Store, name: str) -> str:
         if held := next((id for id in datasets if objects.has_contents(txn, id)), None):
             raise UsageError(
                 f"{name} is stored as rows, which other versions share",
-                f"name rows with --where or --text; or {command('rm', held[:12])}, and `cas gc --delete --purge`",
+                f"name rows with --where or --text; or {command('rm', held[:12])}, and purge it with `cas gc`",
             )
     return blob
 
@@ -117,11 +118,11 @@ class _Belongings(NamedTuple):
 def widened(inventory: Inventory, erasure: Erasure) -> tuple[Erasure, Found]:
     """A copy of a row may lack the field that named it. So its input and its files go too, if no other row has them."""
     found = search(inventory, matcher := Matcher([erasure]))
-    own, kept = _Belongings(set(), set(), set()), []
+    own, kept, short = _Belongings(set(), set(), set()), [], dict[str, str]()
     for datasets in inventory.by_mapping(found.rows):
         going = numbers_going(inventory.store, datasets, found.rows)
         for lines in read_blocks(inventory.store, going):
-            _gather(matcher, erasure, datasets[0].mapping, lines, own)
+            short |= _gather(matcher, erasure, datasets[0].mapping, lines, own)
         kept.append((datasets, going))
     own.files.difference_update(erasure.files)
     if any(own):
@@ -136,6 +137,7 @@ def widened(inventory: Inventory, erasure: Erasure) -> tuple[Erasure, Found]:
         erasure = erasure._replace(
             own_texts=[needle for text in sorted(own.texts) for needle in needles_of(erasure.id, text)],
             inputs=sorted(own.inputs),
+            own_examples=sorted(id for id, input in short.items() if input in own.inputs),
             files=sorted({*erasure.files, *own.files}),
         )
         # No other row of these has what was added, or it would not have been.
@@ -147,16 +149,20 @@ def widened(inventory: Inventory, erasure: Erasure) -> tuple[Erasure, Found]:
     return erasure._replace(traces=sorted(traces), judged=sorted(judged)), found
 
 
-def _gather(matcher: Matcher, erasure: Erasure, mapping: Mapping, lines: bytes, own: _Belongings) -> None:
+def _gather(matcher: Matcher, erasure: Erasure, mapping: Mapping, lines: bytes, own: _Belongings) -> dict[str, str]:
+    """Gives the examples that have no text to seek, each with the digest of its input."""
     own.files.update(_files_in(lines, mapping))
     if mapping.traces:  # an answer goes, and the question that it answered stays
-        return
-    inputs = examples_of(lines, mapping).plain_inputs()
-    unnamed = [input for input in inputs if not matcher.in_value(input)]
-    own.inputs.update(input_digests(unnamed))
-    if erasure.fields or erasure.examples:
-        texts = (each.text.strip() for input in unnamed for each in texts_of(input) if each.can_stand_alone)
-        own.texts.update(text for text in texts if len(text) >= WIDE_WINDOW)
+        return {}
+    examples, short = examples_of(lines, mapping), dict[str, str]()
+    for at, input in enumerate(examples.plain_inputs()):
+        if not matcher.in_value(input):
+            own.inputs.add(digest := input_digests([input])[0])
+            texts = (each.text.strip() for each in texts_of(input) if each.can_stand_alone)
+            long = {text for text in texts if len(text) >= WIDE_WINDOW}
+            own.texts.update(long if erasure.fields or erasure.examples else ())
+            short |= {examples.ids()[32 * at : 32 * at + 32].hex(): digest} if erasure.fields and not long else {}
+    return short
 
 
 def _files_in(lines: bytes, mapping: Mapping) -> Iterable[str]:

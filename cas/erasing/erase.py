@@ -88,7 +88,7 @@ def erase(store: Store, selection: Selection, reason: str, delete: bool, force: 
             is_new = erasure.id not in erasures.ids(txn)
         if is_new:
             erasure, found = widened(inventory, erasure)
-        job = Job(inventory, [erasure], found)
+        job = Job(inventory, [erasure._replace(is_forced=erasure.is_forced or force)], found)
         report = job.report
         report.places += folders_holding(store, job.erasures, report)
         if not delete:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from cas.datasets.erased_rows import Matcher, input_digests
+from cas.files.erased_files import BLANK
 from cas.graph import links, objects, refs
 from cas.graph.kinds import record_type
 from cas.graph.kinds.example import ExampleRecord
@@ -19,7 +20,6 @@ from cas.store.catalogue.transaction import Transaction
 from cas.store.store import Store
 from cas.support.batching import batched
 
-BLANK = "[erased]"
 _OF_A_VERSION = tuple(map(Version._fields.index, ("message", "source")))
 # What each table's entries are called, and their parts that hold free text.
 _REMARKS: dict[Table, tuple[str, tuple[int | str, ...]]] = {

@@ -48,7 +48,7 @@ def list_places(store: Store, found: Found, remarks: Remarks, report: Erased) ->
         kinds = Counter(objects.get_kind(txn, id) for id in remarks.records) + Counter(remarks.sorts())
         kinds["label note"] += len(remarks.labels)
         report.places += [Place(sort, None, count=count) for sort, count in kinds.items() if count]
-        hint = "`cas rm` all that rests on it, and run `cas gc --delete --purge`"
+        hint = "`cas rm` all that rests on it, and run `cas gc --delete --purge --grace 0d`"
         report.left += [f"the record of {caption(node(txn, id))}, whose id hashes it: {hint}" for id in remarks.fixed]
         report.left += [f"the name of the ref {name}: {hint}" for name in remarks.refs]
         steps = [version for version in refs.all_versions(txn) if version.build and not version.removed]

@@ -20,6 +20,7 @@ from cas.evaluation.measures import is_recorded
 from cas.evaluation.programs import Program
 from cas.evaluation.runs import Run, Traces, keep_for_ever
 from cas.evaluation.verdicts import OUTCOMES, Outcome, as_outcome
+from cas.files.erased_files import blanker
 from cas.graph import events, objects
 from cas.graph.kinds.base import Record
 from cas.graph.links import Relation
@@ -140,6 +141,7 @@ class Judging:
         with self._mutex:
             if not self._is_kept:
                 self._keep(was_run=True)
+        note = note and blanker(self._store)(note)
         with self._store.write() as txn:
             self._known[entry.content] = verdicts.add_if_new(txn, self._key(entry), outcome, note, entry.id)
             self._result.new += 1

@@ -10,6 +10,7 @@ from cas.evaluation.definitions import Definition, criterion_of
 from cas.evaluation.lookup import trace_record, unlogged
 from cas.evaluation.runs import Run, keep_for_ever
 from cas.evaluation.verdicts import as_outcome
+from cas.files.erased_files import blanker
 from cas.formats.blocks import RowSource
 from cas.formats.rows import parsed_rows
 from cas.graph import objects
@@ -41,6 +42,7 @@ def import_labels(
     entries = {entry.id: entry for entry in run.entries(run.distinct())}
     criteria: dict[Any, CriterionRecord] = {None: criterion_of(store, criterion)} if criterion else {}
     labels = []
+    blank = blanker(store)
     for place, given in parsed_rows(source):
         try:
             row = {folded(key): value for key, value in given.items() if value not in ("", None)}
@@ -60,7 +62,7 @@ def import_labels(
                     criterion=criteria[named].id,
                     annotator=row.get("annotator", annotator or current_user()),
                     outcome=as_outcome(row.get("outcome")),
-                    note=row.get("note"),
+                    note=blank(row.get("note")),
                     inclusion_probability=_number(row.get("inclusion_probability", 1.0)),
                 )
             )

@@ -4,7 +4,7 @@ import contextlib
 import os
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from typing import IO, TYPE_CHECKING
+from typing import IO, TYPE_CHECKING, TypeVar
 
 from blake3 import blake3
 
@@ -17,7 +17,9 @@ from cas.store.store import Store
 if TYPE_CHECKING:
     from cas.datasets.erased_rows import Matcher
 
+T = TypeVar("T")
 Read = Callable[[], Iterable[bytes]]
+BLANK = "[erased]"
 
 
 def matcher_for_files(store: Store) -> "Matcher | None":
@@ -28,6 +30,12 @@ def matcher_for_files(store: Store) -> "Matcher | None":
     from cas.datasets.erased_rows import matcher_of
 
     return matcher_of(store)
+
+
+def blanker(store: Store) -> Callable[[T], T | str]:
+    """For the notes and messages that come in after an erasure."""
+    matcher = matcher_for_files(store)
+    return lambda text: BLANK if matcher and isinstance(text, str) and matcher.in_value(text) else text
 
 
 def read_again(file: IO[bytes]) -> Iterator[bytes]:
@@ -45,7 +53,8 @@ def in_file(matcher: "Matcher", names: Iterable[str], read: Read, unread: list[s
             return found
         rest = (rest + piece)[-matcher.texts.longest :]
     for name in {"".join(name.lower().split(".")[1:][-2:]): name for name in names if has_structure(name)}.values():
-        for inner, block, _, _, media in pieces_of(name, read()):
+        members: list[str] = []
+        for inner, block, _, _, media in pieces_of(name, read(), members=members if matcher.files else None):
             if media is not None:
                 found = matcher.files.get(blob_id_of(blake3(media).hexdigest())) or matcher.in_text(media)
             elif block and block.are_rows:
@@ -56,6 +65,8 @@ def in_file(matcher: "Matcher", names: Iterable[str], read: Read, unread: list[s
                     unread.append(inner)
             if found:
                 return found
+        if found := next(filter(None, map(matcher.files.get, members)), None):
+            return found
     return None
 
 

@@ -3,15 +3,19 @@
 import bz2
 import codecs
 import contextlib
+import gzip
 import lzma
 import tarfile
 import tempfile
 import zipfile
 import zlib
+from collections import deque
 from collections.abc import Generator, Iterable, Iterator
 from functools import partial
 from pathlib import Path, PurePath
 from typing import IO, NamedTuple
+
+from blake3 import blake3
 
 from cas.datasets.mapping.fields import Mapping
 from cas.errors import BadInputError, UsageError
@@ -21,6 +25,7 @@ from cas.formats.input import Input
 from cas.formats.media import MEDIA
 from cas.formats.options import ReadOptions
 from cas.formats.text import COMPRESSIONS, FREE_EXPANSION_BYTES, MAX_EXPANSION, open_text
+from cas.identity.formulas import blob_id_of
 from cas.matching.pictures import MOST_BYTES
 
 _ROWS = (*detect.JSONL_SUFFIXES, ".jsonlines", ".jl")
@@ -75,7 +80,8 @@ def is_table(name: str) -> bool:
     return _suffix(name) in (*_ROWS, *_TABLES[1:], *_WORKBOOKS)
 
 
-def pieces_of(name: str, data: Iterable[bytes], depth: int = 0) -> Iterator[Piece]:
+def pieces_of(name: str, data: Iterable[bytes], depth: int = 0, members: list[str] | None = None) -> Iterator[Piece]:
+    """`members` gets the blob id of each file that was packed."""
     suffix = PurePath(name).suffix.lower()
     if suffix in MEDIA:
         whole = bytearray()
@@ -89,24 +95,33 @@ def pieces_of(name: str, data: Iterable[bytes], depth: int = 0) -> Iterator[Piec
         with open(path := Path(folder, f"file{''.join(PurePath(name).suffixes[-2:])[-40:]}"), "wb") as file:
             file.writelines(data)
         try:
-            yield from _unpacked(name, path, depth)
+            yield from _unpacked(name, path, depth, members)
         except (*_DAMAGE, UnreadableError):
             yield Piece(name, None)
 
 
-def _unpacked(name: str, path: Path, depth: int) -> Iterator[Piece]:
+def _unpacked(name: str, path: Path, depth: int, ids: list[str] | None) -> Iterator[Piece]:
     room = [max(FREE_EXPANSION_BYTES, MAX_EXPANSION * path.stat().st_size)]
 
     def inner(member: str, stream: IO[bytes] | None) -> Iterator[Piece]:
+        digest = blake3()
+
         def within_limit() -> Iterator[bytes]:
             for piece in _read(stream) if stream else ():
                 room[0] -= len(piece)
                 if room[0] < 0 or depth == _MOST_NESTED:
                     raise UnreadableError("it expands past the limit")
+                digest.update(piece if ids is not None else b"")
                 yield piece
 
-        return pieces_of(member, within_limit(), depth + 1)
+        yield from pieces_of(member, data := within_limit(), depth + 1, ids)
+        if ids is not None:
+            deque(data, maxlen=0)
+            ids.append(blob_id_of(digest.hexdigest()))
 
+    if ids is not None and path.suffix.lower() == ".gz":
+        with gzip.open(path) as unzipped:
+            deque(inner("", unzipped), maxlen=0)  # type: ignore[arg-type]
     if name.lower().endswith(_TARS):
         with tarfile.open(path) as tar:
             yield from (piece for m in tar if m.isfile() for piece in inner(f"{name}/{m.name}", tar.extractfile(m)))

@@ -34,6 +34,9 @@ class Erasure(NamedTuple):
     traces: Sequence[str] = ()
     judged: Sequence[str] = ()
     """What the verdicts on those traces are filed under."""
+    own_examples: Sequence[str] = ()
+    """Of the rows that fields chose, where the input is too short to be sought as text."""
+    is_forced: bool = False
 
     def __str__(self) -> str:
         return f"by {self.user} on {self.time[:10]} ({self.reason})"

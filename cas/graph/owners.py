@@ -47,11 +47,11 @@ def by_owner(work: Iterable[tuple[str, str]]) -> dict[str, str]:
     }
 
 
-def require_force(work: Iterable[tuple[str, str]], force: bool) -> None:
+def require_force(work: Iterable[tuple[str, str]], force: bool, way: str = "give --force") -> None:
     if not force and (listed := by_owner(work)):
         raise ConflictError(
             "; ".join(f"{names} is {owner}'s work" for owner, names in listed.items()),
-            f"ask {' and '.join(listed)}; or give --force, which leaves a note",
+            f"ask {' and '.join(listed)}; or {way}, which leaves a note",
         )
 
 

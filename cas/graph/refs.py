@@ -6,8 +6,8 @@ from collections.abc import Callable, Hashable, Iterator
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from cas.errors import ConflictError, UsageError, command
-from cas.graph import objects, owners
+from cas.errors import ConflictError, ErasedError, UsageError, command
+from cas.graph import erasures, objects, owners
 from cas.graph.kinds import record_type
 from cas.graph.origins import ADDED, Origin, Origins, Use, builds_of, origins_from_json, wholes_of
 from cas.store.catalogue.tables import Table, key_number, number_key
@@ -304,6 +304,8 @@ def advance(
 
     With `same_bytes_stand`, another history alone makes no new version.
     """
+    if erasures.fate_of(txn, use.id):
+        raise ErasedError(f"{use.id[:12]} held data that was erased", command("describe", use.id[:12]))
     held = objects.find_contents(txn, use.id)
     size, rows = held.size if held else size, held.rows if isinstance(held, RowList) else None
     size = size and size + objects.media_bytes(txn, use.id) if rows else size

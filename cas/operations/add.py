@@ -8,6 +8,7 @@ from cas.access.default_names import default_name, source_path
 from cas.access.finding_rows import each_split
 from cas.access.intake import Added, AddOptions, Item, Staged, plan, staging
 from cas.errors import ConflictError, command
+from cas.files.erased_files import blanker
 from cas.files.staging import FileWriter
 from cas.formats.blocks import RowSource
 from cas.formats.input import Input
@@ -24,6 +25,7 @@ def add(store: Store, groups: Sequence[Sequence[Input | RowSource]], options: Ad
 
 
 def add_items(store: Store, items: list[Item], options: AddOptions) -> list[Staged]:
+    options = {**options, "message": blanker(store)(options["message"])} if options.get("message") else options
     with staging(store, items, options) as (txn, staged):
         for item, each in zip(items, staged, strict=True):
             _name(txn, item, each, options)

@@ -8,7 +8,7 @@ from functools import cache, partial
 from pathlib import Path
 
 from cas.access.writing import check_parts, write_object
-from cas.errors import BadInputError, ConflictError, NotFoundError
+from cas.errors import BadInputError, ConflictError, ErasedError, NotFoundError, command
 from cas.files.index import Index
 from cas.files.trees import check_room, export_files, hash_files, inside, write_files
 from cas.formats.input import Input
@@ -50,7 +50,10 @@ def checkout(
             versions.fetch(project, list(entries.items()))
         except NotFoundError as error:  # those files are right as they are
             store.reporter.notice(f"warning: {error.message}")
-    result = CheckedOut(list(differing), [], len(paths) - len(differing), pulled.received if pulled else 0)
+    with store.read() as txn:
+        erased = [path for path, entry in entries.items() if versions.is_erased(txn, entry)]
+    entries, differing = ({p: e for p, e in each.items() if p not in erased} for each in (entries, differing))
+    result = CheckedOut(list(differing), [], len(entries) - len(differing), pulled.received if pulled else 0)
     plan, dropped = _Plan(project, Gate(store, "checkout", purpose)), {} if given else _dropped(project)
     with holding(store, [entry.subject for entry in differing.values()]) if differing else contextlib.nullcontext():
         result.removed = [path for path, id in dropped.items() if plan.drop(path, id)]
@@ -61,6 +64,12 @@ def checkout(
     versions.align(project, entries.values())
     heads.remember(project, heads.own_builds(project), {})
     project.note({**dict.fromkeys(dropped), **{path: entry.bytes_id for path, entry in entries.items()}})
+    if erased:
+        raise ErasedError(
+            f"{LOCK_NAME} names erased data for {', '.join(erased)}; all other files are checked out",
+            f"`{command('export', project.entries[erased[0]].ref, '-o', erased[0], '--overwrite')}` writes the rest; "
+            "add that file again, or for a step's output delete it and run `cas repro`",
+        )
     return result
 
 

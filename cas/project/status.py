@@ -21,7 +21,7 @@ _MOST_FILES = 20
 class FileStatus(NamedTuple):
     path: str
     ref: str
-    state: Literal["changed", "missing", "outdated"]
+    state: Literal["changed", "missing", "outdated", "erased"]
     """Outdated is as cas left it, for a lock that git has changed since."""
     counts: dict[str, int] = {}  # noqa: RUF012
     """For a folder: how many of its files were added, removed and changed."""
@@ -67,6 +67,11 @@ def status(project: Project, asks_remote: bool, environment: Mapping[str, str] |
         if steps := [version for version in current if version.build and (version.is_live or version.name in tracked)]:
             found.steps = _steps(project, steps, environment or os.environ)
         if has_erasures:
+            from cas.project.versions import is_erased
+
+            with store.read() as txn:
+                erased = {p: FileStatus(p, e.ref, "erased") for p, e in project.entries.items() if is_erased(txn, e)}
+            found.files = [*(each for each in found.files if each.path not in erased), *erased.values()]
             seeing = erasures.seen_by(store, [version.build for version in current if version.build])
             found.saw_erased_data = [version.name for version in current if version.build in seeing]
         if asks_remote and has_remote:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from cas.derivations import recipes
 from cas.errors import NotFoundError, command
 from cas.formats.lockfile import Entry
-from cas.graph import links, names, objects, refs
+from cas.graph import erasures, links, names, objects, refs
 from cas.graph.links import Link, Relation
 from cas.graph.origins import Use
 from cas.graph.refs import Version
@@ -40,6 +40,10 @@ def bytes_of(txn: Transaction, entry: Entry) -> Target | None:
 
 def version_of(txn: Transaction, ref: str, subject: str) -> Version | None:
     return next((v for v in reversed(refs.naming(txn, subject)) if v.ref == ref and not v.removed), None)
+
+
+def is_erased(txn: Transaction, entry: Entry) -> bool:
+    return any(erasures.fate_of(txn, id) for id in (entry.id, entry.bytes_id))
 
 
 def is_here(txn: Transaction, entry: Entry) -> bool:
@@ -79,7 +83,9 @@ def fetch(project: Project, entries: Sequence[tuple[str, Entry]], only_records: 
         lacking = [
             (path, entry)
             for path, entry in entries
-            if not (objects.exists(txn, entry.subject) if only_records else is_here(txn, entry))
+            if not (
+                objects.exists(txn, entry.subject) if only_records else is_here(txn, entry) or is_erased(txn, entry)
+            )
         ]
     if not lacking:
         return None
@@ -101,6 +107,8 @@ def _pick(mirror: Store, remote: str, path: str, entry: Entry, only_record: bool
     from cas.remotes.picking import Pick, version_with
 
     with mirror.read() as txn:
+        if is_erased(txn, entry):  # the pull brings word of that
+            return Pick([], None, [])
         if not objects.exists(txn, entry.subject) or not (only_record or is_here(txn, entry)):
             raise NotFoundError(
                 f"neither this store nor {remote} has the version of {path} that {LOCK_NAME} names, {entry.id[:12]}",
@@ -159,6 +167,7 @@ def _is_to_move(store: Store, txn: Transaction, ref: str, id: str) -> bool:
     if (
         (old and old.subject == id)
         or not objects.exists(txn, id)
+        or erasures.fate_of(txn, id)
         or refs.current(txn, refs.TAGS + refs.short_name(ref))
     ):
         return False

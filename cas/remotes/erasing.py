@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
 from cas.errors import CasError
-from cas.graph import erasures, objects
+from cas.graph import erasures, objects, owners
 from cas.graph.erasures import Stage
 from cas.remotes.mirror import Mirror
 from cas.store.stamp import current_user
@@ -73,11 +73,15 @@ def _job(store: Store, mirror: Mirror) -> "Job | None":
     return Job(Inventory(mirror, is_clean), new)
 
 
-def give(store: Store, mirror: Mirror, dry_run: bool) -> "Erased | None":
+def give(store: Store, mirror: Mirror, force: bool, dry_run: bool) -> "Erased | None":
     """Apply them on the remote, and delete every file there that held the data."""
     from cas.remotes.push.sending import Holdings, Sender
 
     if (job := _job(store, mirror)) and not dry_run:
+        is_forced = force or all(each.is_forced for each in job.erasures)
+        owners.require_force(
+            job.others_work(), is_forced, f"erase from it too with `cas push {mirror.remote.name} --yes`"
+        )
         mirror.check_fit()
         with mirror.uploader(listing := mirror.listing()) as uploader:
             sender = Sender(store, mirror, Holdings(mirror, listing), uploader)

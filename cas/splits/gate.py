@@ -181,9 +181,12 @@ class Gate:
     def _log(self, name: str, id: str, counts: dict[str, int]) -> None:
         if not counts:
             return
+        from cas.files.erased_files import blanker
+
+        purpose = blanker(self._store)(self._purpose)
         try:
             with self._store.write() as txn:
-                access_log.record(txn, self._action, name, id, self._purpose, counts)
+                access_log.record(txn, self._action, name, id, purpose, counts)
         except ReadOnlyError as error:
             raise ReadOnlyError(
                 f"{name} holds test rows, and you cannot write the access log in {self._store.path}",

@@ -307,3 +307,56 @@ def test_a_field_in_a_table_as_people_save_it(store):
     store.add("f", blob=True)
     report = store.erase(where={"email": MARK}, reason="r")
     assert ([place.name for place in report.places], report.unsearched) == (["f", "f:a.csv"], ["b.csv"])
+
+
+def test_a_file_is_found_inside_archives(store):
+    write({"doc.txt": "a secret document"})
+    Path("f").mkdir()
+    Path("f/doc.gz").write_bytes(gzip.compress(b"a secret document"))
+    Path("f/other.gz").write_bytes(gzip.compress(b"a secret document, edited"))
+    shutil.make_archive("f/all", "gztar", base_dir="doc.txt")
+    store.add("f", blob=True)
+    store.erase(file="doc.txt", reason="r", delete=True)
+    assert [entry.path for entry in store.ls_tree("f")] == ["other.gz"]
+
+
+def test_a_short_example_goes_from_what_was_made_of_it(store):
+    hers = {"question": "my pin is 4711", "answer": "Jane Roe"}
+    store.add([hers | {"user": 77}, ROWS[0]], name="d")
+    store.add(theirs := [hers | {"user": 5}], name="theirs")
+    store.query("select question, answer from d", name="bare")
+    store.erase(where={"user": 77}, reason="r", delete=True)
+    assert (len(rows_of(store, "bare")), rows_of(store, "theirs")) == (1, theirs)
+
+
+def test_later_notes_and_messages_are_blanked(store, decoded):
+    fill(store)
+    store.erase(text=MARK, reason="r", delete=True)
+    trace = store.pairs("run", purpose="p")[0]["trace_id"]
+    store.label("run", [{"trace_id": trace, "outcome": "FAIL", "note": f"as {MARK}"}], criterion=CRITERION)
+    store.add(problems(20, 5), name="more", message=f"less {MARK}")
+    store.split("more", salt="other")
+    store.dataset("more:test", purpose=f"for {MARK}")
+    assert store.log("more")[0].message == "[erased]" and MARK.encode() not in decoded(".cas")
+
+
+def test_a_lock_moves_no_ref_back_to_erased_data(store, cli):
+    write_rows("d.jsonl", [HERS, *ROWS])
+    write({"clean.txt": "nothing"})
+    cli("track d.jsonl clean.txt")
+    cli("derive --in d=d --out s.jsonl -- sh -c", "head -3 {d} >s.jsonl")
+    cli("remote add origin ../remote")
+    old = store.rev_parse("d")
+    cli("erase --reason r --delete --text", MARK)
+    cli("push")
+    assert [(file.path, file.state) for file in store.status().files] == [("d.jsonl", "erased")]
+    for line in ("repro step", "checkout", f"update-ref d {old}"):
+        cli(line, status=128)
+        assert rows_of(store, "d") == ROWS
+    Path("../other").mkdir()
+    shutil.copy("cas.lock", "../other")
+    assert "names erased data for d.jsonl" in cli("-C ../other checkout", status=128).err
+    assert Path("clean.txt").read_text() == "nothing"
+    cli("-C ../project export d -o d.jsonl --overwrite")
+    cli("add d.jsonl")
+    assert not store.status().files

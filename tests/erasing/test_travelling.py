@@ -133,3 +133,14 @@ def test_three_stores_at_random(seed, tmp_path, decoded, monkeypatch):
                 continue
             for age, rows in enumerate(reversed(held)):
                 assert rows_of(store, f"{name}@{{{age}}}") == [row for row in rows if MARK not in str(row)]
+
+
+def test_a_push_erases_from_a_colleagues_work_only_if_told_to(store, pushed, cli, monkeypatch, decoded):
+    monkeypatch.setenv("CAS_USER", "bob")
+    pushed.add([ROWS[0], HERS], name="bobs")
+    pushed.push()
+    monkeypatch.setenv("CAS_USER", "ada")
+    store.erase(text=MARK, reason="r", delete=True)
+    assert "bobs is bob's work" in cli("push", status=128).err and MARK.encode() in decoded("../remote")
+    cli("push origin --yes")
+    assert MARK.encode() not in decoded("../remote")

@@ -40,7 +40,7 @@ def push(store: Store, mirror: Mirror, request: Request, purpose: str | None) ->
     def attempt() -> Exchanged:
         if here := erasing.take(store, mirror, request.consent, request.dry_run):
             erased["here"] = here
-        if there := erasing.give(store, mirror, request.dry_run):
+        if there := erasing.give(store, mirror, request.force or request.consent is True, request.dry_run):
             erased["there"] = there
         if erased and request.dry_run:  # what moves depends on them
             return Exchanged(*mirror.remote, dry_run=True)
