@@ -26,9 +26,7 @@ def lines_of(report: "Erased") -> Iterator[str]:
 def warn_of_rest(report: "Erased") -> None:
     if unsearched := report.unsearched:
         more = f" and {len(unsearched) - 3:,} more" if unsearched[3:] else ""
-        terminal.warn(
-            f"not searched in full, as they are no text or no clear table: {', '.join(unsearched[:3])}{more}"
-        )
+        terminal.warn(f"not searched in full, as they are no text or no clear table: {', '.join(unsearched[:3])}{more}")
     for each in report.left:
         terminal.warn(f"{'not erased' if report.deleted else 'out of reach'}: {each}")
 
