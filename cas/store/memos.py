@@ -15,7 +15,7 @@ class Topic(bytes, Enum):
     DIGEST = b"d"  # a path that a step read -> its signature and digest then
     WRITTEN = b"w"  # the digest of a file that `export` converted -> the object
     EXPORTED = b"e"  # a folder -> the tree that was last written there
-    PICTURE = b"p"  # a blob -> what `cas.matching.pictures` makes of it
+    PICTURE = b"l"  # a blob -> what `cas.matching.pictures` makes of it
     HUB = b"h"  # an address on the Hub, with its commit -> what it gave
 
 
