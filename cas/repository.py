@@ -283,7 +283,7 @@ class Repository:
         """Store a dict of arrays or a torch module. `export` writes it as safetensors."""
         from cas.operations.add import add_model
 
-        return add_model(self._opened(create=True), weights, name, message)
+        return add_model(self._opened(create=True), weights, name, self._said(message))
 
     def tensor(self, model: Name, name: str | None = None) -> Tensor:
         """One tensor of a model or checkpoint, read without touching the others."""
@@ -431,7 +431,7 @@ class Repository:
         """Name data that is never materialised by its schema and by what generates it."""
         from cas.operations.add import add_stream
 
-        return add_stream(self._opened(create=True), name, schema, generator, message)
+        return add_stream(self._opened(create=True), name, schema, generator, self._said(message))
 
     def add_prediction(
         self,
@@ -447,7 +447,7 @@ class Repository:
         from cas.derivations import predictions
 
         named = {role: _name(name) for role, name in inputs.items()}
-        return predictions.record(self._opened(), _name(model), named, value, file, message, salt)
+        return predictions.record(self._opened(), _name(model), named, value, file, self._said(message), salt)
 
     def predictions(self, model: Name | None = None) -> list[Prediction]:
         """Oldest first."""
@@ -738,7 +738,12 @@ class Repository:
             return [os.fspath(each) for each in ([given] if isinstance(given, (str, os.PathLike)) else given)]
 
         pairs = list(where.items() if isinstance(where, Mapping) else where)
-        return erase(self._opened(), Selection(pairs, *map(several, (text, example, file))), reason, delete, force)
+        report = erase(self._opened(), Selection(pairs, *map(several, (text, example, file))), reason, delete, force)
+        if self._has_lock():
+            from cas.project.erasing import after_erase
+
+            after_erase(self._project(), report)
+        return report
 
     def notes(self) -> list[Note]:
         """What others have done to this user's work since the last call."""
@@ -801,7 +806,7 @@ class Repository:
         """Make a ref that never moves."""
         from cas.operations.naming import tag
 
-        return tag(self._opened(), name, _name(target), message, salt)
+        return tag(self._opened(), name, _name(target), self._said(message), salt)
 
     def ls_tree(self, name: Name, *, recursive: bool = False) -> list[TreeEntry]:
         """What lies in a folder, or among a step's outputs."""
@@ -861,7 +866,7 @@ class Repository:
         from cas.operations.naming import update_ref
 
         new, old = (None if name is None else _name(name) for name in (new, old))
-        update_ref(self._opened(), ref, new, old, message)
+        update_ref(self._opened(), ref, new, old, self._said(message))
 
     def count_objects(self) -> Counts:
         from cas.operations.plumbing import count_objects
@@ -885,6 +890,11 @@ class Repository:
 
         store = self._opened(create=create)
         return Project(top_of(self._start), store)
+
+    def _said(self, message: str | None) -> str | None:
+        from cas.datasets.erased import blanker
+
+        return message and blanker(self._opened(create=True))(message)
 
     def _noted(self, derived: D) -> D:
         if self._has_lock():

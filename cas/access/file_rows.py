@@ -1,6 +1,7 @@
 """Rows that name files, on their way out: as a folder with a manifest, or with the files' bytes in them."""
 
 import base64
+import importlib.util
 import json
 import re
 from collections import Counter
@@ -59,7 +60,7 @@ def each_file(row: dict[str, Any], paths: Iterable[FieldPath], change: Callable[
             follow(row, path[:-1])[path[-1]] = changed
 
 
-def laid_out(rows: Released) -> tuple[TreeFiles, bytes]:
+def laid_out(rows: Released, types: str | None = None) -> tuple[TreeFiles, bytes]:
     """Where each file goes, and the manifest. A file keeps its path unless that would clash, or mislead a loader."""
     named = {(blob.decode(), json.loads(path)) for lines in rows.blocks() for blob, path in FILE_IN_ROW.findall(lines)}
     uses = Counter(path.casefold() for _, path in named)
@@ -78,17 +79,39 @@ def laid_out(rows: Released) -> tuple[TreeFiles, bytes]:
         )
 
     places, fields, manifest = {each: place(*each) for each in named}, rows.dataset.mapping.files, []
+    lacks_files = any(not follow(row, path) for lines in rows.blocks() for row in parse_lines(lines) for path in fields)
+    classes = _class_names(types)
     for lines in rows.blocks():
         for row in (parsed := parse_lines(lines)):
+            for field in (field for field in classes if type(row.get(field)) is int):
+                row.setdefault(f"{field}_name", classes[field].get(row[field]))
             each_file(row, fields, lambda file: places[file["blob"], file["path"]])
-        manifest.append(encode_rows([_as_loaders_read(row, fields) for row in parsed])[0])
+        manifest.append(encode_rows([_as_loaders_read(row, fields, lacks_files) for row in parsed])[0])
     return {path: (blob, False) for (blob, _), path in sorted(places.items(), key=lambda each: each[1])}, b"".join(
         manifest
     )
 
 
-def _as_loaders_read(row: dict[str, Any], fields: tuple[FieldPath, ...]) -> dict[str, Any]:
-    """They look for `file_name` and `*_file_name`, and call the first `image` or `audio`."""
+def _class_names(types: str | None) -> dict[str, dict[int, str]]:
+    """Of Hugging Face's ClassLabel columns, which a manifest has only as numbers."""
+    if not types or not importlib.util.find_spec("pyarrow"):
+        return {}
+    from cas.formats.column_types import from_text
+
+    notes = json.loads((from_text(types).metadata or {}).get(b"huggingface", b"{}"))
+    features = (notes.get("info", {}).get("features") or {}).items()
+    return {
+        field: dict(enumerate(each["names"]))
+        for field, each in features
+        if isinstance(each, dict) and each.get("_type") == "ClassLabel" and each.get("names")
+    }
+
+
+def _as_loaders_read(row: dict[str, Any], fields: tuple[FieldPath, ...], lacks_files: bool) -> dict[str, Any]:
+    """They look for `file_name` and `*_file_name`, and call the first `image` or `audio`.
+
+    They fail on an empty list in `file_names`, but not in `*_file_names`.
+    """
     own = {str(path[0]) for path in fields if len(path) == 1}
     row = {key + "_" * bool(_NAMES_A_FILE.search(key) and key not in own): value for key, value in row.items()}
     for path in (path for path in fields if not _NAMES_A_FILE.search(str(path[0]))):
@@ -97,6 +120,8 @@ def _as_loaders_read(row: dict[str, Any], fields: tuple[FieldPath, ...]) -> dict
         row = {key if is_plain else f"{name}_{key}": value, **row}
         if not is_plain or name in ("image", "images", "audio", "audios", "video", "videos"):
             row.pop(name, None)
+    if lacks_files and "file_names" in row:
+        row = {("files_file_names" if key == "file_names" else key): value for key, value in row.items()}
     return row
 
 

@@ -11,6 +11,7 @@ from blake3 import blake3
 
 from cas.access import file_rows
 from cas.access.replacing import can_give_back, refusal, remember
+from cas.access.row_writing import column_types
 from cas.access.versions_of_folder import left_by_other_versions
 from cas.access.writing import check_parts, write_object
 from cas.errors import ConflictError
@@ -65,7 +66,7 @@ class Placing:
 
     def carry_out(self) -> None:
         if not self._overwrite and (lost := list(self._irreplaceable())):
-            raise refusal(lost[0], len(lost) - 1)
+            raise refusal(self._store, lost[0], len(lost) - 1)
         for file, top in self._removals:
             if not (is_folder := file.is_dir() and not file.is_symlink()):
                 file.unlink(missing_ok=True)
@@ -89,7 +90,10 @@ class Placing:
     def _plan_examples(self, name: str, target: Target, place: Path) -> None:
         """The files that an earlier export has listed there go, or another pile's would stay among these."""
         released = self._gate.dataset(name, target.id)
-        (files, manifest), listing, left = file_rows.laid_out(released), place / file_rows.MANIFEST, dict[str, str]()
+        with self._store.read() as txn:
+            types = column_types(txn, target)
+        files, manifest = file_rows.laid_out(released, types)
+        listing, left = place / file_rows.MANIFEST, dict[str, str]()
         old = listing.read_bytes() if listing.is_file() else None
         with self._store.read() as txn:
             is_ours = old is not None and memos.recall(txn, Topic.WRITTEN, blake3(old).hexdigest())

@@ -155,7 +155,8 @@ class Following:
                 elif source in site.glanced and found.hits[self._number]:
                     yield Blind(f"it looked at {name}, which holds some of the inputs; a cache may have them", name)
             elif source.sort == "rows" and found.is_gone:
-                yield Blind(f"the rows of {source.key[:12]} were collected")
+                fate = "replaced by an erasure" if self._searcher.is_erased(source) else "collected"
+                yield Blind(f"the rows of {source.key[:12]} were {fate}")
             elif source.sort == "rows" and found.unread:
                 yield Blind(
                     f"{source.key[:12]} has a picture past the limit of size, which was compared only by its bytes"
@@ -164,7 +165,7 @@ class Following:
                 gone += [name] * found.is_gone
                 unread += unsearched
                 obscure += [] if site.build else sorted(file for file in found.read if not unpacking.is_plain(file))
-        causes = [f"gc has taken {_some(gone)}"] if gone else []
+        causes = [f"gc or an erasure has taken {_some(gone)}"] if gone else []
         if unread or obscure:
             causes.append(f"no recorded step made {_some(unread + obscure)}, which is not plain text in UTF-8")
         yield from [Blind("; ".join(causes))] if causes else []

@@ -17,7 +17,7 @@ from cas.files.blobs import read_blob
 from cas.files.unpacking import Block, Piece, pieces_of
 from cas.formats.blocks import BLOCK_BYTES
 from cas.formats.media import is_media
-from cas.graph import objects
+from cas.graph import erasures, objects
 from cas.identity.files import FILE_IN_ROW
 from cas.matching.paraphrases import LEAST_COSINE, Embedder
 from cas.store.rows.row_reader import load_numbers, read_blocks
@@ -83,6 +83,10 @@ class Searcher:
             for source in (source for source in fresh if source.key in files.too_large):
                 self._found[source].unread = [source.name]
         self.files_checked += len(fresh) * any(files.count for files in self.files)
+
+    def is_erased(self, source: Source) -> bool:
+        with self._store.read() as txn:
+            return erasures.fate_of(txn, source.key) is not None
 
     def search(self, source: Source) -> Found:
         if source not in self._found:

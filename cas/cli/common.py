@@ -132,6 +132,8 @@ Root = Annotated[
 LabelFolders = Annotated[
     bool, typer.Option("--label-folders", help="Each subfolder holds the files of one label.", rich_help_panel="Fields")
 ]
+SkipInvalid = Annotated[bool, typer.Option("--skip-invalid", help="List bad rows and links, and go on.")]
+AsBlob = Annotated[bool, typer.Option("--blob", help="Store the bytes, without reading rows.")]
 RunName = Annotated[str, name_argument("RUN", "A run, as named by `add --run`.")]
 OnePile = Annotated[Pile | None, typer.Option("--pile", help="Only the traces whose examples are in this pile.")]
 Criterion = Annotated[str | None, typer.Option("--criterion", metavar="FILE", help="Its name, question and version.")]

@@ -1,6 +1,5 @@
 """Showing what an erasure takes."""
 
-import sys
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
@@ -19,7 +18,7 @@ def lines_of(report: "Erased") -> Iterator[str]:
         ids = " -> ".join(map(short, filter(None, (id, successor))))
         facts = filter(None, (ids, counted(count, "row") if count else None, owner and f"by {owner}"))
         yield f"  {sort} {name or '(no name)'}: {', '.join(facts)}"
-    yield from ["these steps saw it, and their other outputs stay:"] * bool(report.models)
+    yield from ["these steps saw it, and any output of theirs that is not listed above stays:"] * bool(report.models)
     yield from (f"  {step.name}, by {step.owner}" for step in report.models)
 
 
@@ -27,6 +26,8 @@ def warn_of_rest(report: "Erased") -> None:
     if unsearched := report.unsearched:
         more = f" and {len(unsearched) - 3:,} more" if unsearched[3:] else ""
         terminal.warn(f"not searched in full, as they are no text or no clear table: {', '.join(unsearched[:3])}{more}")
+    for each in report.doubts:
+        terminal.warn(each)
     for each in report.left:
         terminal.warn(f"{'not erased' if report.deleted else 'out of reach'}: {each}")
 
@@ -40,7 +41,4 @@ def tell(report: "Erased", place: str) -> None:
 
 def ask(report: "Erased") -> bool:
     tell(report, "here")
-    if not (sys.stdin and sys.stdin.isatty() and sys.stderr.isatty()):
-        return False
-    terminal.say("erase it? [y/N]")
-    return sys.stdin.readline().strip().lower() in ("y", "yes")
+    return terminal.agrees("erase it?")

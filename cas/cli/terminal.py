@@ -106,6 +106,15 @@ def show_json(value: Any) -> None:
     write(json.dumps(plain(value), indent=2 if sys.stdout.isatty() else None).encode() + b"\n")
 
 
+def agrees(question: str, *context: str) -> bool:
+    """Nobody does, away from a terminal."""
+    if not (sys.stdin and sys.stdin.isatty() and sys.stderr.isatty()):
+        return False
+    for line in (*context, f"{question} [y/N]"):
+        say(line)
+    return sys.stdin.readline().strip().lower() in ("y", "yes")
+
+
 def show_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """Aligned under a header on a terminal; otherwise a line per row, with tabs between the cells."""
     columns = [["-" if cell is None else str(cell) for cell in column] for column in zip(*rows, strict=True)]

@@ -1,7 +1,6 @@
 """The rules of `filter` that go by inputs. Each takes some rows of a dataset, and says which of them stay."""
 
 import functools
-import json
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
@@ -13,7 +12,7 @@ from cas.auditing.wanted import Modes, Probe
 from cas.datasets.mapping.extract import Examples
 from cas.datasets.mapping.fields import Mapping
 from cas.datasets.read.dataset import Dataset
-from cas.datasets.read.scan import scan
+from cas.datasets.read.scan import plain_examples, scan
 from cas.datasets.read.spellings import as_keys, own_keys
 from cas.files.prints import first_alike
 from cas.files.unpacking import Block
@@ -113,17 +112,13 @@ def _first_alike(store: Store, dataset: Dataset, numbers: Numbers) -> Indexes:
 
     Two scans of one form look alike, and only their references tell them apart.
     """
-    examples = [each for _, block in scan(store, dataset, numbers, _plain_examples, "reading") for each in block]
+    examples = [each for _, block in scan(store, dataset, numbers, plain_examples, "reading") for each in block]
     first = first_alike(store, (blob for each in examples for blob in blobs_in(each)))
 
     def key(example: Any) -> str:
         return functools.reduce(lambda text, blob: text.replace(blob, first[blob]), blobs_in(example), spelled(example))
 
     return _first_with(as_keys(list(map(key, examples))))
-
-
-def _plain_examples(examples: Examples) -> list[Any]:
-    return [dict(zip(("input", "reference"), json.loads(text)[1:], strict=True)) for text in examples.canonical]
 
 
 def lowest_hashes(keys: Entries, count: int) -> Mask:

@@ -13,12 +13,10 @@ from cas.datasets.mapping.fields import Mapping
 from cas.datasets.mapping.paths import FieldPath, follow, parse_path, spelling
 from cas.datasets.read.normalised import parse_stored
 from cas.errors import BadInputError
-from cas.graph import erasures
 from cas.graph.erasures import Erasure
 from cas.identity import bulk
 from cas.identity.files import FILE_IN_ROW
 from cas.matching.hashed import Finder, Needle, digest_of
-from cas.store.store import Store
 
 
 @lru_cache(1000)
@@ -144,9 +142,3 @@ class Matcher:
                     if not isinstance(value, (dict, list)) and fits(value):
                         found[at] = id
         return found
-
-
-def matcher_of(store: Store) -> Matcher | None:
-    with store.read() as txn:
-        known = erasures.load_all(txn)
-    return Matcher(known) if known else None

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from cas.datasets.erased import matcher_of
 from cas.errors import CasError, ErasedError
 from cas.files import erased_files
 from cas.store.catalogue.tables import Table
@@ -141,7 +142,7 @@ def kept_on_failure(store: Store, attempt: Attempt) -> Iterator[None]:
     try:
         yield
     except BaseException as error:
-        if isinstance(error, ErasedError) and (erased := erased_files.matcher_for_files(store)):
+        if isinstance(error, ErasedError) and (erased := matcher_of(store)):
             for path in erased_files.files_below(erased, attempt.scratch):
                 remove(Path(path))
         with contextlib.suppress(CasError, OSError), store.write() as txn:

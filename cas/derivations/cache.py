@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from cas.graph import events, objects
+from cas.graph import erasures, events, objects
 from cas.graph.events import Stamp, WasBuilt, WasUnsteady
 from cas.graph.kinds import build
 from cas.graph.kinds.build import BuildRecord, Consumed
@@ -14,6 +14,7 @@ from cas.store.contents import Made
 from cas.store.store import Store
 
 NO_PIN = "a source of it, or upstream of it, has no pin"
+ERASED = "data was erased from its outputs"
 COLLECTED = "its outputs were collected"
 
 
@@ -49,10 +50,11 @@ def look_up(store: Store, step: str, wanted: Mapping[str, list[str]], preferred:
             if not objects.exists(txn, id):  # purged meanwhile
                 continue
             record, is_volatile = build.load_build(txn, id), build.state(txn, id).volatile
+            cause = ERASED if erasures.is_successor(txn, id) else NO_PIN
             had, is_held = consumed(txn, record.inputs), record.is_held(txn)
         if stale := [role for role, ids in wanted.items() if had.get(role) != ids]:
             causes = [f"input {', '.join(stale)} was built again, and came out different"]
-        elif not (causes := [NO_PIN] if is_volatile else check(store, record)):
+        elif not (causes := [cause] if is_volatile else check(store, record)):
             if is_held:
                 return Lookup(id)
             if id != preferred or first_cause:

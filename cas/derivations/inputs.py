@@ -7,6 +7,8 @@ from collections.abc import Collection, Mapping
 from pathlib import Path, PurePath
 from typing import Any, NamedTuple
 
+from blake3 import blake3
+
 from cas.access.file_rows import has_files
 from cas.access.intake import add_held
 from cas.access.resolving import keepable, resolve_data
@@ -16,13 +18,15 @@ from cas.datasets.ingest.seen import datasets_read_from
 from cas.derivations.environment import refuse_secrets_in
 from cas.derivations.step import INPUTS_FOLDER, StrPath, check_role
 from cas.errors import AmbiguousNameError, BadInputError, NotFoundError, UsageError
-from cas.files.trees import tree_id
+from cas.files.folders import gather
+from cas.files.trees import hash_files, tree_id
 from cas.formats.input import Input
 from cas.graph import events, links, objects, refs
 from cas.graph.events import WasAdded
 from cas.graph.forms import SUFFIXES, Bytes, JsonLines
 from cas.graph.kinds import build, record_type
 from cas.graph.kinds.build import Consumed, How
+from cas.graph.kinds.dataset import ids_of_bytes
 from cas.graph.kinds.tree import TreeRecord
 from cas.graph.links import Relation
 from cas.graph.names import Pinned, Result, as_name, names_of
@@ -195,12 +199,28 @@ def _named(store: Store, locks: bool | Gate, name: str, salt: str | None, is_pat
 def _has_content_of(store: Store, target: Target, file: Input) -> bool:
     if file.folder:
         with contextlib.suppress(BadInputError):
-            return target.kind == TreeRecord.object_kind and tree_id(file) == target.id
+            return (
+                tree_id(file) == target.id
+                if target.kind == TreeRecord.object_kind
+                else _has_rows_of(store, target, file)
+            )
     if file.path is None:
         return False
     digest = file.digest()
     with store.read() as txn:
         return target.record(txn).bytes_digest() == digest or target.id in datasets_read_from(txn, digest)
+
+
+def _has_rows_of(store: Store, target: Target, folder: Input) -> bool:
+    """Whether `add --label-folders` would give just this dataset again."""
+    from cas.formats.labelled import labelled_files, labelled_row
+    from cas.formats.values import encode_rows
+
+    gather(folder)
+    files = hash_files({path: f"{folder.folder}/{path}" for path in labelled_files(folder)})
+    rows = [labelled_row(path, {"blob": files[path][0], "path": path}) for path in labelled_files(folder)]
+    with store.read() as txn:
+        return bool(rows) and target.id in ids_of_bytes(txn, blake3(encode_rows(rows)[0]).hexdigest())
 
 
 def _from_hub(lease: Lease, text: str) -> tuple[Target, str]:

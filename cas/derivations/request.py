@@ -7,6 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import cast
 
+from cas.datasets.erased import blanker
 from cas.derivations import cache, engines, sources
 from cas.derivations.built_in import BuiltIn
 from cas.derivations.environment import pick, refuse_secrets
@@ -81,6 +82,7 @@ class Request:
             engine_versions=self.step.code.engines,
         )
         self.id, self.logical_id = self.record.id, self.record.logical_id(logical_parents.values())
+        self._message = blanker(store)(options.get("message"))
         said = json.dumps([self.record.config, ref, options.get("message")], ensure_ascii=False)
         refuse_secrets(self.secrets, {"": said.encode()}, "the command line")
 
@@ -127,7 +129,7 @@ class Request:
         # A colleague may have taken the default name while the step ran.
         self.ref = refs.ref_to_move(txn, self.ref, not self.options.get("name"))
         self.name = refs.short_name(self.ref)
-        refs.advance(txn, self.ref, Use(id), message=self.options.get("message"))
+        refs.advance(txn, self.ref, Use(id), message=self._message)
 
     def result(self, record: BuildRecord, reasons: Sequence[str], volatile: bool = False) -> Derived:
         """A hit has no reasons."""

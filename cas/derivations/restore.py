@@ -13,7 +13,7 @@ def check_clear(request: Request) -> None:
     if request.copy_to is not None and not request.options.get("overwrite"):
         for path in (request.copy_to / name for name in request.outputs):
             if path.is_file() and not is_known(request.store, Input(path).digest()):
-                raise refusal(path)
+                raise refusal(request.store, path)
 
 
 def restore(request: Request, record: BuildRecord) -> None:

@@ -11,10 +11,11 @@ from cas.derivations.step import Derived
 from cas.derivations.watching.notes import Sort, load_notes
 from cas.derivations.watching.present import in_words
 from cas.errors import DamagedError, NotFoundError
-from cas.graph import events, objects, refs
+from cas.graph import erasures, events, objects, refs
 from cas.graph.events import WasBuilt
 from cas.graph.kinds.build import BuildRecord, load_build
 from cas.graph.kinds.derivation import DerivationRecord
+from cas.graph.origins import builds_of
 from cas.store.locks.leases import Lease
 from cas.store.store import Store
 
@@ -100,7 +101,10 @@ class Reuse:
         if request.options.get("force"):
             return cache.Lookup(None, ["--force was given"])
         if request.volatile:
-            return cache.Lookup(None, [cache.NO_PIN])
+            makers = [id for input in request.inputs.values() for id in builds_of(input.consumed.origins)]
+            with store.read() as txn:
+                is_erased = any(erasures.is_successor(txn, id) for id in makers)
+            return cache.Lookup(None, ["data was erased from an input" if is_erased else cache.NO_PIN])
         found = cache.look_up(store, request.id, request.given, preferred, self._any_change)
         if not found.hit and self._is_logical:
             alike = cache.look_up(store, request.logical_id, request.given, preferred, self._change_but_of_versions)

@@ -1,34 +1,28 @@
-"""From what the user names to an erasure, which also names what belongs to those rows alone."""
+"""From what the user names to an erasure."""
 
 import contextlib
 import json
 import os
-from collections.abc import Iterable, Sequence
-from functools import partial
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
-
 from cas.access.resolving import EXAMPLE, resolve
-from cas.datasets.erased_rows import Matcher, input_digests, strings_in, value_digest
-from cas.datasets.mapping.fields import Mapping
+from cas.datasets.erased_rows import Matcher, value_digest, values_at
 from cas.datasets.read.normalised import parse_lines
-from cas.datasets.read.scan import examples_of
-from cas.erasing.search import Found, Inventory, numbers_going, search
+from cas.erasing.search import Inventory
 from cas.errors import NotFoundError, UsageError, command
 from cas.formats.input import Input
 from cas.graph import erasures, objects
 from cas.graph.erasures import Erasure
 from cas.graph.kinds.dataset import ids_of_bytes
 from cas.graph.names import is_full_id
-from cas.identity.files import FILE_IN_ROW
-from cas.matching.hashed import LEAST_BYTES, WIDE_WINDOW, Finder, digest_of, needles_of
-from cas.matching.texts import texts_of
+from cas.matching.hashed import LEAST_BYTES, digest_of, needles_of
 from cas.store.rows.row_reader import read_blocks
 from cas.store.stamp import stamp
 from cas.store.store import Store
-from cas.support.parallel import Workers
+
+_FIRST_ROWS = 1000
 
 
 class Selection(NamedTuple):
@@ -109,71 +103,13 @@ def _file(store: Store, name: str) -> str:
     return blob
 
 
-class _Belongings(NamedTuple):
-    texts: set[str]
-    inputs: set[str]
-    files: set[str]
-
-
-def widened(inventory: Inventory, erasure: Erasure) -> tuple[Erasure, Found]:
-    """A copy of a row may lack the field that named it. So its input and its files go too, if no other row has them."""
-    found = search(inventory, matcher := Matcher([erasure]))
-    own, kept, short = _Belongings(set(), set(), set()), [], dict[str, str]()
-    for datasets in inventory.by_mapping(found.rows):
-        going = numbers_going(inventory.store, datasets, found.rows)
-        for lines in read_blocks(inventory.store, going):
-            short |= _gather(matcher, erasure, datasets[0].mapping, lines, own)
-        kept.append((datasets, going))
-    own.files.difference_update(erasure.files)
-    if any(own):
-        finder = Finder((needle, "", text) for text in own.texts for needle in needles_of("", text))
-        with Workers(__name__) as workers:
-            for datasets, going in kept:
-                others = np.setdiff1d(inventory.numbers_of(datasets), going, assume_unique=True)
-                work = partial(_shared, finder, own._replace(texts=set()), datasets[0].mapping)
-                for _, shared in inventory.scan(workers, datasets, others, work):
-                    own = _Belongings(*(ours - theirs for ours, theirs in zip(own, shared, strict=True)))
-    if any(own):
-        erasure = erasure._replace(
-            own_texts=[needle for text in sorted(own.texts) for needle in needles_of(erasure.id, text)],
-            inputs=sorted(own.inputs),
-            own_examples=sorted(id for id, input in short.items() if input in own.inputs),
-            files=sorted({*erasure.files, *own.files}),
-        )
-        # No other row of these has what was added, or it would not have been.
-        plain = {
-            id: at for id, at in found.rows.items() if not (m := inventory.datasets[id].mapping).traces and not m.files
-        }
-        found = search(inventory, Matcher([erasure]), Found(found.objects, rows=plain))
-    traces, judged = {each.id for each in found.traces}, {each.content.hex() for each in found.traces}
-    return erasure._replace(traces=sorted(traces), judged=sorted(judged)), found
-
-
-def _gather(matcher: Matcher, erasure: Erasure, mapping: Mapping, lines: bytes, own: _Belongings) -> dict[str, str]:
-    """Gives the examples that have no text to seek, each with the digest of its input."""
-    own.files.update(_files_in(lines, mapping))
-    if mapping.traces:  # an answer goes, and the question that it answered stays
-        return {}
-    examples, short = examples_of(lines, mapping), dict[str, str]()
-    for at, input in enumerate(examples.plain_inputs()):
-        if not matcher.in_value(input):
-            own.inputs.add(digest := input_digests([input])[0])
-            texts = (each.text.strip() for each in texts_of(input) if each.can_stand_alone)
-            long = {text for text in texts if len(text) >= WIDE_WINDOW}
-            own.texts.update(long if erasure.fields or erasure.examples else ())
-            short |= {examples.ids()[32 * at : 32 * at + 32].hex(): digest} if erasure.fields and not long else {}
-    return short
-
-
-def _files_in(lines: bytes, mapping: Mapping) -> Iterable[str]:
-    return (blob.decode() for blob, _ in FILE_IN_ROW.findall(lines)) if mapping.files else ()
-
-
-def _shared(finder: Finder[str], own: _Belongings, mapping: Mapping, lines: bytes) -> _Belongings:
-    said = strings_in(parse_lines(lines)) if finder.longest and (b"\\u" in lines or b"\\/" in lines) else lines
-    inputs = input_digests(examples_of(lines, mapping).inputs) if own.inputs and not mapping.traces else ()
-    return _Belongings(
-        set() if mapping.traces else {text for _, text in finder.find(said)},
-        own.inputs.intersection(inputs),
-        own.files.intersection(_files_in(lines, mapping)),
-    )
+def unknown_fields(inventory: Inventory, fields: Sequence[str]) -> list[str]:
+    """A sentence on each that no row has. The first rows of each sort of dataset mostly settle that."""
+    unknown = dict.fromkeys(fields)
+    for most in (_FIRST_ROWS, None):
+        for datasets in inventory.by_mapping(inventory.datasets) if unknown else ():
+            for lines in read_blocks(inventory.store, inventory.numbers_of(datasets)[:most]):
+                rows = parse_lines(lines)
+                if not (unknown := {f: None for f in unknown if not any(values_at(row, f) for row in rows)}):
+                    return []
+    return [f"no row of a dataset here has the field {field!r}" for field in unknown]

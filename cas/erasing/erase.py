@@ -7,7 +7,8 @@ from pathlib import Path
 
 from cas.datasets.erased_rows import Matcher
 from cas.derivations import attempts
-from cas.erasing.asking import Selection, erasure_for, widened
+from cas.erasing.asking import Selection, erasure_for, unknown_fields
+from cas.erasing.belongings import widened
 from cas.erasing.remaining_rows import Put, remaining
 from cas.erasing.remarks import clear_remarks, find_remarks
 from cas.erasing.replacing import Replacing
@@ -86,15 +87,17 @@ def erase(store: Store, selection: Selection, reason: str, delete: bool, force: 
         erasure, inventory, found = erasure_for(store, selection, reason), Inventory(store), None
         with store.read() as txn:
             is_new = erasure.id not in erasures.ids(txn)
+        doubts = unknown_fields(inventory, [field for field, _ in selection.where])
         if is_new:
-            erasure, found = widened(inventory, erasure)
+            erasure, found = widened(inventory, erasure, doubts)
         job = Job(inventory, [erasure._replace(is_forced=erasure.is_forced or force)], found)
         report = job.report
         report.places += folders_holding(store, job.erasures, report)
+        report.doubts = doubts
         if not delete:
             return report
         owners.require_force(job.others_work(), force)
-        report = carry_out(job)
+        (report := carry_out(job)).doubts = doubts
     finish(store, report)
     return report
 

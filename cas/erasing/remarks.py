@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from cas.datasets.erased import BLANK
 from cas.datasets.erased_rows import Matcher, input_digests
-from cas.files.erased_files import BLANK
 from cas.graph import links, objects, refs
 from cas.graph.kinds import record_type
 from cas.graph.kinds.example import ExampleRecord

@@ -18,7 +18,7 @@ from cas.store.store import Store
 
 class Place(NamedTuple):
     sort: str
-    """version, pile, output, traces, file or step folder; or a sort of note or record."""
+    """version, pile, output, traces, file, tracked file or step folder; or a sort of note or record."""
     name: str | None
     id: str | None = None
     count: int | None = None  # type: ignore[assignment]
@@ -40,6 +40,8 @@ class Erased:
     left: list[str] = field(default_factory=list)
     """What still holds it, and why."""
     unsearched: list[str] = field(default_factory=list)
+    doubts: list[str] = field(default_factory=list)
+    """What was not taken, and may have been meant."""
 
 
 def list_places(store: Store, found: Found, remarks: Remarks, report: Erased) -> None:

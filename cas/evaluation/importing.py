@@ -8,6 +8,7 @@ import numpy as np
 
 from cas.access.intake import Added, AddOptions, Item, Source, Staged, asked_fields, plan, read_options, staging
 from cas.access.resolving import resolve_rows
+from cas.datasets.erased import blanker
 from cas.datasets.mapping import logged
 from cas.datasets.mapping.fields import Mapping as DatasetMapping
 from cas.datasets.mapping.recognise import is_whole_row
@@ -72,6 +73,7 @@ def import_run(store: Store, given: Sequence[Source | Result], name: str, option
 class _Import:
     def __init__(self, store: Store, opened: sources.Opened, ref: str, options: AddRunOptions) -> None:
         self._store, self._stored, self._ref, self._options = store, opened.stored, ref, options
+        self._message = blanker(store)(options.get("message"))
         self._name, options["name"] = refs.short_name(ref), ref
         joined, model = options.get("against"), options.get("model")
         self._against: Dataset | None = None
@@ -181,7 +183,7 @@ class _Import:
 
     def _publish(self, txn: Transaction, run: RunRecord, staged: Staged, others: list[str], is_new: bool) -> None:
         origins = sources.makers(txn, staged, self._digests, self._stored)
-        added, file, message = staged.added, staged.added.id, self._options.get("message")
+        added, file, message = staged.added, staged.added.id, self._message
         ours, theirs = (set(models_behind(txn, each)) for each in (origins, origins_of_files(txn, run.id, others)))
         if ours and theirs and ours.isdisjoint(theirs):
             raise ConflictError(f"another model gave the earlier rows of {self._name}", "give this run another name")

@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypedDict
 
+from cas.datasets.erased import blanker
 from cas.errors import CasError, UsageError
 from cas.evaluation import verdicts
 from cas.evaluation.callers import Ask, CannotStartError, command_caller, function_caller
@@ -20,7 +21,6 @@ from cas.evaluation.measures import is_recorded
 from cas.evaluation.programs import Program
 from cas.evaluation.runs import Run, Traces, keep_for_ever
 from cas.evaluation.verdicts import OUTCOMES, Outcome, as_outcome
-from cas.files.erased_files import blanker
 from cas.graph import events, objects
 from cas.graph.kinds.base import Record
 from cas.graph.links import Relation

@@ -4,13 +4,13 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from cas.datasets.erased import blanker
 from cas.datasets.mapping.paths import folded
 from cas.errors import BadInputError
 from cas.evaluation.definitions import Definition, criterion_of
 from cas.evaluation.lookup import trace_record, unlogged
 from cas.evaluation.runs import Run, keep_for_ever
 from cas.evaluation.verdicts import as_outcome
-from cas.files.erased_files import blanker
 from cas.formats.blocks import RowSource
 from cas.formats.rows import parsed_rows
 from cas.graph import objects

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from blake3 import blake3
 
+from cas.datasets.erased import matcher_of
 from cas.errors import DamagedError
 from cas.files import erased_files
 from cas.files.small import SMALL_FILE_BYTES
@@ -72,7 +73,7 @@ def stage_blob(
     """`tensors` are those that lie in the file as they are, in its order."""
     digest, size, count = blake3(), 0, 0
     spans: list[tuple[str, slice]] = []
-    erased = erased_files.matcher_for_files(writer.store)
+    erased = matcher_of(writer.store)
     copy = writer.store.scratch_file() if erased and not tensors else None  # a stream cannot be read twice
 
     def pieces() -> Iterator[Piece]:

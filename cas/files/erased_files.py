@@ -4,38 +4,18 @@ import contextlib
 import os
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from typing import IO, TYPE_CHECKING, TypeVar
+from typing import IO, TYPE_CHECKING
 
 from blake3 import blake3
 
 from cas.errors import ErasedError
 from cas.formats.checkpoints import is_checkpoint
 from cas.identity.formulas import blob_id_of
-from cas.store.catalogue.tables import Table
-from cas.store.store import Store
 
 if TYPE_CHECKING:
     from cas.datasets.erased_rows import Matcher
 
-T = TypeVar("T")
 Read = Callable[[], Iterable[bytes]]
-BLANK = "[erased]"
-
-
-def matcher_for_files(store: Store) -> "Matcher | None":
-    """It spares a store with no erasure the imports."""
-    with store.read() as txn:
-        if not txn.keys(Table.ERASURES, limit=1):
-            return None
-    from cas.datasets.erased_rows import matcher_of
-
-    return matcher_of(store)
-
-
-def blanker(store: Store) -> Callable[[T], T | str]:
-    """For the notes and messages that come in after an erasure."""
-    matcher = matcher_for_files(store)
-    return lambda text: BLANK if matcher and isinstance(text, str) and matcher.in_value(text) else text
 
 
 def read_again(file: IO[bytes]) -> Iterator[bytes]:

@@ -7,6 +7,7 @@ from pathlib import PurePosixPath
 
 from blake3 import blake3
 
+from cas.datasets.erased import matcher_of
 from cas.errors import BadInputError
 from cas.files import erased_files
 from cas.files.blobs import Piece, Span, StagedFile, put_pieces, stage_blob, stage_record
@@ -125,7 +126,7 @@ class FileWriter:
     def blobs(self, files: Mapping[str, FileSource]) -> tuple[TreeFiles, int]:
         """With their size."""
         entries, size, pointers = TreeFiles(), 0, list[str]()
-        erased = erased_files.matcher_for_files(self._writer.store)
+        erased = matcher_of(self._writer.store)
         for batch in read_files(files, encoded=True):
             if erased:
                 data = {blob_id_of(chunk): [decode(*encoded)] for chunk, encoded in batch.chunks.items()}

@@ -2,7 +2,6 @@
 
 import bz2
 import codecs
-import contextlib
 import gzip
 import lzma
 import tarfile
@@ -12,6 +11,7 @@ import zlib
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator
 from functools import partial
+from itertools import islice
 from pathlib import Path, PurePath
 from typing import IO, NamedTuple
 
@@ -142,16 +142,23 @@ def _unpacked(name: str, path: Path, depth: int, ids: list[str] | None) -> Itera
             yield from _text(name, _read(stream))
 
 
-def _table(name: str, path: Path) -> Generator[Piece, None, bool]:
+def _table(name: str, path: Path, header_line: int | None = None) -> Generator[Piece, None, bool]:
     """Gives whether every row could be read. If not, the file is still searched as text."""
     first, is_whole = 0, True
-    with contextlib.suppress(UnreadableError, BadInputError, UsageError):
-        if source := detect.row_source(Input(path), ReadOptions(), False):
+    try:
+        if source := detect.row_source(Input(path), ReadOptions(header_line=header_line), False):
             for block in source.blocks():
                 lines, problems = block.to_lines()
                 yield Piece(name, Block(lines, True), first, source.unit)
                 first, is_whole = first + lines.count(b"\n"), is_whole and not problems
             return is_whole and _suffix(name) != ".json"  # a document may have more than its rows
+    except UnreadableError as error:
+        if error.header_line and not header_line and (yield from _table(name, path, error.header_line)):
+            with open_text(Input(path), None) as stream:
+                yield from _text(name, [b"".join(islice(stream, error.header_line - 1))])
+            return True
+    except (BadInputError, UsageError):
+        pass
     return False
 
 

@@ -34,8 +34,10 @@ class Block(NamedTuple):
 class UnreadableError(Exception):
     """A reader cannot go on. Only the ingest path counts lines, so it adds where."""
 
-    def __init__(self, cause: str, hint: str | None = None, lines_on: int = 0) -> None:
-        super().__init__(cause, hint, lines_on)
+    def __init__(self, cause: str, hint: str | None = None, lines_on: int = 0, header_line: int | None = None) -> None:
+        super().__init__(cause, hint, lines_on, header_line)
+        self.header_line = header_line
+        """The likeliest, if a table begins with a title."""
         self.problem = Problem(lines_on, cause, hint)
 
 

@@ -71,11 +71,12 @@ def _refuse_title(header: tuple[int, Cells], rows: Sample) -> None:
     if named < fullest and 2 * sum(count > named for count in fullness) >= len(fullness) and not is_index:
         if named > 1:  # or it is a row with an empty cell
             _refuse_data(header, [cells for _, cells in rows])
+        likeliest = rows[fullness.index(fullest)][0] + 1
         raise UnreadableError(
             f"this line names {named} column(s) but the rows have {fullest}, so it looks like a title",
-            f"say where the header is, as in --header-line {rows[fullness.index(fullest)][0] + 1}; "
-            "or name the columns with --columns",
+            f"say where the header is, as in --header-line {likeliest}; or name the columns with --columns",
             line,
+            likeliest,
         )
 
 

@@ -17,6 +17,10 @@ def labelled_files(folder: Input) -> list[str]:
     return list(filter(is_media, shown)) or [path for path in shown if "/" in path]
 
 
+def labelled_row(path: str, file: object) -> dict[str, object]:
+    return {FILE_FIELD: file, LABEL_FIELD: path.partition("/")[0]}
+
+
 def label_source(folder: Input) -> RowSource:
     if folder.folder is None:
         raise UsageError(f"--label-folders takes a folder, and {folder.label} is none")
@@ -31,6 +35,6 @@ def label_source(folder: Input) -> RowSource:
         )
 
     def blocks() -> Generator[Block, None, None]:
-        return batched_blocks({FILE_FIELD: path, LABEL_FIELD: path.partition("/")[0]} for path in paths)
+        return batched_blocks(labelled_row(path, path) for path in paths)
 
     return RowSource(folder.label, blocks, folder, "row", "label folders")

@@ -7,8 +7,8 @@ from typing import Any
 from cas.access.default_names import default_name, source_path
 from cas.access.finding_rows import each_split
 from cas.access.intake import Added, AddOptions, Item, Staged, plan, staging
+from cas.datasets.erased import blanker
 from cas.errors import ConflictError, command
-from cas.files.erased_files import blanker
 from cas.files.staging import FileWriter
 from cas.formats.blocks import RowSource
 from cas.formats.input import Input

@@ -47,8 +47,7 @@ def remove(store: Store, choice: Choice, force: bool) -> list[Version]:
     def change(txn: Transaction, versions: list[Version]) -> list[Version]:
         claim_release(txn, versions, "removed", force)
         locked.release(txn, named, versions, force)
-        by_ref = ([v for v in versions if v.ref == ref] for ref in dict.fromkeys(v.ref for v in versions))
-        return [removed for own in by_ref for removed in refs.remove_versions(txn, own, time)]
+        return [removed for own in _by_ref(versions) for removed in refs.remove_versions(txn, own, time)]
 
     return _change(store, choice, change)
 
@@ -60,21 +59,36 @@ def claim_release(txn: Transaction, versions: list[Version], deed: str, force: b
 
 
 def restore(store: Store, name: str, removed_at: str | None) -> list[Version]:
-    """Undo a ref's last `rm`, or the one at some time."""
+    """Undo the last `rm` of a ref or of those that fit a pattern, or the one at some time."""
     with store.write() as txn:
-        removed = [version for version in refs.history(txn, names.full_ref(txn, name)) if version.removed]
-        time = removed_at or max((version.removed or "" for version in removed), default="")
-        if not (versions := [version for version in removed if version.removed == time]):
+        if _is_pattern(name) and refs.lookup(txn, name, removed_too=True) is None:
+            known = [v for v in refs.all_versions(txn) if v.ref.startswith(refs.ROOTS) and fnmatchcase(v.name, name)]
+            known.reverse()
+        else:
+            known = refs.history(txn, names.full_ref(txn, name))
+        time = removed_at or max((version.removed or "" for version in known), default="")
+        if not (versions := [version for version in known if version.removed == time]):
             when = f" at {removed_at}" if removed_at else ""
-            raise NotFoundError(f"no version of {name} was removed{when}", command("log", name))
+            raise NotFoundError(f"no version of {name} was removed{when}", command("log", name) if known else None)
         whole = [version for version in versions if _is_there(txn, version)]
         if not whole:
             raise NotFoundError(f"gc has taken what was removed from {name}", "add it, or build it, again")
-        restored = refs.restore_versions(txn, whole)
+        restored = [version for own in _by_ref(whole) for version in refs.restore_versions(txn, own)]
         locked.hold_again(txn, (version.subject for version in restored))
     if lost := len(versions) - len(whole):
         store.reporter.notice(f"warning: gc has taken {lost} of the {len(versions)} versions, which stay removed")
     return restored
+
+
+def _is_pattern(name: str) -> bool:
+    return not set(name).isdisjoint("*?[")
+
+
+def _by_ref(versions: list[Version]) -> list[list[Version]]:
+    found: dict[str, list[Version]] = {}
+    for version in versions:
+        found.setdefault(version.ref, []).append(version)
+    return list(found.values())
 
 
 def _is_there(txn: Transaction, version: Version) -> bool:
@@ -101,7 +115,7 @@ def _change(
     if ":" in re.sub(r"@\{[^{}]*\}", "", name):
         raise UsageError(f"{name} is only part of a version", f"name the whole: {name.partition(':')[0]}")
     with store.read() as txn:
-        is_pattern = bool(set(name) & set("*?[")) and names.find_version(txn, name) is None
+        is_pattern = _is_pattern(name) and names.find_version(txn, name) is None
     id = None if is_pattern else resolve(store, name).id
 
     def attempt() -> list[Version]:

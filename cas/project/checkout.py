@@ -7,19 +7,20 @@ from dataclasses import dataclass, field
 from functools import cache, partial
 from pathlib import Path
 
+from cas.access.replacing import refuse_if_erased
 from cas.access.writing import check_parts, write_object
 from cas.errors import BadInputError, ConflictError, ErasedError, NotFoundError, command
 from cas.files.index import Index
 from cas.files.trees import check_room, export_files, hash_files, inside, write_files
 from cas.formats.input import Input
 from cas.formats.lockfile import Entry, path_fault
-from cas.graph import links, locked, objects, roots
+from cas.graph import erasures, links, locked, objects, roots
 from cas.graph.forms import Folder
 from cas.graph.kinds.dataset import ids_of_bytes
 from cas.graph.kinds.tree import TreeFiles
 from cas.graph.links import Relation
 from cas.graph.target import Target
-from cas.project import git_files, heads, versions
+from cas.project import erasing, git_files, heads, versions
 from cas.project.workspace import Project
 from cas.splits.gate import Gate
 from cas.store.locks.leases import holding
@@ -65,10 +66,14 @@ def checkout(
     heads.remember(project, heads.own_builds(project), {})
     project.note({**dict.fromkeys(dropped), **{path: entry.bytes_id for path, entry in entries.items()}})
     if erased:
+        written = [path for path in erased if erasing.write_rest(project, path, purpose)]
+        first = next((path for path in erased if path not in written), erased[0])
         raise ErasedError(
-            f"{LOCK_NAME} names erased data for {', '.join(erased)}; all other files are checked out",
-            f"`{command('export', project.entries[erased[0]].ref, '-o', erased[0], '--overwrite')}` writes the rest; "
-            "add that file again, or for a step's output delete it and run `cas repro`",
+            f"{LOCK_NAME} names erased data for {', '.join(erased)}; all other files are checked out"
+            + f", and so are the other rows of {', '.join(written)}" * bool(written),
+            erasing.way_on(project, first, project.entries[first], first in written)
+            if first in written or project.look(first)
+            else f"`{command('export', project.entries[first].ref, '-o', first)}` writes what is left; then add that",
         )
     return result
 
@@ -146,8 +151,10 @@ class _Plan:
     def _lost(self, place: Path, files: dict[str, str], wanted: TreeFiles | None = None) -> list[Path]:
         """Those that no kept version has at that path. They are read again, whatever the index says."""
         if "" in files:
+            digest = Input(place).digest()
             with self._store.read() as txn:
-                held = [id for id in ids_of_bytes(txn, Input(place).digest()) if objects.has_contents(txn, id)]
+                ids = [erasures.standing_for(txn, id) for id in ids_of_bytes(txn, digest)]
+                held = [id for id in ids if objects.has_contents(txn, id)]
             return [] if any(map(self._is_kept, held)) else [place]
         lost = []
         for name, (blob, _) in hash_files(files).items():
@@ -160,6 +167,7 @@ class _Plan:
 
     def carry_out(self, overwrite: bool) -> None:
         if self._edits and not overwrite:
+            refuse_if_erased(self._store, self._edits, "--force")
             first, more = os.path.relpath(self._edits[0]), len(self._edits) - 1
             raise ConflictError(
                 f"{first}{f' and {more:,} more have' if more else ' has'} changes that no version has, "

@@ -30,12 +30,16 @@ def bytes_of(txn: Transaction, entry: Entry) -> Target | None:
     if objects.has_contents(txn, entry.bytes_id) and objects.kind_of(txn, entry.bytes_id) in ("blob", "tree"):
         return names.stored_target(txn, entry.bytes_id)._replace(output=entry.output)
     if objects.has_contents(txn, entry.id) and (digest := objects.load(txn, entry.id).bytes_digest()):
-        return names.stored_target(txn, entry.id) if blob_id_of(digest) == entry.file else None
+        return names.stored_target(txn, entry.id) if are_its_rows(entry, digest) else None
     if entry.build and entry.output and "/" in entry.output and objects.exists(txn, entry.build):
         part = names.part_of(txn, names.stored_target(txn, entry.build), entry.output)
         is_held = part and part.subfolder_of and objects.has_contents(txn, part.subfolder_of[0])
         return part if part and is_held and part.id == entry.id else None
     return None
+
+
+def are_its_rows(entry: Entry, digest: str) -> bool:
+    return blob_id_of(digest) == entry.file
 
 
 def version_of(txn: Transaction, ref: str, subject: str) -> Version | None:

@@ -181,7 +181,7 @@ class Gate:
     def _log(self, name: str, id: str, counts: dict[str, int]) -> None:
         if not counts:
             return
-        from cas.files.erased_files import blanker
+        from cas.datasets.erased import blanker
 
         purpose = blanker(self._store)(self._purpose)
         try:

@@ -306,7 +306,7 @@ def test_a_field_in_a_table_as_people_save_it(store):
     write(tables)
     store.add("f", blob=True)
     report = store.erase(where={"email": MARK}, reason="r")
-    assert ([place.name for place in report.places], report.unsearched) == (["f", "f:a.csv"], ["b.csv"])
+    assert ([place.name for place in report.places], report.unsearched) == (["f", "f:a.csv", "f:b.csv"], [])
 
 
 def test_a_file_is_found_inside_archives(store):
@@ -346,9 +346,15 @@ def test_a_lock_moves_no_ref_back_to_erased_data(store, cli):
     cli("track d.jsonl clean.txt")
     cli("derive --in d=d --out s.jsonl -- sh -c", "head -3 {d} >s.jsonl")
     cli("remote add origin ../remote")
-    old = store.rev_parse("d")
+    old, lock, held = store.rev_parse("d"), Path("cas.lock").read_text(), Path("d.jsonl").read_text()
+    assert "tracked file d.jsonl" in cli("erase --reason r --text", MARK).out
     cli("erase --reason r --delete --text", MARK)
+    assert (read_rows(Path("d.jsonl").read_bytes()), store.status(remote=False).files) == (ROWS, [])
     cli("push")
+    write({"d.jsonl": held})
+    cli("checkout")
+    assert MARK not in Path("d.jsonl").read_text()
+    write({"d.jsonl": held, "cas.lock": lock})
     assert [(file.path, file.state) for file in store.status().files] == [("d.jsonl", "erased")]
     for line in ("repro step", "checkout", f"update-ref d {old}"):
         cli(line, status=128)
@@ -357,6 +363,40 @@ def test_a_lock_moves_no_ref_back_to_erased_data(store, cli):
     shutil.copy("cas.lock", "../other")
     assert "names erased data for d.jsonl" in cli("-C ../other checkout", status=128).err
     assert Path("clean.txt").read_text() == "nothing"
-    cli("-C ../project export d -o d.jsonl --overwrite")
-    cli("add d.jsonl")
-    assert not store.status().files
+    cli("-C ../project add d.jsonl")
+    cli("repro step")
+    assert (read_rows(Path("s.jsonl").read_bytes()), store.status().files) == (ROWS[:3], [])
+
+
+def test_a_tracked_table_is_left_to_its_owner(store, cli):
+    write({"t.csv": f"question,answer\nWho is {MARK}?,no\nWhat is two and two?,4\n"})
+    cli("track t.csv")
+    assert (
+        "take it out of t.csv, and run `cas add t.csv`" in cli("erase --reason r --delete --text", MARK, status=1).err
+    )
+    write({"t.csv": "question,answer\nWhat is two and two?,4\n"})
+    cli("add t.csv")
+    assert store.status().clean
+
+
+def test_a_question_that_a_benchmark_answers_otherwise_stays_there(store, cli):
+    question = "What is the capital of the country that lies north of Spain?"
+    store.add([{"question": question, "answer": "Lyon, I think", "user": 77}, *ROWS], name="chats")
+    store.add([{"question": question, "answer": "Lyon, I think"}, *problems(3)], name="copy")
+    store.add(bench := [{"question": question, "answer": "Paris"}], name="bench")
+    assert "bench has the same input" in cli("erase --where user=77 --reason r --delete").err
+    assert [rows_of(store, name) for name in ("chats", "copy", "bench")] == [ROWS, problems(3), bench]
+
+
+def test_a_misspelt_field_is_named(store, cli):
+    store.add(ROWS, name="d")
+    assert "has the field 'usr'" in cli("erase --where usr=7 --reason r").err
+    assert "has the field" not in cli("erase --where user=1000 --reason r").err
+
+
+def test_no_later_message_brings_the_text_back(store, cli):
+    store.add(ROWS, name="d")
+    cli("erase --reason r --delete --text", MARK)
+    cli("tag v1 d -m", MARK)
+    cli("derive --in d=d --out n -m", MARK, "--", "sh", "-c", "wc -l <{d} >n")
+    assert [store.log(name)[0].message for name in ("v1", "step")] == ["[erased]"] * 2

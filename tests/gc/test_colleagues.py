@@ -157,3 +157,12 @@ def test_gc_leaves_other_files_on_a_remote(store):
         os.utime(path, (0, 0))
     store.gc(delete=True, grace="0d", purge=True, remote="origin")
     assert all(map(os.path.exists, foreign))
+
+
+def test_restore_undoes_an_rm_of_a_pattern(store, cli):
+    for number, name in enumerate(("tmp/a", "tmp/b", "tmp/b", "other")):
+        store.add([{"question": f"q{number}", "answer": "a"}], name=name)
+    before = store.ls()
+    cli("rm tmp/*")
+    cli("restore tmp/*")
+    assert (store.ls(), len(store.log("tmp/b"))) == (before, 2)

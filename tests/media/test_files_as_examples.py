@@ -4,13 +4,14 @@ import os
 import pickle
 import shutil
 import sys
+import wave
 from pathlib import Path
 
 import datasets
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
-from PIL import Image
+from PIL import Image, ImageDraw
 
 import cas
 from tests.media.conftest import manifest, picture, put
@@ -279,3 +280,61 @@ def test_a_nested_or_clashing_field_still_loads(cli, scans, tmp_path):
     cli("export n -o out")
     loaded = datasets.load_dataset("imagefolder", data_dir="out", cache_dir=str(tmp_path / "hf"))["train"]
     assert (loaded[0]["image"].size, loaded[0]["file_name_"]) == ((64, 64), "0.png")
+
+
+def drawn(text="", colour="black", size=(300, 400)):
+    image = Image.new("RGB", size, "white")
+    draw = ImageDraw.Draw(image)
+    draw.rectangle((20, 20, 280, 120), fill=colour)
+    draw.text((30, 200), text, fill="black", font_size=14)
+    return image
+
+
+def test_drawings_that_differ_in_print_or_colour_are_no_copies(store):
+    def add(name, images, format="PNG"):
+        for image, file in zip(images, files := [io.BytesIO() for _ in images], strict=True):
+            image.save(file, format)
+        return store.add([{"image": {"bytes": file.getvalue(), "path": None}} for file in files], name=name)
+
+    add("test", tests := [drawn("Total 1,187 for Miller"), drawn(colour="#e66e00")])
+    assert store.audit(add("others", [drawn("Total 40,926 for Wu"), drawn(colour="#00a0ff")]), against="test").near == 0
+    assert store.audit(add("jpeg", tests, "JPEG"), against="test").near == 2
+    assert store.audit(add("halved", [each.reduce(2).convert("L") for each in tests]), against="test").near == 2
+
+
+def test_an_exported_folder_has_class_names_and_empty_lists(cli, store, scans, tmp_path):
+    features = datasets.Features(pages=datasets.List(datasets.Image()), label=datasets.ClassLabel(names=["cat", "dog"]))
+    pages = [[{"bytes": picture(1), "path": None}], []]
+    store.add(datasets.Dataset.from_dict({"pages": pages, "label": [1, 0]}, features), name="h", reference="label")
+    cli("export h -o out")
+    loaded = datasets.load_dataset("imagefolder", data_dir="out", cache_dir=str(tmp_path / "hf"))["train"]
+    assert [(len(row["files"]), row["label"], row["label_name"]) for row in loaded] == [(1, 1, "dog"), (0, 0, "cat")]
+
+
+def test_a_label_folder_that_is_unchanged_stands_for_its_ref(cli, scans):
+    cli("add im --label-folders")
+    line = "derive --in d=im --out n -- sh -c", "wc -l <{d}/metadata.jsonl >n"
+    cli(*line)
+    assert Path("n").read_text().strip() == "40"
+    shutil.move("im/a/0.png", "im/b/0.png")
+    assert "both a name" in cli(*line, status=128).err
+
+
+def test_a_checkout_of_test_files_is_a_logged_read(cli, store, scans):
+    cli("track im/metadata.csv --name d --file file_name --reference label")
+    counts = store.split("d").counts
+    shutil.rmtree("im")
+    cli("checkout")
+    assert {entry.test_rows["v1"] for entry in store.access_log()} == {counts["test"]}
+
+
+def test_sounds_are_a_folder_that_audiofolder_reads(cli, tmp_path):
+    for number in range(4):
+        Path(folder := f"clips/{'ab'[number % 2]}").mkdir(parents=True, exist_ok=True)
+        with wave.open(f"{folder}/{number}.wav", "wb") as clip:
+            clip.setparams((1, 2, 8000, 0, "NONE", ""))
+            clip.writeframes(bytes([number, 1]) * 80)
+    cli("add clips --label-folders")
+    cli("export clips -o out")
+    loaded = datasets.load_dataset("audiofolder", data_dir="out", streaming=True)["train"]
+    assert loaded.features == {"audio": datasets.Audio(), "label": datasets.Value("string")}

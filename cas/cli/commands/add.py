@@ -27,6 +27,7 @@ import typer
 from cas.access.intake import Added, AddOptions, Source
 from cas.cli import terminal
 from cas.cli.common import (
+    AsBlob,
     FileFields,
     GroupField,
     InputFields,
@@ -36,6 +37,7 @@ from cas.cli.common import (
     ReferenceField,
     Root,
     Salt,
+    SkipInvalid,
     TagFields,
     json_value,
     repository,
@@ -69,8 +71,8 @@ def run(
     root: Root = None,
     label_folders: LabelFolders = False,
     raw: Annotated[bool, typer.Option("--raw", help="Do not normalise line ends and Unicode.")] = False,
-    skip_invalid: Annotated[bool, typer.Option("--skip-invalid", help="List bad rows and links, and go on.")] = False,
-    blob: Annotated[bool, typer.Option("--blob", help="Store the bytes, without reading rows.")] = False,
+    skip_invalid: SkipInvalid = False,
+    blob: AsBlob = False,
     exclude: Annotated[
         list[str] | None, typer.Option(metavar="PATTERN", help="Leave these out of a folder, as `.gitignore` would.")
     ] = None,

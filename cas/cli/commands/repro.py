@@ -13,7 +13,6 @@ Exit 1: under --exact, the bytes differ.
 """
 
 import shlex
-import sys
 from typing import Annotated
 
 import typer
@@ -67,11 +66,7 @@ def run(
 
 
 def _ask(proposal: "cas.Proposal") -> bool:
-    if not (sys.stdin and sys.stdin.isatty() and sys.stderr.isatty()):
-        return False
-    terminal.say(str(proposal))
-    terminal.say("run it? [y/N]")
-    return sys.stdin.readline().strip().lower() in ("y", "yes")
+    return terminal.agrees("run it?", str(proposal))
 
 
 def _report_replay(replayed: "cas.Replayed", json: bool) -> None:

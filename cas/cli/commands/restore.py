@@ -11,7 +11,7 @@ from cas.cli.common import Json, OnRemote, name_argument, report_versions, repos
 
 
 def run(
-    ref: Annotated[str, name_argument("REF", "The ref.")],
+    ref: Annotated[str, name_argument("REF", "The ref, or a pattern such as 'tmp/*'.")],
     removed_at: Annotated[
         str | None, typer.Option(metavar="TIME", help="Which rm to undo, as it printed; by default the last.")
     ] = None,

@@ -13,6 +13,7 @@ import typer
 
 from cas.cli import terminal
 from cas.cli.common import (
+    AsBlob,
     FileFields,
     GroupField,
     InputFields,
@@ -21,6 +22,7 @@ from cas.cli.common import (
     Message,
     ReferenceField,
     Root,
+    SkipInvalid,
     TagFields,
     repository,
 )
@@ -37,8 +39,8 @@ def run(
     file: FileFields = None,
     root: Root = None,
     label_folders: LabelFolders = False,
-    skip_invalid: Annotated[bool, typer.Option("--skip-invalid", help="List bad rows and links, and go on.")] = False,
-    blob: Annotated[bool, typer.Option("--blob", help="Store the bytes, without reading rows.")] = False,
+    skip_invalid: SkipInvalid = False,
+    blob: AsBlob = False,
     exclude: Annotated[
         list[str] | None, typer.Option(metavar="PATTERN", help="Leave these out of a folder, from now on.")
     ] = None,

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from blake3 import blake3
 
-from cas.datasets.erased_rows import matcher_of
+from cas.datasets.erased import matcher_of
 from cas.datasets.ingest.identify import ERASED, Identified, identify
 from cas.datasets.ingest.named_files import NamedFiles
 from cas.datasets.ingest.staged import FileRows, Late, LateFieldsError, Skipped, StagedDataset

@@ -1,9 +1,10 @@
 """A pass over a stored dataset's examples, on all cores."""
 
 import contextlib
+import json
 from collections.abc import Callable, Generator, Iterator
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -79,3 +80,7 @@ def _all_indexed(store: Store, ids: bytes) -> bool:
         files = [sorting.Sorted.of_file(file) for file in row_index.open_parts(store, txn)]
     starts = sorting.prefixes(np.frombuffer(ids, "S32"), ID_BYTES)
     return bool(sorting.find_last(files, starts, ENTRY_BYTES)[0].all())
+
+
+def plain_examples(examples: Examples) -> list[dict[str, Any]]:
+    return [dict(zip(("input", "reference"), json.loads(text)[1:], strict=True)) for text in examples.canonical]
