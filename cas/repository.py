@@ -279,11 +279,11 @@ class Repository:
 
         return replay(self._project(create=self._has_lock()), _name(name), consent, environment)
 
-    def add_model(self, weights: Any, *, name: str, message: str | None = None) -> Added:
+    def add_model(self, weights: Any, *, name: str, message: str | None = None, base: Name | None = None) -> Added:
         """Store a dict of arrays or a torch module. `export` writes it as safetensors."""
         from cas.operations.add import add_model
 
-        return add_model(self._opened(create=True), weights, name, self._said(message))
+        return add_model(self._opened(create=True), weights, name, self._said(message), base and _name(base))
 
     def tensor(self, model: Name, name: str | None = None) -> Tensor:
         """One tensor of a model or checkpoint, read without touching the others."""
@@ -859,7 +859,7 @@ class Repository:
         from cas.operations.plumbing import hash_object
 
         file = Input(source)
-        return hash_object(self._opened(create=True) if write else None, file, kind)
+        return hash_object(self._opened(create=True) if write else None, file, kind, self._reporter.notice)
 
     def update_ref(self, ref: str, new: Name | None, *, old: Name | None = None, message: str | None = None) -> None:
         """Point a ref at `new`, or remove it if that is None, provided it is at `old`; `""` means absent."""

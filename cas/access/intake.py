@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple, TypedDict, cast
 
 from cas.access.default_names import default_name, source_path
 from cas.access.finding_rows import as_before, manifest_in, rows_in, to_remember, with_partitions
+from cas.access.likely_bases import likely_bases
 from cas.datasets.ingest.dataset_writer import DatasetWriter, mend_index
 from cas.datasets.ingest.staged import Late, LateFieldsError, Skipped, StagedDataset
 from cas.datasets.mapping.fields import Mapping
@@ -19,6 +20,7 @@ from cas.datasets.mapping.paths import FieldPath
 from cas.datasets.mapping.recognise import Fields
 from cas.datasets.read.dataset import mapping_of
 from cas.errors import BadInputError, DamagedError, UsageError
+from cas.files.bases import Likely
 from cas.files.blobs import StagedFile
 from cas.files.folders import gather, oddity
 from cas.files.staging import FileWriter
@@ -30,7 +32,7 @@ from cas.graph import events, links, refs
 from cas.graph.events import SourceFile, Stamp, WasAdded
 from cas.graph.kinds.dataset import DatasetRecord
 from cas.graph.links import Link, Relation
-from cas.graph.names import Pinned
+from cas.graph.names import Pinned, Result
 from cas.graph.origins import Use, builds_of
 from cas.graph.sightings import makers_of, origins_of_added
 from cas.graph.target import Target
@@ -80,6 +82,8 @@ class AddOptions(TypedDict, total=False):
     root: str | os.PathLike[str] | None
     label_folders: bool
     manifest: str | None
+    base: "str | Result | None"
+    """The model from which differences are taken; "" for none."""
 
 
 @dataclass
@@ -119,6 +123,8 @@ class Added:
     """The number of the ref's version."""
     files: int | None = None
     """The distinct ones that its rows name."""
+    base: str | None = None
+    """A NAME of the model from which most of its weights are stored as differences."""
 
     def as_name(self) -> str:
         return Pinned.to(refs.ROOTS + self.ref, self.id, self.version)
@@ -173,6 +179,7 @@ class Item:
     tracked: Input | None = None
     """The file or folder whose very bytes are to be kept too."""
     root: str | None = None
+    likely: Likely | None = None
 
     @property
     def source(self) -> str | None:
@@ -197,13 +204,20 @@ def open_source(source: Source) -> Input | RowSource:
     return object_source(source)
 
 
-def add_held(store: Store, lease: Lease, file: Input, options: AddOptions, output: str | None = None) -> Target:
+def add_held(
+    store: Store,
+    lease: Lease,
+    file: Input,
+    options: AddOptions,
+    output: str | None = None,
+    likely: Likely | None = None,
+) -> Target:
     """Store a step's input, or its `output`, under no ref. Of row formats, only JSON Lines become a dataset."""
     file.label = output or file.label
     is_rows = not file.folder and Path(file.path or file.label).suffix.lower() in detect.JSONL_SUFFIXES
     options = options if is_rows or options.get("blob") else AddOptions()
     try:
-        item = Item(file, row_sources([file], options) if is_rows else [], [_source_of(store, file)], "")
+        item = Item(file, row_sources([file], options) if is_rows else [], [_source_of(store, file)], "", likely=likely)
         with staging(store, [item], options) as (txn, [staged]):
             target = Target(staged.added.id, staged.added.kind)
             if output is None:
@@ -361,8 +375,11 @@ def asked_fields(options: AddOptions) -> Fields:
 def _stage(writer: Writer, chunks: ChunkWriter, datasets: DatasetWriter, item: Item, options: AddOptions) -> Staged:
     asked, name = asked_fields(options)._replace(traces=item.traces, scored=item.scored), refs.short_name(item.ref)
     if item.file is not None and not item.rows:
-        stored = _stage_bytes(FileWriter(writer, chunks, find_tensors=not options.get("blob")), writer.store, item)
-        added = Added(stored.id, stored.kind, name, stored.size, model=stored.model)
+        likely = item.likely or likely_bases(writer.store, options.get("base"), item.ref)
+        stored = _stage_bytes(
+            file_writer := FileWriter(writer, chunks, not options.get("blob"), likely), writer.store, item
+        )
+        added = Added(stored.id, stored.kind, name, stored.size, model=stored.model, base=file_writer.base())
         return Staged(added, [SourceFile(item.source)], file=stored)
 
     last = _last_mapping(writer.store, item.ref) or item.fallback

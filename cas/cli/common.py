@@ -134,6 +134,10 @@ LabelFolders = Annotated[
 ]
 SkipInvalid = Annotated[bool, typer.Option("--skip-invalid", help="List bad rows and links, and go on.")]
 AsBlob = Annotated[bool, typer.Option("--blob", help="Store the bytes, without reading rows.")]
+Base = Annotated[
+    str | None,
+    typer.Option("--base", metavar="NAME", help="Store weights as differences from this model only; '' for none."),
+]
 RunName = Annotated[str, name_argument("RUN", "A run, as named by `add --run`.")]
 OnePile = Annotated[Pile | None, typer.Option("--pile", help="Only the traces whose examples are in this pile.")]
 Criterion = Annotated[str | None, typer.Option("--criterion", metavar="FILE", help="Its name, question and version.")]

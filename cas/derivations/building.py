@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, cast
 
-from cas.access.intake import AddOptions
+from cas.access.likely_bases import likely_bases
 from cas.access.row_writing import format_for, write_rows
 from cas.access.writing import release_rows, row_blocks, write_object
 from cas.derivations import attempts, cache, metrics, restore
@@ -22,6 +22,7 @@ from cas.derivations.watching.notes import UNPINNED, Note, Notes, Sort
 from cas.derivations.watching.noting import notes_of
 from cas.derivations.watching.present import Present
 from cas.errors import CasError
+from cas.files.bases import Likely
 from cas.files.folders import is_program
 from cas.files.staging import FileWriter
 from cas.formats.input import Input
@@ -51,6 +52,8 @@ def build(request: Request, why: Callable[[], Sequence[str]]) -> Derived:
     runtime = {**step.runtime, "cas": __version__, "git_commit": (commit := step.code.checkout.commit())}
     sources = [*step.defined_in, *(file for file in step.code.files.values() if isinstance(file, Path))]
     uncommitted = step.code.checkout.lacking(commit, sources)
+    inputs = (input.id for input in request.consumed.values())
+    likely = likely_bases(store, request.options.get("base"), request.ref, inputs)
     attempt, space = _prepare(request)
     store.reporter.notice(f"building {request.name}: {'; '.join(reasons)}")
     with attempts.kept_on_failure(store, attempt):
@@ -58,8 +61,7 @@ def build(request: Request, why: Callable[[], Sequence[str]]) -> Derived:
         activity = step.run(space, attempt.log_path)
         seconds = round(time.monotonic() - started, 3)
         metrics.check_written(space.folder, list(map(str, request.options.get("metrics", ()))))
-        fields = cast(AddOptions, request.options.get("fields") or {})
-        outputs = store_outputs(request.lease, space, fields, request.secrets, request.warn)
+        outputs = store_outputs(request, space, likely)
         for path in outputs.from_outside:
             activity.take(log.READ, path, log.signature(path))
             activity.listed.update({path: log.names_in(path)} if os.path.isdir(path) else {})
@@ -86,8 +88,7 @@ def replay(request: Request) -> dict[str, str]:
     attempt, space = _prepare(request)
     with attempts.discarded_on_failure(request.store, attempt):
         request.step.run(space, attempt.log_path)
-        fields = cast(AddOptions, request.options.get("fields") or {})
-        outputs = store_outputs(request.lease, space, fields, request.secrets, request.warn)
+        outputs = store_outputs(request, space, Likely())
     attempts.discard(request.store, attempt)
     return outputs.ids
 

@@ -3,18 +3,18 @@
 import contextlib
 import os
 import stat
-from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from cas.access.intake import AddOptions, add_held
 from cas.derivations.environment import refuse_secrets
+from cas.derivations.request import Request
 from cas.derivations.step import Workspace
 from cas.errors import CasError
+from cas.files.bases import Likely
 from cas.files.folders import is_executable, list_files
 from cas.formats.input import Input
 from cas.graph.origins import joined
-from cas.store.locks.leases import Lease
 
 
 class Outputs(NamedTuple):
@@ -24,9 +24,9 @@ class Outputs(NamedTuple):
     """The files and folders that links among them lead to."""
 
 
-def store_outputs(
-    lease: Lease, space: Workspace, fields: AddOptions, secrets: Mapping[str, str], warn: Callable[[str], None]
-) -> Outputs:
+def store_outputs(request: Request, space: Workspace, likely: Likely) -> Outputs:
+    lease, secrets, warn = request.lease, request.secrets, request.warn
+    fields = cast(AddOptions, request.options.get("fields") or {})
     linked: list[str] = []
 
     def look_at(path: Path) -> bool:
@@ -65,5 +65,8 @@ def store_outputs(
         files = {"": str(path)} if file.files is None else file.files
         linked += [] if path.resolve().is_relative_to(space.folder) else map(os.path.realpath, files.values())
         refuse_secrets(secrets, {joined(name, inner): source for inner, source in files.items()}, "the output")
-    ids = {name: add_held(lease.store, lease, file, fields, name).id for name, file in inputs.items()}
+    ids: dict[str, str] = {}
+    for name, file in inputs.items():
+        earlier = likely if likely.are_all else Likely([*likely.ids, *ids.values()])
+        ids[name] = add_held(lease.store, lease, file, fields, name, earlier).id
     return Outputs(ids, [name for name, file in inputs.items() if file.path and is_executable(file.path)], linked)

@@ -58,6 +58,8 @@ class DeriveOptions(TypedDict, total=False):
     secrets: Sequence[str]
     fields: Mapping[str, Any]
     """The `FieldOptions` of outputs that are rows."""
+    base: "str | Result | None"
+    """As for `add`."""
     force: bool
     resume: bool
     """Run in the folder that an unfinished build of the same derivation has left, if there is one."""

@@ -57,6 +57,7 @@ class Replacing:
             erasures.note_fate(txn, id, Fate(erasure, self.successors.get(id)))
         for id in found.objects:
             drop_contents(txn, id)
+        self._weights()
         for version in versions.values():
             refs.replace(txn, self._version(version))
 
@@ -76,8 +77,32 @@ class Replacing:
     def _folder(self, id: str) -> None:
         tree = objects.load_as(self._txn, id, TreeRecord)
         tree = replace(tree, files={path: file for path, file in tree.files.items() if file[0] not in self._erasure})
-        self._inherit(id, new := objects.put(self._txn, tree), Relation.WEIGHTS)
+        self._inherit(id, new := objects.put(self._txn, tree))
+        gone = [
+            path
+            for path, file in objects.load_as(self._txn, id, TreeRecord).files.items()
+            if file[0] in self._erasure and links.of(self._txn, file[0], Relation.WEIGHTS)
+        ]
+        models = links.of(self._txn, id, Relation.WEIGHTS)
+        links.add(
+            self._txn,
+            new,
+            [x for x in models if not any(f"/{path}".startswith(f"/{x.name}".rstrip("/") + "/") for path in gone)],
+        )
         objects.set_contents(self._txn, {new: tree.contents_from_parts(self._txn)})
+
+    def _weights(self) -> None:
+        """The tensors of a checkpoint that has gone go too, unless another model has them."""
+        txn = self._txn
+
+        def is_held(model: str) -> bool:
+            holders = links.targets(links.to(txn, model, Relation.WEIGHTS))
+            return bool(refs.naming(txn, model)) or any(objects.has_contents(txn, holder) for holder in holders)
+
+        for model in {link.target for id in self._found.files for link in links.of(txn, id, Relation.WEIGHTS)}:
+            for tensor in links.targets(links.of(txn, model, Relation.TENSOR)):
+                if not any(map(is_held, links.targets(links.to(txn, tensor, Relation.TENSOR)))):
+                    drop_contents(txn, tensor)
 
     def _dataset(self, id: str, rows: Remaining) -> None:
         self._inherit(id, new := objects.put(self._txn, rows.record), Relation.EXAMPLES)

@@ -1,7 +1,7 @@
 """Blobs: any file, as a list of chunks. A checkpoint is cut where its tensors begin, and so shares their chunks."""
 
 import contextlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from hashlib import sha256
 from typing import NamedTuple
@@ -13,7 +13,7 @@ from cas.errors import DamagedError
 from cas.files import erased_files
 from cas.files.small import SMALL_FILE_BYTES
 from cas.formats.input import Input
-from cas.formats.weights import DTYPES, PIECE_BYTES, TensorData
+from cas.formats.weights import DTYPES, PIECE_BYTES, Checkpoint, TensorData
 from cas.graph import objects
 from cas.graph.kinds.base import Record
 from cas.graph.objects import Prepared
@@ -27,8 +27,9 @@ from cas.store.store import Store
 from cas.store.writer import Writer
 from cas.support.parallel import on_threads
 
-Piece = tuple[bytes | memoryview, int]
-"""Some bytes, and the width of the floats that they are, or 0."""
+Piece = tuple[bytes | memoryview, int, str | None]
+"""Some bytes; the width of the floats that they are, or 0; and a chunk that they are like."""
+Cut = Callable[[TensorData, Iterator[bytes | memoryview]], Iterator[Piece]]
 
 
 class StagedFile(NamedTuple):
@@ -37,13 +38,6 @@ class StagedFile(NamedTuple):
     size: int
     model: str | None = None
     """The fingerprint of the weights in it."""
-
-
-class Span(NamedTuple):
-    """The part of a blob that is one tensor."""
-
-    digest: str
-    chunks: list[str]
 
 
 def blob_id(file: Input) -> str:
@@ -68,35 +62,34 @@ def stage_record(writer: Writer, record: Record, contents: Chunked | Listing) ->
 
 
 def stage_blob(
-    writer: Writer, chunks: ChunkWriter, file: Input, tensors: Sequence[TensorData] = ()
-) -> tuple[StagedFile, list[Span]]:
-    """`tensors` are those that lie in the file as they are, in its order."""
-    digest, size, count = blake3(), 0, 0
-    spans: list[tuple[str, slice]] = []
+    writer: Writer, chunks: ChunkWriter, file: Input, checkpoint: Checkpoint | None = None, cut: Cut | None = None
+) -> tuple[StagedFile, list[str], list[slice]]:
+    """With its chunks, and where those of each of a checkpoint's regions lie among them."""
+    digest, size, count, spans = blake3(), 0, 0, list[slice]()
     erased = matcher_of(writer.store)
-    copy = writer.store.scratch_file() if erased and not tensors else None  # a stream cannot be read twice
+    # A stream cannot be read twice.
+    copy = writer.store.scratch_file() if erased and not (checkpoint and checkpoint.tensors) else None
 
     def pieces() -> Iterator[Piece]:
-        def up_to(end: int | None) -> Iterator[bytes]:
+        def up_to(end: int | None, is_text: bool = True) -> Iterator[bytes]:
             nonlocal size, count
             while piece := stream.read(PIECE_BYTES if end is None else min(PIECE_BYTES, end - size)):
                 digest.update(piece)  # the very buffer that is stored
                 size, count = size + len(piece), count + 1
-                if copy:
+                if copy and is_text:
                     copy.write(piece)
                 if size > PIECE_BYTES:
                     writer.store.reporter.progress("adding", size, file.size)
                 yield piece
 
         with file.open() as stream:
-            for tensor in tensors:
-                yield from ((piece, 0) for piece in up_to(tensor.offset))
-                own, first = blake3(), count
-                for piece in up_to(size + tensor.size):
-                    own.update(piece)
-                    yield piece, DTYPES[tensor.dtype].float_bytes
-                spans.append((own.hexdigest(), slice(first, count)))
-            yield from ((piece, 0) for piece in up_to(None))
+            for region in checkpoint.regions if checkpoint else ():
+                assert cut
+                yield from ((piece, 0, None) for piece in up_to(region.offset))
+                first = count
+                yield from cut(region, up_to(size + region.size, not DTYPES[region.dtype].float_bytes))
+                spans.append(slice(first, count))
+            yield from ((piece, 0, None) for piece in up_to(None))
 
     with copy or contextlib.nullcontext():
         ids = put_pieces(chunks, pieces())
@@ -105,15 +98,30 @@ def stage_blob(
         if erased:
             erased_files.refuse(erased, file.label, blob.id, partial(erased_files.read_again, copy) if copy else None)
     writer.on_publish(Prepared.of("blob", {blob_json(digest.hexdigest()): Chunked(size, ids)}).put)
-    return blob, [Span(own, ids[places]) for own, places in spans]
+    return blob, ids, spans
+
+
+def pieces_of(store: Store, contents: Chunked) -> Iterator[bytes]:
+    if contents.layout is None:
+        return read_chunks(store, contents.chunks)
+    import numpy as np
+
+    from cas.formats.arrays import array_pieces
+
+    try:
+        (*shape, width), axes = contents.layout
+        array = np.frombuffer(b"".join(read_chunks(store, contents.chunks)), f"<u{width}").reshape(shape)
+        return map(bytes, array_pieces(array.transpose(axes)))
+    except (ValueError, TypeError):
+        raise DamagedError("a tensor's chunks do not fit its shape") from None
 
 
 def read_blob(store: Store, id: str) -> Iterator[bytes]:
     """A blob's or a tensor's bytes. Each piece has passed its checksum; the whole is checked at the end."""
     with store.read() as txn:
-        expected, chunks = objects.load(txn, id).bytes_digest(), objects.contents_as(txn, id, Chunked).chunks
+        expected, contents = objects.load(txn, id).bytes_digest(), objects.contents_as(txn, id, Chunked)
     digest = blake3()
-    for piece in read_chunks(store, chunks):
+    for piece in pieces_of(store, contents):
         digest.update(piece)
         yield piece
     if digest.hexdigest() != expected:
@@ -129,7 +137,7 @@ def read_small_blobs(store: Store, ids: Iterable[str]) -> dict[str, bytes]:
             if isinstance(contents, Chunked) and contents.size <= SMALL_FILE_BYTES and len(contents.chunks) == 1
         }
         found = find_chunks(txn, sole.values())
-        extents = {id: found[chunk] for id, chunk in sole.items() if chunk in found}
+        extents = {id: found[chunk] for id, chunk in sole.items() if chunk in found and not found[chunk].base}
         pieces = list(read_extents(store, extents.values()))
     blobs = {id: decode(extent.codec, piece) for (id, extent), piece in zip(extents.items(), pieces, strict=True)}
     return {id: data for id, data in blobs.items() if blob_id_of(chunk_id(data)) == id}

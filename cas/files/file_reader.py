@@ -12,7 +12,7 @@ from xxhash import xxh3_64_intdigest
 from cas.errors import DamagedError
 from cas.files.blobs import read_blob
 from cas.store.catalogue.tables import Table
-from cas.store.chunks.extents import IS_INLINE, decode, unpack_extent
+from cas.store.chunks.extents import IS_DIFFERENCE, IS_INLINE, decode, unpack_extent
 from cas.store.segments import open_segment, read_segment
 from cas.store.store import Store
 from cas.support.batching import batched
@@ -55,7 +55,7 @@ class FileReader:
         """If gc has moved it meanwhile, its checksum fails, and it is looked up again."""
         if place := self._places.get(blob):
             segment, offset, length, checksum, codec = unpack_extent(place)
-            if codec < IS_INLINE:
+            if not codec & (IS_INLINE | IS_DIFFERENCE):
                 fd = self._fds.get(segment) or self._open(segment)
                 try:
                     data = os.pread(fd, length, offset) if fd else read_segment(self._store, segment, offset, length)

@@ -1,17 +1,19 @@
 """A model's id, worked out with no store."""
 
 import os
-from collections.abc import Mapping
+import warnings
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache, partial
 from typing import Any
 
 from blake3 import blake3
 
 from cas.errors import BadInputError
 from cas.files.folders import list_files
-from cas.formats import checkpoints
+from cas.formats import checkpoints, model_folders
 from cas.formats.input import FileSource, Input
-from cas.formats.weights import TensorData
+from cas.formats.weights import NotTensorsError, TensorData
 from cas.graph.kinds.model import ModelRecord
 from cas.graph.kinds.tensor import TensorRecord
 from cas.support.parallel import cores
@@ -25,11 +27,15 @@ def model_record(tensors: Mapping[str, str]) -> ModelRecord:
     return ModelRecord.of(tensors=list(tensors.items()))
 
 
-def _tensor_id(tensor: TensorData) -> str:
+def digest_of(tensor: TensorData) -> str:
     digest = blake3()
     for piece in tensor.pieces():
         digest.update(piece)
-    return tensor_record(tensor, digest.hexdigest()).id
+    return digest.hexdigest()
+
+
+def _tensor_id(tensor: TensorData) -> str:
+    return tensor_record(tensor, digest_of(tensor)).id
 
 
 def tensor_ids(tensors: Mapping[str, TensorData]) -> dict[str, str]:
@@ -38,33 +44,41 @@ def tensor_ids(tensors: Mapping[str, TensorData]) -> dict[str, str]:
         return dict(zip(names, pool.map(_tensor_id, (tensors[name] for name in names)), strict=True))
 
 
-def file_tensor_ids(file: Input) -> dict[str, str]:
+def file_tensor_ids(file: Input, notice: Callable[[str], None]) -> dict[str, str]:
     """Of a checkpoint, a shard index or a model's folder."""
-    if file.path and checkpoints.is_checkpoint(file.path.name):
-        files, chosen = {"": file}, {"": ("", set[str]())}
-    else:
-        paths: Mapping[str, FileSource] = list_files(file.folder) if file.folder else {}
-        if file.path and checkpoints.is_index(file.path.name):
-            paths = checkpoints.sharded_files(file.path)
-        chosen = checkpoints.model_files(paths)
-        files = {name: Input(paths[name]) for name in chosen}
-    if not chosen:
+    read = [file]
+
+    @cache
+    def tensors_in(name: str) -> dict[str, TensorData] | None:
+        read.append(inner := Input(paths[name]) if name else file)
+        try:
+            found = checkpoints.read_checkpoint(inner) if inner.size or not name else None
+        except NotTensorsError:
+            if not name:
+                raise
+            return None
+        return None if found is None or found.tensors is None else {tensor.name: tensor for tensor in found.tensors}
+
+    paths: Mapping[str, FileSource] = list_files(file.folder) if file.folder else {}
+    if file.path and checkpoints.is_index(file.path.name):
+        paths = checkpoints.sharded_files(file.path)
+    model = model_folders.model_in(paths, tensors_in)
+    if (tensors := (model.tensors or None) if paths else tensors_in("")) is None:
         raise BadInputError(
-            f"{file.label} holds no safetensors, .npz or .npy weights",
-            "a pickle such as .pt is never opened; save it as safetensors, or load it and call cas.fingerprint",
+            f"{file.label} holds no safetensors, .npz or .npy weights, and no plain state dict of PyTorch",
+            "save just the model's state_dict(); or load it, and call cas.fingerprint",
         )
-    tensors = {
-        name: {tensor.name: tensor for tensor in checkpoints.read_checkpoint(each)} for name, each in files.items()
-    }
-    ids = tensor_ids(checkpoints.join_shards(chosen, tensors))
-    for each in files.values():
+    if model.left_out:
+        notice(model_folders.left_out_notice(model))
+    ids = tensor_ids(tensors)
+    for each in read:
         each.check_unchanged()
     return ids
 
 
 def fingerprint(weights: Any) -> str:
     if isinstance(weights, (str, os.PathLike)):
-        return model_record(file_tensor_ids(Input(weights))).id
+        return model_record(file_tensor_ids(Input(weights), partial(warnings.warn, stacklevel=4))).id
     from cas.formats.arrays import tensors_of
 
     return model_record(tensor_ids({tensor.name: tensor for tensor in tensors_of(weights)})).id

@@ -2,11 +2,10 @@
 
 import contextlib
 import stat
-from collections.abc import Collection, Generator, Iterator, Mapping
+from collections.abc import Collection, Container, Generator, Iterator, Mapping
 from functools import partial
 from typing import NamedTuple, TypeVar
 
-from cas.formats.checkpoints import is_checkpoint
 from cas.formats.input import FileSource, is_lfs_pointer, read_if_small
 from cas.formats.weights import PIECE_BYTES
 from cas.graph.objects import Prepared
@@ -41,7 +40,7 @@ class Batch(NamedTuple):
     """Those of Git LFS."""
 
 
-def _read(encoded: bool, files: list[tuple[str, FileSource]]) -> Batch:
+def _read(encoded: bool, apart: Container[str], files: list[tuple[str, FileSource]]) -> Batch:
     entries, others, chunks, size, pointers = {}, {}, {}, 0, []
     contents: dict[bytes, Chunked] = {}
     for name, source in files:
@@ -49,7 +48,7 @@ def _read(encoded: bool, files: list[tuple[str, FileSource]]) -> Batch:
         if isinstance(source, bytes):
             found = (source, 0) if 0 < len(source) <= most else None
         else:
-            found = None if is_checkpoint(name) else read_if_small(source, most)
+            found = None if name in apart else read_if_small(source, most)
         if not found:
             others[name] = source
             continue
@@ -64,8 +63,9 @@ def _read(encoded: bool, files: list[tuple[str, FileSource]]) -> Batch:
     return Batch(entries, size, Prepared.of("blob", contents), chunks, others, pointers)
 
 
-def read_files(files: Mapping[str, FileSource], *, encoded: bool) -> Iterator[Batch]:
-    with contextlib.closing(in_batches(partial(_read, encoded), files.items())) as results:
+def read_files(files: Mapping[str, FileSource], *, encoded: bool, apart: Container[str] = ()) -> Iterator[Batch]:
+    """Those that are `apart` are among the others, however small."""
+    with contextlib.closing(in_batches(partial(_read, encoded, apart), files.items())) as results:
         yield from (batch for _, batch in results)
 
 

@@ -1,7 +1,7 @@
 """Tensors in memory: numpy arrays, torch tensors and modules. torch is never imported."""
 
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 from typing import Any
 
@@ -10,6 +10,9 @@ from numpy.typing import NDArray
 
 from cas.errors import BadInputError, UsageError
 from cas.formats.weights import PIECE_BYTES, TensorData, dtype_named
+from cas.formats.wrappers import unwrapped
+
+_WRAPPERS = {"OptimizedModule": "_orig_mod", "DataParallel": "module", "DistributedDataParallel": "module"}
 
 
 def array_pieces(array: NDArray[Any]) -> Iterator[memoryview]:
@@ -45,14 +48,70 @@ def _tensor(name: str, value: Any) -> TensorData:
     return TensorData(name, dtype_named(array.dtype.name, name), array.shape, partial(array_pieces, array))
 
 
-def tensors_of(weights: Any) -> list[TensorData]:
-    """Of a mapping from names to arrays, or a module: its parameters and all its buffers, under every name."""
-    if hasattr(weights, "named_parameters"):
-        weights = dict(
-            [*weights.named_parameters(remove_duplicate=False), *weights.named_buffers(remove_duplicate=False)]
+def _plain_parts(name: str, value: Any) -> Iterator[tuple[str, Any]]:
+    """A quantized or packed weight is several tensors. What is only a setting is left out."""
+    torch = sys.modules["torch"]
+    inner: Iterable[tuple[Any, Any]] = ()
+    if hasattr(value, "__tensor_flatten__"):
+        if hasattr(value, "device_mesh"):
+            raise BadInputError(f"{name!r} is sharded over processes", "gather the whole state dict first")
+        inner = ((part, getattr(value, part)) for part in value.__tensor_flatten__()[0])
+    elif isinstance(value, torch.Tensor) and value.is_quantized:
+        if value.qscheme() in (torch.per_tensor_affine, torch.per_tensor_symmetric):
+            inner = {"scale": np.array(value.q_scale()), "zero_point": np.array(value.q_zero_point())}.items()
+        else:
+            scales, zeros = value.q_per_channel_scales(), value.q_per_channel_zero_points()
+            inner = {"scale": scales, "zero_point": zeros, "axis": np.array(value.q_per_channel_axis())}.items()
+        yield name, value.int_repr()
+    elif isinstance(value, torch.ScriptObject) and hasattr(value, "__getstate__"):
+        inner = [("state", value.__getstate__())]
+    elif isinstance(value, (Mapping, list, tuple)):
+        inner = value.items() if isinstance(value, Mapping) else enumerate(value)
+    elif not isinstance(value, (str, int, float, torch.dtype, torch.qscheme, type(None))):
+        yield name, value
+    for part, each in inner:
+        yield from _plain_parts(f"{name}.{part}", each)
+
+
+def _of_module(module: Any) -> Iterator[tuple[str, Any]]:
+    """Its parameters and all its buffers, under every name; and whatever else its state has."""
+    own = dict([*module.named_parameters(remove_duplicate=False), *module.named_buffers(remove_duplicate=False)])
+    if "torch" not in sys.modules or not hasattr(module, "named_modules"):
+        yield from own.items()
+        return
+    known = set(map(id, own.values()))
+    own |= {
+        name: each
+        for name, each in module.state_dict(keep_vars=True).items()
+        if id(each) not in known and name not in own
+    }
+    wrapped = {
+        f"{path}.{child}".lstrip(".")
+        for path, each in module.named_modules(remove_duplicate=False)
+        for sort in type(each).__mro__
+        if (child := _WRAPPERS.get(sort.__name__)) and sort.__module__.startswith("torch.")
+    }
+    for name, value in own.items():
+        parts = name.split(".")
+        yield from _plain_parts(
+            ".".join(x for at, x in enumerate(parts) if ".".join(parts[: at + 1]) not in wrapped), value
         )
-    if not isinstance(weights, Mapping):
+
+
+def tensors_of(weights: Any) -> list[TensorData]:
+    """Of a module, of its `state_dict()`, or of any mapping from names to arrays."""
+    named: Iterable[tuple[str, Any]]
+    if hasattr(weights, "named_parameters"):
+        named = _of_module(weights)
+    elif not isinstance(weights, Mapping):
         raise UsageError(
             f"a {type(weights).__name__} is not a model", "pass a path, a dict of arrays or a torch module"
         )
-    return [_tensor(name, value) for name, value in weights.items()]
+    elif hasattr(weights, "_metadata") and "torch" in sys.modules:
+        named = (part for name, value in unwrapped(weights).items() for part in _plain_parts(name, value))
+    else:
+        named = weights.items()
+    tensors = [_tensor(name, value) for name, value in named]
+    if len({tensor.name for tensor in tensors}) < len(tensors):
+        raise BadInputError("two of the model's tensors would get the same name")
+    return tensors

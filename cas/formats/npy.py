@@ -2,12 +2,10 @@
 
 import math
 import shutil
-import struct
 import tempfile
 import threading
 import tokenize
 import zipfile
-import zlib
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from functools import partial
@@ -21,6 +19,7 @@ from cas.formats.arrays import array_pieces
 from cas.formats.input import Input
 from cas.formats.text import FREE_EXPANSION_BYTES, MAX_EXPANSION
 from cas.formats.weights import PIECE_BYTES, NotTensorsError, TensorData, dtype_named
+from cas.formats.zips import DAMAGE, data_offset
 
 # What `numpy.savez` calls an array that has no name.
 LONE_NAME = "arr_0"
@@ -33,16 +32,7 @@ Opener = Callable[[], AbstractContextManager[IO[bytes]]]
 def _explained(file: Input) -> Iterator[None]:
     try:
         yield
-    except (
-        ValueError,
-        EOFError,
-        RuntimeError,
-        SyntaxError,
-        tokenize.TokenError,
-        struct.error,
-        zipfile.BadZipFile,
-        zlib.error,
-    ) as error:
+    except (*DAMAGE, SyntaxError, tokenize.TokenError) as error:
         raise BadInputError(f"{file.label} is not a valid numpy file: {error}", "--blob stores it as it is") from None
 
 
@@ -101,8 +91,7 @@ def read_npz(file: Input) -> list[TensorData]:
         for member in members:
             if not member.filename.endswith(".npy"):
                 raise NotTensorsError(f"{member.filename!r} is not an array")
-            raw.seek(member.header_offset + 26)  # the lengths of the local header's name and extra field
-            at = member.header_offset + 30 + sum(struct.unpack("<HH", raw.read(4)))
+            at = data_offset(raw, member)
             if member.header_offset < end or (end := at + member.compress_size) > (file.size or 0):
                 raise ValueError("its members overlap, or reach past its end")
             is_plain = member.compress_type == zipfile.ZIP_STORED and member.compress_size == member.file_size

@@ -54,10 +54,23 @@ class TensorData(NamedTuple):
     """Each but the last has `PIECE_BYTES`, so that equal tensors give equal chunks."""
     offset: int | None = None
     """Where those very bytes lie in its file, if they do."""
+    axes: tuple[int, ...] | None = None
+    """The order that its axes have there, the outermost first, if that is not their own."""
+
+    @property
+    def stored_shape(self) -> tuple[int, ...]:
+        return self.shape if self.axes is None else tuple(self.shape[axis] for axis in self.axes)
 
     @property
     def size(self) -> int:
         return math.prod(self.shape) * DTYPES[self.dtype].bits // 8
+
+
+class Checkpoint(NamedTuple):
+    tensors: list[TensorData] | None
+    """None unless the file is just named tensors."""
+    regions: list[TensorData]
+    """The arrays that lie in it as they are, in its order. None overlaps another."""
 
 
 def dtype_named(name: str, tensor: str) -> str:

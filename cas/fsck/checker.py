@@ -30,7 +30,7 @@ from cas.store.store import Store
 from cas.support.reporting import Reporter
 
 # A damaged entry in one of these can be dropped: nothing is lost that adding the data again does not restore.
-_EXPENDABLE = (Table.SEEN_FILES, Table.MEMOS, Table.CHUNKS, Table.PACKS, Table.TOUCHED, Table.LEASES)
+_EXPENDABLE = (Table.SEEN_FILES, Table.MEMOS, Table.SKETCHES, Table.CHUNKS, Table.PACKS, Table.TOUCHED, Table.LEASES)
 
 
 class Fault(NamedTuple):

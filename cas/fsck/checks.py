@@ -19,7 +19,7 @@ from cas.splits import assigner, assignments, sets
 from cas.splits.assignments import KEY_BITS
 from cas.store import sorting
 from cas.store.catalogue.transaction import Transaction
-from cas.store.chunks.extents import chunk_id, locate, read_chunk
+from cas.store.chunks.extents import Chain, chunk_id, locate_chain, read_chunk
 from cas.store.contents import Chunked, Contents, RowList
 from cas.store.rows import row_index
 from cas.store.rows.index_entry import ENTRY_BYTES
@@ -68,12 +68,17 @@ def check_bytes(store: Store, id: str, record: Record, contents: Contents, diges
             deque(read_blob(store, id), maxlen=0)
         elif isinstance(contents, Chunked):
             for chunk in contents.chunks:
-                find = partial(locate, store, chunk)
-                following_moves(find(), partial(check_present, store), find)
+                find = partial(locate_chain, store, chunk)
+                following_moves(find(), partial(_check_chain, store), find)
     except (DamagedError, NotFoundError):
         with store.read() as txn:
             if objects.find_contents(txn, id) == contents:  # or else gc has just taken it
                 raise
+
+
+def _check_chain(store: Store, chain: Chain) -> None:
+    for extent in chain.values():
+        check_present(store, extent)
 
 
 def _check_rows(store: Store, record: Record, contents: RowList, digests: RowDigests | None) -> None:

@@ -7,7 +7,7 @@ from cas.errors import CasError, DamagedError
 from cas.graph import links
 from cas.graph.links import Relation
 from cas.store.catalogue.tables import Table
-from cas.store.chunks.extents import Extent, read_extents
+from cas.store.chunks.extents import Extent, bases_of, read_extents
 from cas.store.contents import RowList, chunks_of, from_json
 from cas.store.disk import file_sizes
 from cas.store.rows import packs
@@ -39,8 +39,11 @@ def damaged_objects(store: Store) -> set[str]:
         return set()
     with store.read() as txn:
         held = {key.hex(): from_json(fields) for key, fields in txn.load_all(Table.CONTENTS)}
-        lacking = txn.absent(Table.CHUNKS, {bytes.fromhex(c) for each in held.values() for c in chunks_of(each)})
-    chunks.update(map(bytes.hex, lacking))
+    bases = bases_of(store, needed := {chunk for each in held.values() for chunk in chunks_of(each)})
+    with store.read() as txn:
+        chunks.update(map(bytes.hex, txn.absent(Table.CHUNKS, set(map(bytes.fromhex, (*needed, *bases.values()))))))
+    while resting := [chunk for chunk, base in bases.items() if base in chunks and chunk not in chunks]:
+        chunks.update(resting)
     found = {
         id
         for id, contents in held.items()

@@ -67,6 +67,21 @@ def _dry_run(store: Store, grace: Grace, purge: bool) -> GcReport:
 
 
 def _delete(store: Store, grace: Grace | None, purge: bool) -> GcReport:
+    plan, rewritten = _sweep(store, grace, purge), 0
+    if plan.rebasing.moves:
+        try:
+            with _if_there_is_room():
+                for size in plan.rebasing.carry_out():
+                    rewritten += size
+        except DamagedError as error:
+            store.reporter.notice(f"warning: some removed weights stay, as others rest on them: {error.message}")
+        second = _sweep(store, grace, purge)
+        plan.report.take_in(second.report, rewritten)
+        plan.report.deferred_bytes += second.rebasing.going_bytes
+    return plan.report
+
+
+def _sweep(store: Store, grace: Grace | None, purge: bool) -> Plan:
     with Lease(store) as lease:
         with store.write() as txn:
             journal.start(txn, lease.number)
@@ -98,7 +113,7 @@ def _delete(store: Store, grace: Grace | None, purge: bool) -> GcReport:
     after = sum(size for name, size in file_sizes(store.path).items() if name.startswith("data."))
     plan.report.deferred_bytes += sum(segment.dead for segment in plan.going if segment.chunks or segment.packs)
     plan.report.freed_bytes = max(sweeper.freed + before - after, 0)
-    return plan.report
+    return plan
 
 
 def _rewrite(sweeper: Sweeper, group: list[Segment]) -> None:

@@ -16,7 +16,7 @@ from cas.graph.refs import Version
 from cas.graph.walk import Edge, Edges, walk
 from cas.store.catalogue.tables import Table
 from cas.store.catalogue.transaction import Transaction
-from cas.store.chunks.extents import find_chunks
+from cas.store.chunks.extents import bases_of, find_chunks
 from cas.store.contents import Contents, RowList, chunks_of
 from cas.store.rows.row_reader import chunk_numbers
 from cas.store.rows.row_sets import RowSet
@@ -30,6 +30,10 @@ class Marks:
     def __init__(self, store: Store, grace: Grace | None, purge: bool) -> None:
         self._store, self._purge = store, purge
         self.chunks: set[str] = set()
+        self.bases: dict[str, str] = {}
+        """Of those that are differences."""
+        self.mere_bases: set[str] = set()
+        """Those that no object has, and that stay for the sake of others."""
         self.rows, self._row_lists = RowSet(), set[str]()
         self.records: dict[str, str | None] = {}
         """With `purge`: the objects whose records stay."""
@@ -85,12 +89,15 @@ class Marks:
             return follow(txn, id)
 
         reached: list[str] = []
-        row_lists: set[str] = set()
+        chunks, row_lists = set[str](), set[str]()
         for visit in walk(self._store, starts, edges, seen):
             reached.append(visit.node)
             if contents := held.pop(visit.node):
-                self.chunks.update(chunks_of(contents))
+                chunks.update(chunks_of(contents))
                 row_lists.update(contents.chunks if isinstance(contents, RowList) else ())
+        self.bases |= (bases := bases_of(self._store, chunks))
+        self.mere_bases = (self.mere_bases | set(bases.values()) - self.chunks) - chunks
+        self.chunks.update(chunks, bases.values())
         self._mark_rows(row_lists - self._row_lists)
         self._keep_records(reached)
 

@@ -7,6 +7,7 @@ from cas.errors import DamagedError
 from cas.gc import tidying
 from cas.gc.grace import Grace
 from cas.gc.marking import Marks
+from cas.gc.rebasing import Rebasing
 from cas.gc.report import GcReport, list_items, list_kept
 from cas.gc.survey import Survey
 from cas.store.catalogue.tables import Table
@@ -23,6 +24,9 @@ class Plan:
         try:
             self.marks = Marks(store, grace, purge)
             self.survey = survey(self.marks)
+            segments = self.survey.segments.values() if self.marks.mere_bases else ()
+            extents = {chunk: extent for segment in segments for chunk, extent in segment.chunks.items()}
+            self.rebasing = Rebasing(store, self.marks, extents, purge or grace is None)
         except DamagedError as error:
             raise DamagedError(f"gc deletes nothing while a live object cannot be read: {error.message}") from None
         unkept = ((key.hex(), value) for key, value in store.scan(Table.CONTENTS) if not self.marks.keeps(key.hex()))
@@ -36,5 +40,7 @@ class Plan:
         report.leftover_bytes = sum(self.survey.leftovers.values())
         report.freed_bytes = report.leftover_bytes + sum(segment.dead for segment in self.going)
         report.deferred_bytes = sum(s.dead for s in self.survey.segments.values()) - sum(s.dead for s in self.going)
-        list_items(store, self.marks, dead, self.going, report)
+        report.freed_bytes = max(report.freed_bytes + sum(self.rebasing.savings.values()), 0)
+        report.base_bytes = self.rebasing.kept_bytes
+        list_items(store, self.marks, dead, self.going, self.rebasing.savings, report)
         list_kept(store, self.marks, report)

@@ -68,10 +68,23 @@ class GcReport:
     """Measured after a deletion; estimated in a dry run."""
     deferred_bytes: int = 0
     """Dead, but in segments that are in use, are almost all live, or that there was no room to write again."""
+    base_bytes: int = 0
+    """Of removed weights that stay, since several others are stored as differences from them."""
+
+    def take_in(self, second: "GcReport", rewritten: int) -> None:
+        """That of the sweep which follows when differences have been rewritten."""
+        self.rebuildable += second.rebuildable
+        self.released += second.released
+        self.freed_bytes = max(self.freed_bytes + second.freed_bytes - rewritten, 0)
+        self.deferred_bytes, self.base_bytes = second.deferred_bytes, second.base_bytes
 
 
-def list_items(store: Store, marks: Marks, dead: dict[str, Contents], going: list[Segment], report: GcReport) -> None:
+def list_items(
+    store: Store, marks: Marks, dead: dict[str, Contents], going: list[Segment], bases: dict[str, int], report: GcReport
+) -> None:
+    """`bases` has what each frees, once all that rests on it is written again."""
     chunks = {chunk: e.length for s in going for chunk, e in s.chunks.items() if chunk not in marks.chunks}
+    chunks |= {chunk: max(size, 0) for chunk, size in bases.items()}
     weights: dict[int, list[tuple[Pack, Any]]] = defaultdict(list)
     for pack in (pack for segment in going for pack in segment.packs):
         if (weight := row_weights(pack) * ~marks.rows.of_pack(pack)).any():

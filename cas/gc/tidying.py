@@ -10,6 +10,7 @@ from cas.graph import links, objects, owners, purged
 from cas.store import memos, sorting
 from cas.store.catalogue.tables import Table
 from cas.store.catalogue.transaction import Transaction
+from cas.store.chunks import sketches
 from cas.store.rows import packs, row_index
 from cas.store.rows.index_entry import ENTRY_BYTES
 from cas.store.rows.index_merge import replace_parts
@@ -34,6 +35,7 @@ def drop_stale_entries(sweeper: Sweeper) -> None:
             txn.delete(Table.BATCHES, key)
 
     drops = {Table.SEEN_FILES: drop_seen_file, Table.BATCHES: drop_batch, Table.MEMOS: memos.drop_if_stale}
+    drops[Table.SKETCHES] = sketches.drop_if_stale
     for table, drop in drops.items():
         sweeper.each([key for key, _ in sweeper.store.scan(table)], drop)
 

@@ -13,7 +13,7 @@ from cas.graph.links import Link
 from cas.graph.walk import walk
 from cas.store.catalogue.tables import Table
 from cas.store.catalogue.transaction import Transaction
-from cas.store.chunks.extents import Extent
+from cas.store.chunks.extents import Extent, bases_of
 from cas.store.contents import RowList, chunks_of
 from cas.store.rows.packs import Pack
 from cas.store.rows.row_reader import Numbers, chunk_numbers
@@ -79,7 +79,7 @@ def _chunks(store: Store, ids: list[str]) -> tuple[set[str], set[str]]:
 
     for _ in walk(store, ids, edges):
         pass
-    return chunks, lists
+    return chunks.union(bases_of(store, chunks).values()), lists
 
 
 def _rows(store: Store, lists: set[str]) -> Iterator[Numbers]:

@@ -66,7 +66,10 @@ class Prepared(NamedTuple):
         from msgspec.json import encode
 
         records = {sha256(canonical).digest(): _entry(kind, canonical) for canonical in contents}
-        return Prepared(records, dict(zip(records, (encode(c._asdict()) for c in contents.values()), strict=True)))
+        return Prepared(
+            records,
+            dict(zip(records, (encode({"size": c.size, "chunks": c.chunks}) for c in contents.values()), strict=True)),
+        )
 
     def put(self, txn: Transaction) -> None:
         txn.put_all(Table.OBJECTS, self.records)

@@ -10,10 +10,12 @@ from collections.abc import Iterator
 from datetime import datetime
 
 from cas.errors import DamagedError
+from cas.files.bases import list_tensors
 from cas.graph import links, objects, refs
 from cas.graph.kinds import record_type
 from cas.graph.kinds.base import Record, UnknownRecord
 from cas.graph.kinds.run import imported_files
+from cas.graph.kinds.tensor import TensorRecord
 from cas.graph.links import Link, Relation
 from cas.graph.objects import LONG_RECORD_BYTES, Stored
 from cas.graph.origins import Origin, builds_of, wholes_of
@@ -43,6 +45,9 @@ def migrate(txn: Transaction) -> None:
     for key, value in _entries(txn, Table.CONTENTS):
         if kinds.get(id := key.hex()) == "dataset" and isinstance(rows := from_json(json.loads(value)), RowList):
             objects.set_contents(txn, {id: rows._replace(batches=listed_batches(rows.batches))})
+    for id in (id for id, kind in kinds.items() if kind == "tensor"):
+        with contextlib.suppress(DamagedError):
+            list_tensors(txn, {id: objects.load_as(txn, id, TensorRecord)})
     builds = Builds(txn, kinds, old_links)
     builds.write()
     for _, value in _entries(txn, Table.VERSIONS):

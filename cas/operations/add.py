@@ -7,12 +7,13 @@ from typing import Any
 from cas.access.default_names import default_name, source_path
 from cas.access.finding_rows import each_split
 from cas.access.intake import Added, AddOptions, Item, Staged, plan, staging
+from cas.access.likely_bases import likely_bases
 from cas.datasets.erased import blanker
 from cas.errors import ConflictError, command
-from cas.files.staging import FileWriter
 from cas.formats.blocks import RowSource
 from cas.formats.input import Input
 from cas.graph import objects, refs
+from cas.graph.names import Result
 from cas.graph.origins import Use
 from cas.store.catalogue.transaction import Transaction
 from cas.store.chunks.chunk_writer import ChunkWriter
@@ -51,13 +52,15 @@ def one_by_one(store: Store, files: Sequence[Input | RowSource], options: AddOpt
     return [[part] for file in files for part in parts(file)]
 
 
-def add_model(store: Store, weights: Any, name: str, message: str | None) -> Added:
+def add_model(store: Store, weights: Any, name: str, message: str | None, base: "str | Result | None") -> Added:
+    from cas.files.weights import WeightWriter
     from cas.formats.arrays import tensors_of
 
     ref, tensors = refs.root_ref(name), tensors_of(weights)
     with Writer(store) as writer:
-        id, kind, size, model = FileWriter(writer, ChunkWriter(writer)).model(tensors)
-        staged = Staged(Added(id, kind, refs.short_name(ref), size, model=model), [])
+        stored = WeightWriter(writer, ChunkWriter(writer), likely_bases(store, base, ref))
+        id, kind, size, model = stored.model(tensors)
+        staged = Staged(Added(id, kind, refs.short_name(ref), size, model=model, base=stored.base()), [])
         with writer.publish() as txn:
             _name(txn, Item(None, [], [], ref), staged, AddOptions(name=name, message=message))
     return staged.added

@@ -137,18 +137,17 @@ def _blob(store: Store, gate: Gate, id: str) -> Iterable[bytes]:
     return read_blob(store, id)
 
 
-def hash_object(store: Store | None, file: "Input", kind: str) -> str:
+def hash_object(store: Store | None, file: "Input", kind: str, notice: Callable[[str], None]) -> str:
     """With a store, also write the object."""
     from cas.files import blobs, fingerprint, trees
     from cas.files.staging import FileWriter
-    from cas.formats.checkpoints import is_checkpoint, is_index
+    from cas.formats.checkpoints import is_index, may_hold_tensors
     from cas.store.chunks.chunk_writer import ChunkWriter
     from cas.store.writer import Writer
 
-    is_pickle = file.label.endswith((".pt", ".pth", ".bin", ".ckpt"))
-    is_weights = kind == "model" and (file.folder or is_pickle or is_checkpoint(file.label) or is_index(file.label))
+    is_weights = kind == "model" and (file.folder or may_hold_tensors(file.label) or is_index(file.label))
     if is_weights or kind == "blob" or (kind == "tree" and file.folder):
-        model = fingerprint.model_record(fingerprint.file_tensor_ids(file)).id if is_weights else None
+        model = fingerprint.model_record(fingerprint.file_tensor_ids(file, notice)).id if is_weights else None
         if store is None:
             return model or (trees.tree_id(file) if file.folder else blobs.blob_id(file))
         with Writer(store) as writer:

@@ -240,7 +240,7 @@ def _store_committed(project: Project, outputs: list[Path]) -> None:
     paths = [path for place in outputs if place.is_file() and (path := project.path_in(place))]
     for path in git_files.committed(project.top, paths):
         if not _is_stored(project.store, file := Input(project.top / path)):
-            hash_object(project.store, file, "blob")
+            hash_object(project.store, file, "blob", project.store.reporter.notice)
 
 
 def _is_stored(store: Store, file: Input) -> bool:

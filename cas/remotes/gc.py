@@ -23,7 +23,7 @@ from cas.remotes.push.sending import Holdings
 from cas.remotes.transports.interface import REQUESTS_AT_ONCE, Listed
 from cas.store.catalogue.tables import Table, key_number, number_key
 from cas.store.catalogue.transaction import Transaction
-from cas.store.chunks.extents import Extent
+from cas.store.chunks.extents import Extent, save_extents
 from cas.store.rows import packs
 from cas.store.rows.packs import Pack
 from cas.store.stamp import now
@@ -45,6 +45,10 @@ def collect(mirror: Mirror, delete: bool, grace: Grace | None, purge: bool) -> G
         collector = _Collector(mirror, mirror.listing(), grace, purge, delete)
         if delete:
             collector.carry_out()
+        if delete and collector.plan.rebasing.moves:
+            rewritten = _Collector(mirror, mirror.listing(), grace, purge, delete).rebase()
+            (second := _Collector(mirror, mirror.listing(), grace, purge, delete)).carry_out()
+            collector.plan.report.take_in(second.plan.report, rewritten)
         return collector.plan.report
 
     return mirror.persist(attempt)
@@ -83,8 +87,24 @@ class _Collector:
         survey.weigh(marks, read=False)
         return survey
 
+    def rebase(self) -> int:
+        """Gives the bytes that it has sent."""
+        mirror, rebasing = self._mirror, self.plan.rebasing
+        with mirror.uploader(self._listing) as uploader:
+            bundler = Bundler(uploader, "chunks")
+            new = {m.chunk: Extent.of(*bundler.append(each[1]), each) for m, each in rebasing.encoded(rebasing.moves)}
+            bundler.finish()
+
+            def write(txn: Transaction) -> None:
+                note_files(txn, bundler.files)
+                save_extents(txn, {chunk: bundler.placed(extent) for chunk, extent in new.items()})
+
+            mirror.commit(write)
+        mirror.let_go({extent.segment for move in rebasing.moves for extent in move.chain.values()})
+        return sum(file.size for file in bundler.files)
+
     def carry_out(self) -> None:
-        mirror, plan = self._mirror, self.plan
+        mirror, plan, sent = self._mirror, self.plan, self._mirror.sent
         has_work = plan.dead or plan.going or plan.purgeable or self._purged or self._leftovers or self._wipes
         if not (has_work or len(mirror.journal) > _MOST_STATES):
             return
@@ -94,7 +114,7 @@ class _Collector:
             doomed = mirror.commit(lambda txn: self._write(txn, moved, bundlers), new_epoch=True)
         for _ in on_threads(mirror.transport.delete, (f"data/{name}" for name in doomed), threads=REQUESTS_AT_ONCE):
             pass
-        plan.report.freed_bytes = max(sum(self._listing[name].size for name in doomed) - mirror.sent, 0)
+        plan.report.freed_bytes = max(sum(self._listing[name].size for name in doomed) - mirror.sent + sent, 0)
 
     def _copy(self, uploader: Uploader) -> tuple[list[_Moved], list[Bundler]]:
         mirror, moved = self._mirror, []

@@ -17,6 +17,8 @@ class Chunked(NamedTuple):
 
     size: int
     chunks: list[str]
+    layout: Sequence[Sequence[int]] | None = None
+    """If the chunks have a tensor's axes in another order: its shape there, in bytes, and how to transpose that."""
 
 
 class Listing(NamedTuple):
@@ -75,7 +77,7 @@ def from_json(fields: dict[str, Any]) -> Contents:
         return RowList(**fields)
     if "files" in fields:
         return Listing(fields["size"], fields["files"])
-    return Made(**fields) if "logical_id" in fields else Chunked(fields["size"], fields["chunks"])
+    return Made(**fields) if "logical_id" in fields else Chunked(fields["size"], fields["chunks"], fields.get("layout"))
 
 
 def chunks_of(contents: Contents) -> list[str]:

@@ -163,8 +163,9 @@ class SegmentWriter:
 
     def inline_bytes(self, place: Place) -> bytes | None:
         """What was appended there, if its segment is no file."""
-        held = self.inline.get(place.segment)
-        return None if held is None else bytes(held[place.offset : place.offset + place.length])
+        with self._mutex:
+            held = self.inline.get(place.segment)
+            return None if held is None else bytes(held[place.offset : place.offset + place.length])
 
     def finish(self) -> None:
         """Make everything so far durable. The next append begins a new segment."""

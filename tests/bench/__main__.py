@@ -26,6 +26,7 @@ from tests.bench.auditing import auditing
 from tests.bench.commands import EVERYTHING, commands
 from tests.bench.curating import curating, curating_at_scale
 from tests.bench.data import made, shaped
+from tests.bench.differences import differences, downloaded, large_model, training_run
 from tests.bench.erasing import erasing
 from tests.bench.harness import best, race, report, scratch, seconds, seconds_and_megabytes, stored
 from tests.bench.pictures import pictures
@@ -172,14 +173,8 @@ def derive(options):
 def models(options):
     tools = {name: TOOLS[name] for name in ("cas", "git-lfs", "restic", "DVC", "Oxen")}
     for name, most in (("openai-community/gpt2", 0.85), ("HuggingFaceTB/SmolLM2-135M-Instruct", 0.70)):
-        from huggingface_hub import hf_hub_download
-
         print(name)
-        path = made(
-            f"{name.partition('/')[2]}.safetensors",
-            lambda to, name=name: shutil.copy(hf_hub_download(name, "model.safetensors"), to),
-        )
-        times = race(path, tools, options.runs)
+        times = race(path := downloaded(name), tools, options.runs)
         for peer in list(times)[1:]:
             report(f"{peer} / cas", times[peer] / times["cas"], "x", at_least=2 if peer in ("git-lfs", "restic") else 1)
         with scratch(path):
@@ -201,7 +196,7 @@ def models(options):
                 "x",
                 at_least=2,
             )
-            calls = (lambda: hashlib.file_digest(open(path, "rb"), "sha256"), lambda: cas.fingerprint(path))  # noqa: B023, SIM115
+            calls = (lambda: hashlib.file_digest(open(path, "rb"), "sha256"), lambda: cas.fingerprint(path))  # noqa: SIM115
             sha, ours = (min(timeit.repeat(call, number=1, repeat=4)) for call in calls)
             report("SHA-256 / fingerprint, calls", sha / ours, "x", at_least=2)
 
@@ -296,6 +291,9 @@ SUITES = {
         erasing,
         traces,
         models,
+        differences,
+        training_run,
+        large_model,
         scale,
         large_tensor,
         large_gc,

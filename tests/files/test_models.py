@@ -155,12 +155,15 @@ def test_a_lying_header_is_refused(cli, header, length, cause):
 
 
 @pytest.mark.parametrize(("shard", "cause"), [("../x.safetensors", "outside"), ("/x", "outside"), ("no", "missing")])
-def test_a_lying_index_is_refused(cli, shard, cause):
+def test_a_lying_index_gives_no_fingerprint(cli, shard, cause):
     write_shards("m", REFERENCE)
     save_file(REFERENCE, "x.safetensors")
-    Path("m/model.safetensors.index.json").write_text(json.dumps({"weight_map": {"w": shard}}))
-    for line in ("add m", "hash-object -t model m"):
-        assert cause in cli(line, status=128).err
+    index = {"weight_map": {"absent": shard}}
+    Path("m/model.safetensors.index.json").write_text(json.dumps(index))
+    assert cause in cli("hash-object -t model m", status=128).err
+    added = cli("add m --json")
+    assert added.json["model"] is None and cause in added.err
+    cli("add m/model.safetensors.index.json --name index", status=128)
 
 
 class Trap:
@@ -242,3 +245,63 @@ def test_adding_the_same_bytes_as_a_blob_leaves_a_checkpoint_its_model(store, pa
     store.add(path, name="plain", blob=True)
     assert store.describe("m")["fingerprint"] == model
     assert store.tensor("m", "layer.0").data == weights()["layer.0"].tobytes()
+
+
+def folder_print(cli, files):
+    """Each file has one value under one name. Gives the fingerprint, which both ways must agree on, and the notices."""
+    folder = f"f{len(os.listdir())}"
+    for path, content in files.items():
+        (place := Path(folder, path)).parent.mkdir(parents=True, exist_ok=True)
+        if isinstance(content, bytes):
+            place.write_bytes(content)
+        elif path.endswith(".safetensors"):
+            save_file({content[0]: np.float32([content[1]])}, place)
+        else:
+            torch = pytest.importorskip("torch")
+            torch.save({content[0]: torch.tensor([float(content[1])])}, place)
+    added = cli("add --json", folder)
+    assert (cli.unchecked("hash-object -t model", folder).out.strip() or None) == added.json["model"]
+    return added.json["model"], added.err
+
+
+TOP = {"model.safetensors": ("w", 1)}
+INDEX = {"model.safetensors.index.json": b'{"weight_map": {"w": "model-00001-of-00001.safetensors"}}'}
+
+
+@pytest.mark.parametrize(
+    "path", ["2_Dense/model.safetensors", "2_Dense/pytorch_model.bin", "head.pt", "adapter_model.safetensors"]
+)
+def test_weights_beside_and_below_a_model_count(cli, path):
+    prints = [folder_print(cli, TOP | more)[0] for more in ({}, {path: ("v", 1)}, {path: ("v", 2)})]
+    assert len(set(prints) - {None}) == 3
+
+
+@pytest.mark.parametrize(
+    ("more", "left_out"),
+    [
+        ({"._model.safetensors": b"\0\5\x16\7" + bytes(99), ".no_exist/r/model.safetensors": b""}, None),
+        ({".no_exist/r/model.safetensors.index.json": b"", "optimizer.pt": ("m", 5), "x.json": b"{}"}, None),
+        (INDEX | {"pytorch_model.bin.index.json": b'{"weight_map": {"x": "a.bin"}}'}, None),
+        ({"model.fp16.safetensors": ("w", 2)}, "model.fp16.safetensors"),
+        ({"model.fp16-00001-of-00002.safetensors": ("w", 2)}, "model.fp16-00001-of-00002.safetensors"),
+        ({"pytorch_model.bin": ("bert.w", 1), "onnx/model.onnx": b"x"}, "onnx/model.onnx, pytorch_model.bin"),
+        ({"checkpoint-50/model.safetensors": ("w", 2)}, "checkpoint-50/"),
+    ],
+)
+def test_what_is_no_part_of_a_model_is_named_if_it_has_weights(cli, more, left_out):
+    found, notices = folder_print(cli, TOP | more)
+    assert found == cas.fingerprint({"w": np.float32([1])})
+    assert f"leaves out {left_out}\n" in notices if left_out else "leaves out" not in notices
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        TOP | INDEX | {"model-00001-of-00001.safetensors": ("w", 2)},
+        INDEX | {"adapter_model.safetensors": ("lora", 2)},
+        TOP | {"2_Dense/model.safetensors": b""},
+    ],
+)
+def test_a_folder_whose_model_is_not_clear_is_stored_without_one(cli, files):
+    found, notices = folder_print(cli, files)
+    assert found is None and "gets no model fingerprint" in notices

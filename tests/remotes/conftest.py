@@ -55,4 +55,4 @@ def other(tmp_path):
 @pytest.fixture
 def small_files(small_blocks, monkeypatch):
     monkeypatch.setattr("cas.remotes.files.FILE_BYTES", 3000)
-    monkeypatch.setattr("cas.remotes.pull.receiving.FILES_PER_STAGE", 2)
+    monkeypatch.setattr("cas.remotes.pull.chunks.FILES_PER_STAGE", 2)

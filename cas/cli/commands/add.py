@@ -28,6 +28,7 @@ from cas.access.intake import Added, AddOptions, Source
 from cas.cli import terminal
 from cas.cli.common import (
     AsBlob,
+    Base,
     FileFields,
     GroupField,
     InputFields,
@@ -73,6 +74,7 @@ def run(
     raw: Annotated[bool, typer.Option("--raw", help="Do not normalise line ends and Unicode.")] = False,
     skip_invalid: SkipInvalid = False,
     blob: AsBlob = False,
+    base: Base = None,
     exclude: Annotated[
         list[str] | None, typer.Option(metavar="PATTERN", help="Leave these out of a folder, as `.gitignore` would.")
     ] = None,
@@ -121,6 +123,7 @@ def run(
         raw=raw,
         skip_invalid=skip_invalid,
         blob=blob,
+        base=base,
         format=format,
         encoding=encoding,
         rows=rows,
@@ -187,5 +190,5 @@ def report(added: Added) -> None:
         facts += [f"{added.normalized:,} normalised"] if added.normalized else []
         facts += [f"{len(added.skipped):,} skipped"] if added.skipped else []
     facts += [f"model {added.model}"] if added.model else []
-    state = "" if added.changed else ", unchanged"
+    state = ", unchanged" if not added.changed else f", as differences from {added.base}" if added.base else ""
     terminal.say(f"{added.ref}: {', '.join(facts)}, {terminal.size(added.size)}{state}")

@@ -52,6 +52,7 @@ def run(
     extras = {
         f"leftovers of interrupted commands: {size(report.leftover_bytes)}": report.leftover_bytes,
         f"history to forget: {counted(report.purged_records, 'record')}": report.purged_records,
+        f"removed weights that several others rest on, until --purge: {size(report.base_bytes)}": report.base_bytes,
         f"left for a later gc, or for --purge: {size(report.deferred_bytes)}": report.deferred_bytes,
     }
     terminal.show(*filter(extras.get, extras))

@@ -1,8 +1,6 @@
 """The bytes of a pull. They are stored under no name, and checked against their ids before any record leads to them."""
 
-import contextlib
 from collections import defaultdict
-from functools import partial
 
 import numpy as np
 from blake3 import blake3
@@ -14,16 +12,19 @@ from cas.datasets.mapping.fields import Mapping
 from cas.datasets.read.dataset import Dataset
 from cas.datasets.read.scan import scan
 from cas.errors import DamagedError
+from cas.files.bases import list_tensors
+from cas.files.blobs import pieces_of
 from cas.graph import erasures, objects
 from cas.graph.kinds.dataset import DatasetRecord, row_list
+from cas.graph.kinds.tensor import TensorRecord
 from cas.graph.links import Relation
 from cas.identity.formulas import blob_id_of
 from cas.remotes.exchange import Exchange
 from cas.remotes.mirror import Mirror
+from cas.remotes.pull.chunks import forged, take_chunks
 from cas.remotes.row_map import RowMap
-from cas.remotes.transports.interface import REQUESTS_AT_ONCE
 from cas.store.chunks.chunk_writer import ChunkWriter
-from cas.store.chunks.extents import Extent, chunk_id, decode, find_chunk, locate, read_chunks, read_extents
+from cas.store.chunks.extents import find_chunk
 from cas.store.contents import Chunked, Contents, Listing, RowList
 from cas.store.rows import packs
 from cas.store.rows.row_digests import READ_AHEAD, RowDigests
@@ -31,10 +32,6 @@ from cas.store.rows.row_reader import Numbers, batches_of, load_numbers, read_bl
 from cas.store.rows.row_sets import RowSet
 from cas.store.rows.row_writer import RowListWriter
 from cas.store.writer import Writer
-from cas.support.parallel import on_threads
-
-# Chunks are kept in stages, so that downloads need little room and a killed pull loses little.
-FILES_PER_STAGE = 64
 
 
 class Receiver:
@@ -73,24 +70,12 @@ class Receiver:
     def take_files(self) -> dict[str, Contents]:
         """Blobs, tensors and trees. Gives their contents."""
         wanted = self._exchange.wanted_of(Chunked)
-        by_file: dict[int, dict[str, Extent]] = defaultdict(dict)
-        lacking = ChunkWriter(self._writer).take_on(dict.fromkeys(c for each in wanted.values() for c in each.chunks))
-        with self._mirror.read():
-            for chunk in lacking:
-                extent = locate(self._mirror, chunk)
-                by_file[extent.segment][chunk] = extent
-        files, sizes = list(by_file), dict[str, int]()
-        for start in range(0, len(files), FILES_PER_STAGE):
-            stage, take = files[start : start + FILES_PER_STAGE], partial(self._take_chunks, ChunkWriter(self._writer))
-            taken = on_threads(take, map(by_file.__getitem__, stage), threads=REQUESTS_AT_ONCE)
-            for done, found in enumerate(taken, start):
-                sizes |= found
-                self._store.reporter.progress("downloading", done, len(files))
-            with self._writer.publish(last=False):
-                pass
-            self._mirror.let_go(stage)
+        chunks = (chunk for each in wanted.values() for chunk in each.chunks)
+        sizes = take_chunks(self._writer, self._mirror, chunks, bool(self._damaged))
         for id, contents in wanted.items():
             self._check_file(id, contents, sizes)
+        tensors = {id: each for id, each in self._exchange.closure.records(TensorRecord).items() if id in wanted}
+        self._writer.on_publish(lambda txn: list_tensors(txn, tensors))
         return {**wanted, **self._exchange.wanted_of(Listing)}
 
     def take_rows(self) -> None:
@@ -117,7 +102,7 @@ class Receiver:
             numbers, listed = self._our_numbers(theirs), RowListWriter(chunks.put)
             listed.extend(numbers)
             if digests.of(numbers, theirs.size) != (self._records[id].rows_digest, theirs.size):
-                raise self._forged("rows", id)
+                raise forged(self._mirror, "rows", id)
             if self._mapping(id).files:
                 self._check_files(id, numbers)
             if traces := self._mapping(id).traces:
@@ -155,33 +140,23 @@ class Receiver:
             rows += lines.count(b"\n")
         return table.finish(chunks, contents)
 
-    def _take_chunks(self, chunks: ChunkWriter, extents: dict[str, Extent]) -> dict[str, int]:
-        pieces = zip(extents.items(), read_extents(self._mirror, extents.values()), strict=True)
-        encoded = {chunk: (extent.codec, stored) for (chunk, extent), stored in pieces}
-        sizes = {}
-        for chunk, (codec, stored) in encoded.items():
-            data = None
-            with contextlib.suppress(ValueError, TypeError, IndexError):  # not the byte planes of any floats
-                data = decode(codec, stored)
-            if data is None or chunk_id(data) != chunk:
-                raise self._forged("bytes", chunk)
-            sizes[chunk] = len(data)
-        # Only a writer that has seen the damage replaces a chunk.
-        chunks.put_encoded({chunk: encoded[chunk] for chunk in chunks.take_on(encoded)} if self._damaged else encoded)
-        return sizes
-
     def _check_file(self, id: str, contents: Chunked, sizes: dict[str, int]) -> None:
         chunks = contents.chunks
-        if len(chunks) == 1 and blob_id_of(chunks[0]) == id and sizes.get(chunks[0]) == contents.size:
+        if (
+            len(chunks) == 1
+            and not contents.layout
+            and blob_id_of(chunks[0]) == id
+            and sizes.get(chunks[0]) == contents.size
+        ):
             return
         if (expected := self._exchange.closure.facts[id].stored.record.bytes_digest()) is None:  # an unknown kind
             return
         digest, size = blake3(), 0
-        for piece in read_chunks(self._store, chunks):
+        for piece in pieces_of(self._store, contents):
             digest.update(piece)
             size += len(piece)
         if (digest.hexdigest(), size) != (expected, contents.size):
-            raise self._forged("bytes", id)
+            raise forged(self._mirror, "bytes", id)
 
     def _base(self, id: str) -> RowList | None:
         with self._store.read() as txn:
@@ -193,8 +168,3 @@ class Receiver:
 
     def _mapping(self, id: str) -> Mapping:
         return Mapping.from_json(self._records[id].mapping)
-
-    def _forged(self, what: str, id: str) -> DamagedError:
-        return DamagedError(
-            f"the {what} that {self._mirror.remote.name} has for {id[:12]} do not hash to that id", None
-        )

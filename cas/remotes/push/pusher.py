@@ -113,8 +113,7 @@ class _Push:
         by_root: dict[str, list[str]] = defaultdict(list)
         for id, contents in files.items():
             by_root[path_to(exchange.closure.with_bytes, id)[0]] += contents.chunks
-        for chunks in by_root.values():
-            sender.send_chunks(chunks)
+        sender.send_chunks(list(by_root.values()))
         self._arrived |= {**files, **exchange.wanted_of(Listing)}
         self._assignments.send(self._uploader)
         sender.finish()

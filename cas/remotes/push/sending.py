@@ -1,9 +1,10 @@
 """The bytes of a push: only the rows and chunks that the remote lacks, packed afresh so that no other row goes."""
 
 from collections.abc import Iterator
+from functools import partial
+from itertools import chain
 
 import numpy as np
-from xxhash import xxh3_64_intdigest
 
 from cas.graph import objects
 from cas.identity.bulk import line_ends
@@ -14,7 +15,8 @@ from cas.remotes.transports.interface import Listed
 from cas.splits.gate import Released
 from cas.store.catalogue.tables import Table
 from cas.store.catalogue.transaction import Transaction
-from cas.store.chunks.extents import Encoded, Extent, chunk_id, encode, find_chunk, read_encoded
+from cas.store.chunks.differences import encode_move, plan_moves
+from cas.store.chunks.extents import Encoded, Extent, chunk_id, encode, find_chain, find_chunk, locate
 from cas.store.contents import Chunked, Contents, RowList
 from cas.store.rows import packs
 from cas.store.rows.lines import Indexes
@@ -36,7 +38,11 @@ class Holdings:
         self.lost = {segment for segment, file in mirror.files.items() if sizes.get(file.name) != file.size}
 
     def has_chunk(self, txn: Transaction, chunk: str) -> bool:
-        return (extent := find_chunk(txn, chunk)) is not None and extent.segment not in self.lost
+        return self.depth(txn, chunk) is not None
+
+    def depth(self, txn: Transaction, chunk: str) -> int | None:
+        parts = find_chain(txn, chunk)
+        return len(parts) - 1 if parts and all(each.segment not in self.lost for each in parts.values()) else None
 
     def contents(self, id: str) -> Contents | None:
         with self._mirror.read() as txn:
@@ -94,15 +100,26 @@ class Sender:
             self._packs.append(packs.write_pack(self._rows.append, pack, data))
         self._rows.flush()
 
-    def send_chunks(self, chunks: list[str]) -> None:
-        """Of one file, folder or step."""
-        self._bytes.part()
-        chunks = [chunk for chunk in dict.fromkeys(chunks) if chunk not in self._chunks]
+    def send_chunks(self, groups: list[list[str]]) -> None:
+        """Each of one file, folder or step. A base never goes along just for the sake of a difference."""
+        group_of = {chunk: at for at, chunks in reversed(list(enumerate(groups))) for chunk in chunks}
+        chunks = [chunk for chunk in dict.fromkeys(chain.from_iterable(groups)) if chunk not in self._chunks]
         held = self._mirror.read_each(self._holdings.has_chunk, chunks)
         lacking = [chunk for chunk, is_there in zip(chunks, held, strict=True) if not is_there]
-        for done, (chunk, extent) in enumerate(zip(lacking, self._store.read_each(find_chunk, lacking), strict=True)):
-            self._put(self._bytes, chunk, read_encoded(self._store, chunk, extent))
+        found = zip(lacking, self._store.read_each(find_chunk, lacking), strict=True)
+        extents = {chunk: extent or locate(self._store, chunk) for chunk, extent in found}
+        planned = {move.chunk: move for move in plan_moves(self._store, extents, self._depth_there)}
+        moves, work = list(map(planned.__getitem__, lacking)), partial(encode_move, self._store, has_base=self._store)
+        encoded = map(work, moves) if all(move.keeps_base for move in moves) else on_threads(work, moves)
+        for done, (chunk, each) in enumerate(zip(lacking, encoded, strict=True)):
+            if done and group_of[chunk] != group_of[lacking[done - 1]]:
+                self._bytes.part()
+            self._put(self._bytes, chunk, each)
             self._store.reporter.progress("sending files", done, len(lacking))
+
+    def _depth_there(self, chunk: str) -> int | None:
+        with self._mirror.read() as txn:
+            return self._holdings.depth(txn, chunk)
 
     def finish(self) -> None:
         for bundler in (self._rows, self._lists, self._bytes):
@@ -137,5 +154,4 @@ class Sender:
         return chunk
 
     def _put(self, bundler: Bundler, chunk: str, encoded: Encoded) -> None:
-        codec, data = encoded
-        self._chunks[chunk] = bundler, Extent(*bundler.append(data), len(data), xxh3_64_intdigest(data), codec)
+        self._chunks[chunk] = bundler, Extent.of(*bundler.append(encoded[1]), encoded)

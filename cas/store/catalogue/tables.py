@@ -17,6 +17,7 @@ class Table(bytes, Enum):
     VERSIONS = b"v"  # name, number -> one version
     NAMED = b"n"  # id, number, name: the versions that name an object, or come from it
     CHUNKS = b"h"  # BLAKE3 -> extent
+    SKETCHES = b"H"  # dtype and shape, a tensor or blob, a place among its chunks -> a few of the floats there
     BATCHES = b"b"  # batch -> the mapping and Unicode version of its rows
     PACKS = b"p"  # first row number -> segment, offset and frames
     BATCH_USERS = b"u"  # batch, dataset id

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from cas.errors import DamagedError
 from cas.identity.bulk import line_ends
-from cas.store.chunks.extents import ROW_NUMBERS, Extent, decode, read_chunk, read_encoded
+from cas.store.chunks.extents import ROW_NUMBERS, Extent, read_chunk, read_encoded
 from cas.store.chunks.planes import decode_numbers
 from cas.store.contents import RowList
 from cas.store.rows import packs
@@ -33,7 +33,7 @@ _STEP = 1 << 18
 
 def chunk_numbers(store: Store, chunk: str, last_seen: Extent | None = None) -> Numbers:
     codec, stored = read_encoded(store, chunk, last_seen)
-    return decode_numbers(stored) if codec == ROW_NUMBERS else np.frombuffer(decode(codec, stored), "<i8")
+    return decode_numbers(stored) if codec == ROW_NUMBERS else np.frombuffer(read_chunk(store, chunk), "<i8")
 
 
 def load_numbers(store: Store, contents: RowList) -> Numbers:
