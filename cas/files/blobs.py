@@ -25,7 +25,7 @@ from cas.store.chunks.extents import chunk_id, decode, find_chunks, read_chunks,
 from cas.store.contents import Chunked, Listing
 from cas.store.store import Store
 from cas.store.writer import Writer
-from cas.support.parallel import on_threads
+from cas.support.parallel import cores, on_threads
 
 Piece = tuple[bytes | memoryview, int, str | None]
 """Some bytes; the width of the floats that they are, or 0; and a chunk that they are like."""
@@ -47,7 +47,7 @@ def blob_id(file: Input) -> str:
 
 
 def put_pieces(chunks: ChunkWriter, pieces: Iterator[Piece]) -> list[str]:
-    return list(on_threads(lambda piece: chunks.put(*piece), pieces))
+    return list(on_threads(lambda piece: chunks.put(*piece), pieces, threads=cores() + 2))  # some wait for the disk
 
 
 def stage_record(writer: Writer, record: Record, contents: Chunked | Listing) -> StagedFile:

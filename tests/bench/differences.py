@@ -66,9 +66,18 @@ def training_run(options):
         report("optimizer.pt, stored / its file", 100 * stored("c") / (run / "optimizer.pt").stat().st_size, "%")
 
 
+def _joined(path):
+    from safetensors.numpy import load_file, save_file
+
+    names = "openai-community/gpt2", "google-bert/bert-base-cased", "distilbert/distilbert-base-uncased"
+    save_file({f"{name}/{key}": each for name in names for key, each in load_file(downloaded(name)).items()}, path)
+
+
 def large_model(options):
-    for name in ("FacebookAI/xlm-roberta-base", "facebook/bart-large-cnn"):
-        print(name)
-        times = race(downloaded(name), {tool: TOOLS[tool] for tool in ("cas", "DVC", "Oxen")}, options.runs)
+    """The first two were trained in float16 and saved as float32. The third has three models of full float32."""
+    halves = map(downloaded, ("FacebookAI/xlm-roberta-base", "facebook/bart-large-cnn"))
+    for path in (*halves, made("joined.safetensors", _joined)):
+        print(f"{path.name}, {path.stat().st_size / 1e9:.2f} GB")
+        times = race(path, {tool: TOOLS[tool] for tool in ("cas", "DVC", "Oxen")}, options.runs)
         for peer in list(times)[1:]:
             report(f"{peer} / cas", times[peer] / times["cas"], "x", at_least=2)

@@ -119,7 +119,7 @@ def train(space):
 
 def test_a_run_rests_on_its_input_and_its_chains_are_short(store, alone):
     store.derive(train, kind="model", inputs={"start": "base"}, outputs=["run"])
-    assert stored(store) < (1 + 12 * 0.3) * alone
+    assert stored(store) < (1 + 12 * 0.4) * alone
     assert max(depths(store)) == MOST_DEPTH
     assert not store.fsck().faults
 

@@ -5,19 +5,20 @@ For a difference, both floats become integers in their numeric order, and what i
 A plane is stored as four bytes of length and then its bytes: a zstd frame if that length is less than its own.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from cas.store.compression import compress, compress_noise, decompress
+from cas.store.compression import compress, compress_noise, compress_symbols, decompress
 
 _SAMPLE_BYTES = 4096
 
 Integers = NDArray[Any]
 
 
-def _packed(numbers: Integers) -> bytes:
+def _packed(numbers: Integers, squeeze: Callable[[memoryview], bytes]) -> bytes:
     """It uses them up."""
     parts: list[bytes | memoryview] = [len(numbers).to_bytes(4, "little")]
     for index in range(numbers.itemsize):
@@ -25,7 +26,7 @@ def _packed(numbers: Integers) -> bytes:
             numbers >>= 8
         plane = numbers.astype(np.uint8).data
         sample = plane[len(plane) // 2 :][:_SAMPLE_BYTES]
-        packed = compress_noise(plane) if len(compress_noise(sample)) < 0.97 * len(sample) else plane
+        packed = squeeze(plane) if len(squeeze(sample)) < 0.97 * len(sample) else plane
         parts += (min(len(packed), len(plane)).to_bytes(4, "little"), packed if len(packed) < len(plane) else plane)
     return b"".join(parts)
 
@@ -45,9 +46,9 @@ def _unpacked(stored: bytes | memoryview, width: int) -> Integers:
 
 def encode_floats(data: bytes | memoryview, width: int) -> bytes:
     floats = np.frombuffer(data, f"<u{width}")
-    rotated = floats << 1
-    rotated |= floats >> (8 * width - 1)
-    return _packed(rotated)
+    rotated = floats + floats
+    rotated += floats.view(f"<i{width}") < 0
+    return _packed(rotated, compress_symbols)
 
 
 def decode_floats(stored: bytes, width: int) -> bytes:
@@ -77,7 +78,7 @@ def distances(ordered: Integers, base: Integers) -> Integers:
 
 
 def encode_difference(ordered: Integers, base: Integers) -> bytes:
-    return _packed(distances(ordered, base))
+    return _packed(distances(ordered, base), compress_noise)
 
 
 def decode_difference(stored: bytes | memoryview, base: Integers) -> Integers:
