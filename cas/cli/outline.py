@@ -86,7 +86,7 @@ _LINES: dict[str, Callable[[Any], str]] = {
     "status": str,
     "erased": lambda erasure: f"{_by(erasure)}: {erasure['reason']}",
     "successor": str,
-    "volatile": lambda _: "yes: a source has no pin, so it always rebuilds",
+    "volatile": lambda _: "yes, so it is never reused: a source has no pin, or data was erased from it",
     "watched": lambda by: WATCHERS[by],
     "pile": str,
     "salt": str,

@@ -64,7 +64,7 @@ class Replacing:
     def _now(self, id: str) -> str:
         return self.successors.get(id, id)
 
-    def _inherit(self, old: str, new: str, *relations: Relation) -> None:
+    def _inherit(self, old: str, new: str) -> None:
         """Stamps are copied, so that every store writes the same events."""
         self.successors[old] = new
         history = [event for event in events.all_of(self._txn, old) if not isinstance(event, WasCollected)]
@@ -72,24 +72,19 @@ class Replacing:
             if isinstance(event, WasAdded):  # its line numbers no longer hold
                 history[at] = event._replace(files=[SourceFile(file.path) for file in event.files])
         events.merge(self._txn, new, history)
-        links.add(self._txn, new, links.of(self._txn, old, *relations))
 
     def _folder(self, id: str) -> None:
-        tree = objects.load_as(self._txn, id, TreeRecord)
-        tree = replace(tree, files={path: file for path, file in tree.files.items() if file[0] not in self._erasure})
-        self._inherit(id, new := objects.put(self._txn, tree))
+        """A model that has lost a file does not go on."""
+        txn, old = self._txn, objects.load_as(self._txn, id, TreeRecord)
+        tree = replace(old, files={path: file for path, file in old.files.items() if file[0] not in self._erasure})
+        self._inherit(id, new := objects.put(txn, tree))
         gone = [
-            path
-            for path, file in objects.load_as(self._txn, id, TreeRecord).files.items()
-            if file[0] in self._erasure and links.of(self._txn, file[0], Relation.WEIGHTS)
+            path for path in old.files.keys() - tree.files.keys() if links.of(txn, old.files[path][0], Relation.WEIGHTS)
         ]
-        models = links.of(self._txn, id, Relation.WEIGHTS)
-        links.add(
-            self._txn,
-            new,
-            [x for x in models if not any(f"/{path}".startswith(f"/{x.name}".rstrip("/") + "/") for path in gone)],
-        )
-        objects.set_contents(self._txn, {new: tree.contents_from_parts(self._txn)})
+        for model in links.of(txn, id, Relation.WEIGHTS):
+            if not any(not model.name or path.startswith(f"{model.name}/") for path in gone):
+                links.add(txn, new, [model])
+        objects.set_contents(txn, {new: tree.contents_from_parts(txn)})
 
     def _weights(self) -> None:
         """The tensors of a checkpoint that has gone go too, unless another model has them."""
@@ -105,7 +100,8 @@ class Replacing:
                     drop_contents(txn, tensor)
 
     def _dataset(self, id: str, rows: Remaining) -> None:
-        self._inherit(id, new := objects.put(self._txn, rows.record), Relation.EXAMPLES)
+        self._inherit(id, new := objects.put(self._txn, rows.record))
+        links.add(self._txn, new, links.of(self._txn, id, Relation.EXAMPLES))
         if not objects.has_contents(self._txn, new):
             objects.set_contents(self._txn, {new: rows.contents})
         rows.named.publisher(new)(self._txn)

@@ -32,7 +32,7 @@ def is_litter(path: str) -> bool:
 def read_checkpoint(file: Input) -> Checkpoint | None:
     """None if it is of no such format."""
     suffix = file.path.suffix.lower() if file.path and not is_litter(file.path.name) else ""
-    if suffix in pytorch.SUFFIXES:
+    if suffix and str(file.path).lower().endswith(pytorch.SUFFIXES):
         return pytorch.read_torch(file) if pytorch.is_torch_file(file) else None
     if suffix not in SUFFIXES:
         return None

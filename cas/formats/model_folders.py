@@ -18,9 +18,8 @@ T = TypeVar("T")
 MOST_TORCH_FILES = 1000
 _INDEX = re.compile(r"\.(safetensors|bin)\.index(\.\w+)?\.json$", re.IGNORECASE)
 _VARIANT = re.compile(r"\.(fp16|bf16|fp32|fp8\w*|non_ema|ema)(?=[.-])", re.IGNORECASE)
-_NO_WEIGHTS = re.compile(
-    r"(^|/)(optimizer|rng_state|random_states|scheduler|scaler|training_args)[^/]*$|(^|/)\.(cache|git)/", re.IGNORECASE
-)
+_NO_WEIGHTS = re.compile(r"(^|/)optimizer[^/]*$|(^|/)\.(cache|git)/", re.IGNORECASE)
+_TRAINERS_STATE = re.compile(r"(^|/)(rng_state|random_states|scheduler|scaler|training_args)(_\d+)?\.\w+$")
 _OTHER_WEIGHTS = (".npz", ".gguf", ".onnx", ".h5", ".keras", ".msgpack", ".ot", ".tflite", ".distcp", *pytorch.SUFFIXES)
 _OF_A_RUN = re.compile(r"checkpoint-\d+/")
 
@@ -65,7 +64,7 @@ def model_in(files: Mapping[str, FileSource], tensors_in: Callable[[str], Mappin
                 model[folder + tensor] = value
     for index in (x for x in names if _INDEX.search(x) and not (is_run and _OF_A_RUN.match(x))):
         _check_index(index, files, taken, model)
-    others = (x for x in names if x not in taken and not _INDEX.search(x))
+    others = (x for x in names if x not in taken and not (_INDEX.search(x) or _TRAINERS_STATE.search(x)))
     left_out = (match[0] if is_run and (match := _OF_A_RUN.match(name)) else name for name in others)
     return Model(model, list(dict.fromkeys(left_out)) if model else [])
 

@@ -14,7 +14,7 @@ from cas.formats.weights import DTYPES, Checkpoint, NotTensorsError, TensorData,
 from cas.formats.wrappers import unwrapped
 from cas.formats.zips import DAMAGE, data_offset
 
-SUFFIXES = (".pt", ".pth", ".bin", ".ckpt")
+SUFFIXES = (".pt", ".pth", ".bin", ".ckpt", ".pth.tar", ".pt.tar")
 _MAGIC = (0x1950A86A20F9469CFC6C).to_bytes(10, "little")
 _MOST_PICKLE_BYTES, _MOST_DIMENSIONS = 64 << 20, 31
 _OLD_NAMES = {"Float": "F32", "Double": "F64", "Half": "F16", "BFloat16": "BF16", "ComplexFloat": "C64", "Bool": "BOOL"}

@@ -5,7 +5,7 @@ from graphlib import TopologicalSorter
 
 from cas.derivations import sources
 from cas.derivations.cache import has_differed
-from cas.graph import links, objects, refs
+from cas.graph import erasures, links, objects, refs
 from cas.graph.kinds import build
 from cas.graph.kinds.build import BuildRecord, Consumed
 from cas.graph.links import Link, Relation
@@ -50,7 +50,7 @@ class Shelf:
 
     def _obstacle(self, txn: Transaction, id: str, record: BuildRecord) -> str | None:
         if build.state(txn, id).volatile:
-            return "a source has no pin"
+            return "data was erased from its outputs" if erasures.is_successor(txn, id) else "a source has no pin"
         if record.watched is None or record.watched.by == "hooks":
             return "not all that it read was seen"
         if record.watched.lacks:

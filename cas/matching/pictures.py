@@ -4,6 +4,7 @@ import functools
 import importlib.util
 import io
 import warnings
+import zlib
 from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import TYPE_CHECKING, NamedTuple
@@ -19,13 +20,13 @@ if TYPE_CHECKING:
 
 MOST_PIXELS, MOST_BYTES = 64_000_000, 256 << 20
 NO_PICTURE, TOO_LARGE = b"", b"too large"
-_SIDE, _FINE_SIDE, _COLOUR_SIDE = 12, 32, 4
+_SIDE, _HASHED_SIDE, _FINE_SIDE, _COLOUR_SIDE = 12, 32, 64, 4
 # The hash finds candidates, and a thumbnail confirms them: alone, the hash confuses small pictures.
 _MOST_BITS, _ERROR_FOR_CONTRAST, _LEAST_ERROR, _LEAST_CONTRAST = 16, 0.14, 0.7, 2.0
 # In a form, a chart or a sign, the ground is plain, and the details are all that it says.
 _PLAIN_SHARE, _PLAIN_LEVELS, _SAME_SIZE = 0.5, 8, 0.03
 _LEAST_COLOUR, _MOST_COLOUR_ERROR, _LEAST_FINE_ERROR, _FINE_ERROR_FOR_CELL = 6, 20, 4.5, 40.0
-_PAIRS_AT_ONCE, _CANDIDATES_AT_ONCE, _TELLING_CELLS, _MOST_FRAMES, _ORIENTATION = 1 << 21, 20_000, 64, 16, 274
+_PAIRS_AT_ONCE, _CANDIDATES_AT_ONCE, _TELLING_CELLS, _MOST_FRAMES, _ORIENTATION = 1 << 21, 10_000, 64, 16, 274
 # Pillow's other readers run outside programs, or are seldom needed.
 _FORMATS = ("JPEG", "PNG", "GIF", "BMP", "TIFF", "WEBP", "PPM", "ICO", "JPEG2000", "AVIF")
 
@@ -89,17 +90,18 @@ def _frame(image: "Image", size: tuple[int, int], box: tuple[float, float, float
         levels = np.asarray(image, np.float32)
         image = fromarray((levels * (255 / max(levels.max(), 1))).clip(0, 255).astype(np.uint8))
     grey = image.convert("L")
-    small = grey.resize((_FINE_SIDE, _FINE_SIDE), Resampling.LANCZOS, box, reducing_gap=4)
+    small = grey.resize((_HASHED_SIDE, _HASHED_SIDE), Resampling.LANCZOS, box, reducing_gap=4)
     if (thumbnail := np.asarray(small.resize((_SIDE, _SIDE), Resampling.BICUBIC))).std() < _LEAST_CONTRAST:
         return None
     frame = _Frame(np.packbits(imagehash.phash(small).hash).tobytes(), thumbnail.tobytes(), size, b"", b"")
-    if np.convolve(grey.histogram(), np.ones(2 * _PLAIN_LEVELS + 1)).max() < _PLAIN_SHARE * grey.width * grey.height:
+    plain = np.convolve(grey.histogram(), np.ones(2 * _PLAIN_LEVELS + 1)).max()
+    if plain < _PLAIN_SHARE * grey.width * grey.height or max(size) < _FINE_SIDE:
         return frame
     blur = GaussianBlur((_FINE_SIDE / size[0], _FINE_SIDE / size[1]))  # by a pixel, over which JPEG's ripples cancel
     colours = image.convert("RGB").resize((_COLOUR_SIDE, _COLOUR_SIDE), Resampling.BOX, box).convert("YCbCr")
     return frame._replace(
         colours=np.asarray(colours)[..., 1:].tobytes(),
-        fine=grey.resize(small.size, Resampling.BILINEAR, box).filter(blur).tobytes(),
+        fine=zlib.compress(grey.resize((_FINE_SIDE, _FINE_SIDE), Resampling.BILINEAR, box).filter(blur).tobytes()),
     )
 
 
@@ -124,7 +126,7 @@ class Pictures:
         self._drawings = np.where(is_drawing, np.cumsum(is_drawing) - 1, -1)
         self._sizes = np.array([frame.size for frame in frames if frame.fine], float).reshape(-1, 2)
         self._colours = _table([frame.colours for frame in frames], 2 * _COLOUR_SIDE**2)
-        self._fine = _table([frame.fine for frame in frames], _FINE_SIDE**2)
+        self._fine = _table([zlib.decompress(frame.fine) for frame in frames if frame.fine], _FINE_SIDE**2)
 
     def __len__(self) -> int:
         return len(self._places)

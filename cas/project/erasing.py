@@ -47,7 +47,8 @@ def way_on(project: Project, path: str, entry: Entry, is_written: bool = False) 
     return f"{'' if is_written else f'take it out of {shown}, and '}run `{command('add', shown)}`"
 
 
-def after_erase(project: Project, report: "Erased") -> None:
+def after_erase(project: Project, report: "Erased", moves_lock: bool = True) -> None:
+    """After a colleague's erasure, the new lock comes through git."""
     from cas.erasing.report import Place
     from cas.project.tracking import add_again
 
@@ -59,7 +60,7 @@ def after_erase(project: Project, report: "Erased") -> None:
             continue
         if not report.deleted or write_rest(project, path):
             report.places.append(Place("tracked file", path, entry.id))
-            written += [path] * (report.deleted and not entry.build)
+            written += [path] * (report.deleted and moves_lock and not entry.build)
         else:
             report.left.append(f"the tracked {path}: {way_on(project, path, entry)}")
     if written:

@@ -46,7 +46,9 @@ def collect(mirror: Mirror, delete: bool, grace: Grace | None, purge: bool) -> G
         if delete:
             collector.carry_out()
         if delete and collector.plan.rebasing.moves:
+            mirror.sync()
             rewritten = _Collector(mirror, mirror.listing(), grace, purge, delete).rebase()
+            mirror.sync()
             (second := _Collector(mirror, mirror.listing(), grace, purge, delete)).carry_out()
             collector.plan.report.take_in(second.plan.report, rewritten)
         return collector.plan.report

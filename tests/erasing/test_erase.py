@@ -368,6 +368,21 @@ def test_a_lock_moves_no_ref_back_to_erased_data(store, cli):
     assert (read_rows(Path("s.jsonl").read_bytes()), store.status().files) == (ROWS[:3], [])
 
 
+def test_a_pull_takes_a_colleagues_erasure_out_of_tracked_files(store, cli):
+    write_rows("d.jsonl", [HERS, *ROWS])
+    write({"f/a": MARK, "f/b": "nothing"})
+    for line in ("track d.jsonl f", "remote add origin ../remote", "push"):
+        cli(line)
+    Path("../other").mkdir()
+    shutil.copy("cas.lock", "../other")
+    cli("-C ../other checkout")
+    cli("-C ../project erase --reason r --delete --text", MARK, status=1)
+    cli("push")
+    cli("fsck")
+    assert "not erased: the tracked f" in cli("-C ../other pull --yes").err
+    assert read_rows(Path("d.jsonl").read_bytes()) == ROWS
+
+
 def test_a_tracked_table_is_left_to_its_owner(store, cli):
     write({"t.csv": f"question,answer\nWho is {MARK}?,no\nWhat is two and two?,4\n"})
     cli("track t.csv")

@@ -167,6 +167,34 @@ def test_erasing_a_base_takes_its_weights_and_no_others(store, cli, alone, place
     assert not store.fsck().faults
 
 
+def test_erasing_weights_in_a_folder_takes_them_from_its_model_too(store, cli):
+    for number, folder in enumerate(("run/checkpoint-1", "run/checkpoint-2")):
+        Path(folder).mkdir(parents=True)
+        save_file(tuned(base_weights(), number), f"{folder}/model.safetensors")
+    models = [store.add("run").model, cas.fingerprint("run/checkpoint-1"), kept := cas.fingerprint("run/checkpoint-2")]
+    before = stored(store)
+    cli("erase --file run/checkpoint-1/model.safetensors --reason r --delete")
+    assert [cli.unchecked("export", model).status for model in models] == [128, 128, 0]
+    assert store.describe("run:checkpoint-2")["fingerprint"] == kept and "fingerprint" not in store.describe("run")
+    assert stored(store) < 0.8 * before and store.fsck().ok
+
+
+@pytest.mark.parametrize(("count", "purge"), [(1, False), (3, True)])
+def test_a_remote_lets_go_of_a_base_and_says_how_much(store, cli, alone, count, purge):
+    def size():
+        return sum(file.stat().st_size for file in Path("../remote/data").iterdir())
+
+    for seed in range(count):
+        add(store, f"m{seed}", tuned(base_weights(), seed), base="base")
+    cli("remote add origin ../remote")
+    cli("push")
+    store.rm("base", remote="origin")
+    before, planned = size(), store.gc(grace="0d", purge=purge, remote="origin").freed_bytes
+    assert collect(store, purge=purge, remote="origin").freed_bytes == pytest.approx(before - size(), rel=0.05)
+    assert planned == pytest.approx(before - size(), abs=0.15 * alone)
+    assert exported(cas.clone("../remote", "../clone"), "m0") == save(tuned(base_weights(), 0))
+
+
 @pytest.mark.parametrize("cure", ["base", "tuned", "pull"])
 def test_damage_to_a_base_is_named_and_can_be_mended(store, cli, alone, cure):
     [segment] = segments()

@@ -269,7 +269,8 @@ INDEX = {"model.safetensors.index.json": b'{"weight_map": {"w": "model-00001-of-
 
 
 @pytest.mark.parametrize(
-    "path", ["2_Dense/model.safetensors", "2_Dense/pytorch_model.bin", "head.pt", "adapter_model.safetensors"]
+    "path",
+    ["2_Dense/model.safetensors", "2_Dense/pytorch_model.bin", "scheduler_net.pth.tar", "adapter_model.safetensors"],
 )
 def test_weights_beside_and_below_a_model_count(cli, path):
     prints = [folder_print(cli, TOP | more)[0] for more in ({}, {path: ("v", 1)}, {path: ("v", 2)})]

@@ -282,11 +282,11 @@ def test_a_nested_or_clashing_field_still_loads(cli, scans, tmp_path):
     assert (loaded[0]["image"].size, loaded[0]["file_name_"]) == ((64, 64), "0.png")
 
 
-def drawn(text="", colour="black", size=(300, 400)):
+def drawn(text="", colour="black", size=(850, 1100)):
     image = Image.new("RGB", size, "white")
     draw = ImageDraw.Draw(image)
-    draw.rectangle((20, 20, 280, 120), fill=colour)
-    draw.text((30, 200), text, fill="black", font_size=14)
+    draw.rectangle((20, 20, 800, 300), fill=colour)
+    draw.text((90, 600), text, fill="black", font_size=16)
     return image
 
 
