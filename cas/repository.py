@@ -469,13 +469,16 @@ class Repository:
         paraphrases: bool = False,
         show: bool = False,
         purpose: str | None = None,
+        scheduler: str | None = None,
     ) -> Audit:
         """Did the inputs of `against` get into `name`? For several sets or a pattern, `results` has one for each."""
         from cas.auditing.audit import audit
         from cas.auditing.wanted import Modes
+        from cas.datasets.read.spreading import on_cluster
 
         modes = Modes(exact, paraphrases, show)
-        return audit(self._opened(), _name(name), _names(against), salt, _names(trust), modes, purpose)
+        with on_cluster(self._opened(), scheduler) as store:
+            return audit(store, _name(name), _names(against), salt, _names(trust), modes, purpose)
 
     def show(
         self,
@@ -503,13 +506,13 @@ class Repository:
     def filter(self, source: Name, *, name: str, **options: Unpack[FilterOptions]) -> Curated:
         """Keep some rows of a dataset, as they were written, under the ref `name`."""
         from cas.curation.filtering import FilterOptions, filter_rows
+        from cas.datasets.read.spreading import on_cluster
         from cas.remotes.hits import fetcher
 
         _check_keywords(options, FilterOptions)
-        store, without = self._opened(), _names(options.get("without") or ())
-        return self._noted(
-            filter_rows(store, _name(source), name, without, options, fetcher(store, options.get("remote", True)))
-        )
+        without, fetch = _names(options.get("without") or ()), fetcher(self._opened(), options.get("remote", True))
+        with on_cluster(self._opened(), options.get("scheduler")) as store:
+            return self._noted(filter_rows(store, _name(source), name, without, options, fetch))
 
     @overload
     def query(self, sql: str, *, name: str, **options: Unpack[QueryOptions]) -> Curated: ...
@@ -662,7 +665,7 @@ class Repository:
         from cas.remotes.exchange import Request
 
         request = Request(_ref_names(refs), force, shallow, dry_run, consent=consent)
-        return push(self._opened(), remote, self._in_project(request), purpose)
+        return self._following_erasures(push(self._opened(), remote, self._in_project(request), purpose))
 
     def pull(
         self,
@@ -686,8 +689,9 @@ class Repository:
         project = self._project(create=True)
         default = remote_of(project) if remote is None or not self.remotes() else None
         try:
-            result = pull(project.store, remote or default, self._in_project(request))
+            result = self._following_erasures(pull(project.store, remote or default, self._in_project(request)))
         except DivergedError as error:
+            self._following_erasures(error.result)
             raise DivergedError(error.result if dry_run else after_pull(project, error.result)) from None
         return result if force or dry_run else after_pull(project, result)
 
@@ -890,6 +894,13 @@ class Repository:
 
         store = self._opened(create=create)
         return Project(top_of(self._start), store)
+
+    def _following_erasures(self, result: Exchanged) -> Exchanged:
+        if (report := result.erased.get("here")) and self._has_lock():
+            from cas.project.erasing import after_erase
+
+            after_erase(self._project(), report, moves_lock=False)
+        return result
 
     def _said(self, message: str | None) -> str | None:
         from cas.datasets.erased import blanker

@@ -1,15 +1,18 @@
 """A dataset or pile as a Python sequence."""
 
+import copy
 import operator
-from array import array
+import weakref
 from collections.abc import Iterator, Sequence
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, overload
+from typing import TYPE_CHECKING, Any, Self, overload
+
+import numpy as np
 
 from cas.access import file_rows
 from cas.datasets.read.normalised import parse_stored, parser
+from cas.errors import UsageError
 from cas.files.file_reader import FileReader
-from cas.identity.bulk import line_ends
 from cas.identity.canonical import content_id
 from cas.identity.files import FILE_IN_ROW
 from cas.splits.gate import Released
@@ -23,7 +26,9 @@ if TYPE_CHECKING:
 
 Row = dict[str, Any]
 
-_MOST_HELD_BYTES, _FILES_AT_ONCE = 256 << 20, 64
+_MOST_LOOKED_UP_BYTES, _FILES_AT_ONCE, _BATCH_BYTES = 256 << 20, 64, 2 << 20
+# gc keeps the rows for as long as the whole exists.
+_wholes: "weakref.WeakKeyDictionary[Rows, Rows]" = weakref.WeakKeyDictionary()
 
 
 class Rows:
@@ -37,12 +42,34 @@ class Rows:
     def __init__(self, id: str, released: Released, records: bool, types: str | None) -> None:
         self.id, self._types = id, types
         self._released, self._parse = released, parser(released.dataset.mapping if records else None)
+        self._cache, self._records = released.cache(), records
+        self._positions: Any = None
+        """Of a shard: where its rows lie in the whole."""
+        self._shard: list[int] = []
 
     def __repr__(self) -> str:
         return f"<Rows {self.id[:12]}: {len(self):,} rows>"
 
     def as_name(self) -> str:
+        if self._shard:
+            raise UsageError("a shard is not stored, so it has no name", "give the whole, or add the shard's rows")
         return self.id
+
+    def shard(self, rank: int, world: int, seed: int, *, even: bool = False) -> Self:
+        """The part of one of `world` processes, shuffled by the seed. Together they have each row once.
+
+        With `even` all are equally long, and up to `world - 1` rows are in none.
+        """
+        if not 0 <= rank < world or not 0 <= seed < 1 << 64:
+            raise UsageError("a rank goes from 0 to world - 1, and a seed from 0 to 2**64 - 1")
+        # This generator is the one whose numbers numpy never changes.
+        order = np.random.RandomState(divmod(seed, 1 << 32)).permutation(len(self))
+        own, part = order[: len(self) - len(self) % world * even][rank::world].copy(), copy.copy(self)
+        vars(part).pop("_stream", None)
+        part._released, part._shard = self._released.only(own), [*self._shard, *map(int, (rank, world, seed, even))]
+        part._positions = own if self._positions is None else self._positions[own]
+        _wholes[part] = self
+        return part
 
     def __len__(self) -> int:
         return len(self._released)
@@ -54,11 +81,20 @@ class Rows:
     def __getitem__(self, index: int | slice) -> Row | list[Row]:
         if isinstance(index, slice):
             return self.__getitems__(range(len(self))[index])
-        return self.__getitems__([index])[0]
+        line = self._cache.line(index if self._positions is None else self._positions[operator.index(index)])
+        return self._parse(bytes(line))[0] if self._records else self._filled(parse_stored(line))
 
     def __getitems__(self, indexes: Sequence[int]) -> list[Row]:
-        """Several rows at once, which is faster. A DataLoader calls this for each batch."""
-        return self._parse(self._released.lines_at(list(map(operator.index, indexes)))) if len(indexes) else []
+        """Several rows at once. A DataLoader calls this for each batch."""
+        if self._positions is not None:
+            indexes = self._positions[list(map(operator.index, indexes))].tolist()
+        lines = self._cache.lines(indexes) if len(indexes) else []
+        if self._records:
+            return self._parse(b"".join(lines)) if lines else []
+        return list(map(self._filled, map(parse_stored, lines)))
+
+    def _filled(self, row: Row) -> Row:
+        return row
 
     def __iter__(self) -> Iterator[Row]:
         return (row for batch in self.batches() for row in batch)
@@ -71,6 +107,9 @@ class Rows:
 
     def batches(self) -> Iterator[list[Row]]:
         """All rows in order, a few megabytes at a time."""
+        if self._shard and self._cache.holds_all:
+            count = max(_BATCH_BYTES * self._released.dataset.rows // max(self._released.dataset.contents.size, 1), 1)
+            return map(self.__getitems__, batched(range(len(self)), count))
         return map(self._parse, self._released.blocks())
 
     @cached_property
@@ -114,7 +153,7 @@ class Rows:
         from datasets import Dataset
 
         table = self.to_arrow()
-        return Dataset(table, fingerprint=content_id([self.id, table.schema.serialize().hex().decode()]))
+        return Dataset(table, fingerprint=content_id([self.id, *self._shard, table.schema.serialize().hex().decode()]))
 
 
 class FileRows(Rows):
@@ -124,24 +163,11 @@ class FileRows(Rows):
         super().__init__(id, released, False, types)
         self._store, self._reader, self._fields = store, FileReader(store), released.dataset.mapping.files
         self._sole = self._fields[0][0] if [len(path) for path in self._fields] == [1] else None
-        self._lines: bytes | None = None
-        if released.dataset.contents.size <= _MOST_HELD_BYTES:  # ahead of any fork, so that workers share it
-            self._lines = b"".join(released.blocks())
-            self._ends = array("q", [0, *line_ends(self._lines).tolist()])
-            self._reader.expect(blob.decode() for blob, _ in FILE_IN_ROW.findall(self._lines))
-
-    def __getitem__(self, index: Any) -> Any:
-        if type(index) is not int or self._lines is None or not 0 <= index < len(self._ends) - 1:
-            return super().__getitem__(index)
-        return self._filled(parse_stored(self._lines[self._ends[index] : self._ends[index + 1]]))
-
-    def __getitems__(self, indexes: Sequence[int]) -> list[Row]:
-        if self._lines is None:
-            return list(map(self._filled, super().__getitems__(indexes)))
-        return list(map(self.__getitem__, map(range(len(self)).__getitem__, indexes)))
+        if released.dataset.contents.size <= _MOST_LOOKED_UP_BYTES:  # ahead of any fork, so that workers share it
+            self._reader.expect(blob.decode() for lines in released.blocks() for blob, _ in FILE_IN_ROW.findall(lines))
 
     def batches(self) -> Iterator[list[Row]]:
-        return (list(map(self._filled, rows)) for block in super().batches() for rows in batched(block, _FILES_AT_ONCE))
+        return (self.__getitems__(batch) for batch in batched(range(len(self)), _FILES_AT_ONCE))
 
     def _filled(self, row: Row) -> Row:
         if type(file := row.get(self._sole)) is dict:  # type: ignore[arg-type]

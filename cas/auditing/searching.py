@@ -10,8 +10,10 @@ import numpy as np
 
 from cas.auditing.wanted import Hit, Looked, Probe
 from cas.auditing.wanted_files import WantedFiles
+from cas.datasets.mapping.fields import Mapping
 from cas.datasets.read.dataset import load_dataset
 from cas.datasets.read.places import Places
+from cas.datasets.read.spreading import map_rows, shared
 from cas.errors import NotFoundError
 from cas.files.blobs import read_blob
 from cas.files.unpacking import Block, Piece, pieces_of
@@ -56,6 +58,10 @@ class Found:
     has_unreadable_rows: bool = False
 
 
+def _of_rows(work: Callable[[Piece], R], mapping: Mapping, lines: bytes) -> R:
+    return work(Piece("", Block(lines, True, mapping)))
+
+
 def _look(probe: Shared[Probe], piece: Piece) -> Looked | None:
     return piece.block and probe.value.look(piece.block)
 
@@ -66,7 +72,7 @@ class Searcher:
     ) -> None:
         self.files = files
         self._store, self._workers, self._embedder = store, workers, embedder
-        self.probe = Shared(probe)
+        self.probe = shared(store, probe)
         self._look = partial(_look, self.probe)
         self._found: dict[Source, Found] = {}
         self.rows_checked = self.files_checked = 0
@@ -98,7 +104,22 @@ class Searcher:
         return self._found[source]
 
     def map(self, work: Callable[[Piece], R], source: Source) -> Iterator[tuple[Piece, R]]:
+        """A piece of a dataset comes without its rows, unless files must be sought in them here."""
         done = 0
+        if source.sort == "rows" and not any(files.count for files in self.files):
+            dataset = load_dataset(self._store, source.key)
+            numbers, own = (
+                np.sort(load_numbers(self._store, dataset.contents)),
+                partial(_of_rows, work, dataset.mapping),
+            )
+            with contextlib.closing(
+                map_rows(self._store, numbers, own, self._workers, dataset.contents.size)
+            ) as blocks:
+                for count, result in blocks:
+                    yield Piece("", None, done), result
+                    if (done := done + count) < len(numbers):
+                        self._store.reporter.progress("auditing", done, len(numbers))
+            return
         with contextlib.closing(self._workers.map(work, self._pieces(source), _size)) as results:
             for piece, result in results:
                 if (done := done + _size(piece)) > BLOCK_BYTES:

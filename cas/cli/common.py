@@ -138,6 +138,9 @@ Base = Annotated[
     str | None,
     typer.Option("--base", metavar="NAME", help="Store weights as differences from this model only; '' for none."),
 ]
+Scheduler = Annotated[
+    str | None, typer.Option("--scheduler", metavar="ADDRESS", help="Scan on this Dask cluster, which sees the store.")
+]
 RunName = Annotated[str, name_argument("RUN", "A run, as named by `add --run`.")]
 OnePile = Annotated[Pile | None, typer.Option("--pile", help="Only the traces whose examples are in this pile.")]
 Criterion = Annotated[str | None, typer.Option("--criterion", metavar="FILE", help="Its name, question and version.")]

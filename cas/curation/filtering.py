@@ -1,7 +1,8 @@
 """`filter`: some rows of a dataset, as they were written. The result is only a list of their numbers."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Literal
+from functools import partial
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 from blake3 import blake3
@@ -12,7 +13,8 @@ from cas.datasets.ingest.dataset_writer import stage_dataset
 from cas.datasets.ingest.named_files import NamedFiles
 from cas.datasets.mapping.extract import Examples
 from cas.datasets.read.dataset import Dataset, load_dataset
-from cas.datasets.read.scan import scan
+from cas.datasets.read.scan import scan_results
+from cas.datasets.read.spreading import call
 from cas.derivations.built_in import BuiltIn
 from cas.derivations.request import Request
 from cas.derivations.reuse import Fetch
@@ -30,7 +32,7 @@ from cas.store.store import Store
 from cas.store.writer import Writer
 
 if TYPE_CHECKING:
-    from cas.curation.where import Take
+    from cas.curation.where import Condition, Take
 
 _SOURCE, WITHOUT = "rows", "without_"
 
@@ -43,6 +45,7 @@ class FilterOptions(StepOptions, total=False):
     sample: int | None
     dropped: str | None
     """A ref for the rows that do not stay."""
+    scheduler: str | None
 
 
 def filter_rows(
@@ -85,6 +88,12 @@ def roles_without(store: Store, patterns: Sequence[str], salt: str | None) -> di
     return roles_for(list(test_sets(store, patterns, salt)), WITHOUT)
 
 
+class _Summary(NamedTuple):
+    digest: str
+    size: int
+    named: NamedFiles
+
+
 class _Tally:
     """The digest and size of the rows that it is given."""
 
@@ -101,6 +110,27 @@ class _Tally:
         self.add(lines if len(passing) == count else take_lines(lines, passing))
         self.places.append(passing + self.count)
         self.count += count
+
+    def summary(self) -> _Summary:
+        return _Summary(self.digest.hexdigest(), self.size, self.named)
+
+
+def _summary(store: Store, dataset: Dataset, numbers: Numbers) -> _Summary:
+    tally = _Tally(dataset)
+    for lines in read_blocks(store, numbers):
+        tally.add(lines)
+    return tally.summary()
+
+
+def _passing(condition: "Condition", rows: Released, types: str | None) -> tuple[Indexes, _Summary]:
+    tally = _Tally(rows.dataset)
+
+    def begin() -> "Take":
+        nonlocal tally
+        return (tally := _Tally(rows.dataset)).take
+
+    condition.apply(rows, types, begin)
+    return np.concatenate(tally.places), tally.summary()
 
 
 def _ids(examples: Examples) -> Any:
@@ -120,7 +150,7 @@ class _Picking:
 
             self._condition = Condition(store, settings["where"])
             self.engines, self.unsteady = sql.engines(), self._condition.statement.unsteady
-        self._picked: dict[str, tuple[Mask, dict[str, int], _Tally | None]] = {}
+        self._picked: dict[str, tuple[Mask, dict[str, int], _Summary | None]] = {}
 
     def make(self, request: Request) -> tuple[str, dict[str, Any]]:
         store, input = self._store, request.inputs[_SOURCE]
@@ -132,28 +162,24 @@ class _Picking:
         numbers = load_numbers(store, dataset.contents)
         if (key := str(request.given)) not in self._picked:
             self._picked[key] = self._pick(request, request.gate.dataset(input.name, target.id), numbers, types)
-        kept, dropped, tally = self._picked[key]
+        kept, dropped, summary = self._picked[key]
         if "keep" in request.options["config"]:
-            kept, tally = ~kept, None
-        return self._stored(request, dataset, numbers[kept], tally, types), {"dropped": list(dropped.items())}
+            kept, summary = ~kept, None
+        return self._stored(request, dataset, numbers[kept], summary, types), {"dropped": list(dropped.items())}
 
     def _pick(
         self, request: Request, rows: Released, numbers: Numbers, types: str | None
-    ) -> tuple[Mask, dict[str, int], _Tally | None]:
-        """With the tally of those that stay, if the condition alone has picked them."""
-        store, dataset, left, dropped, tallies = self._store, rows.dataset, np.arange(len(numbers)), {}, list[_Tally]()
-
-        def begin() -> "Take":
-            tallies[:] = [_Tally(dataset)]
-            return tallies[0].take
+    ) -> tuple[Mask, dict[str, int], _Summary | None]:
+        """With the summary of those that stay, if the condition alone has picked them."""
+        store, dataset, left, dropped, summary = self._store, rows.dataset, np.arange(len(numbers)), {}, None
 
         def keep(rule: str, staying: Any) -> None:
             nonlocal left
             dropped[rule], left = len(left) - len(left[staying]), left[staying]
 
         if self._condition:
-            self._condition.apply(rows, types, begin)
-            keep("where", np.concatenate(tallies[0].places) if tallies else left)
+            passing, summary = call(store, partial(_passing, self._condition, rows, types))
+            keep("where", passing)
         after_where, dedupe, sample = len(left), self._settings.get("dedupe"), self._settings.get("sample")
         if self._tests or dedupe or sample:
             from cas.curation import rules
@@ -177,28 +203,20 @@ class _Picking:
                 keep("sample", rules.lowest_hashes(keys, sample))
         kept = np.zeros(len(numbers), bool)
         kept[left] = True
-        return kept, dropped, tallies[0] if tallies and len(left) == after_where else None
+        return kept, dropped, summary if len(left) == after_where else None
 
     def _stored(
-        self, request: Request, dataset: Dataset, numbers: Numbers, tally: _Tally | None, types: str | None
+        self, request: Request, dataset: Dataset, numbers: Numbers, summary: _Summary | None, types: str | None
     ) -> str:
         store, settings, examples = self._store, request.options["config"], len(numbers)
         if dataset.contents.examples < dataset.rows and ("dedupe" not in settings or "keep" in settings):
-            tally, ids = _Tally(dataset), [np.empty(0, np.uint64)]
-            for lines, heads in scan(store, dataset, numbers, _ids, "counting"):
-                tally.add(lines)
-                ids.append(heads)
-            examples = len(sorting.distinct(np.concatenate(ids)))
-        elif tally is None:
-            tally = _Tally(dataset)
-            for lines in read_blocks(store, numbers):
-                tally.add(lines)
+            ids = scan_results(store, dataset, numbers, _ids, "counting")
+            examples = len(sorting.distinct(np.concatenate([np.empty(0, np.uint64), *ids])))
+        digest, size, named = summary or call(store, partial(_summary, store, dataset, numbers))
         with Writer(store) as writer:
             listed = RowListWriter(ChunkWriter(writer).put)
             listed.extend(numbers)
-            id = stage_dataset(
-                writer, tally.digest.hexdigest(), dataset.mapping, listed.finish(tally.size, examples), tally.named
-            )
+            id = stage_dataset(writer, digest, dataset.mapping, listed.finish(size, examples), named)
             with writer.publish() as txn:
                 request.lease.hold(txn, [id])
                 if types:

@@ -12,6 +12,7 @@ from cas.access.resolving import resolve
 from cas.access.writing import log_tables, readable_files
 from cas.curation.patterns import Pattern
 from cas.datasets.read.dataset import load_dataset
+from cas.datasets.read.spreading import map_rows, on_cluster
 from cas.errors import BadInputError, NotFoundError, UsageError
 from cas.files.blobs import read_blob
 from cas.formats import detect
@@ -19,7 +20,7 @@ from cas.formats.checkpoints import is_checkpoint
 from cas.graph import names, objects, refs
 from cas.graph.forms import Bytes, Folder, JsonLines
 from cas.graph.target import Target, target_of
-from cas.identity.bulk import line_ends, split_lines
+from cas.identity.bulk import split_lines
 from cas.splits.gate import Gate
 from cas.store.locks.leases import holding
 from cas.store.rows.lines import Indexes
@@ -41,6 +42,7 @@ class GrepOptions(TypedDict, total=False):
     """Every version of every ref, and files too."""
     salt: str | None
     purpose: str | None
+    scheduler: str | None
 
 
 class Line(NamedTuple):
@@ -65,8 +67,8 @@ def grep(store: Store, text: str, given: Sequence[str], options: GrepOptions) ->
     targets = _targets(store, gate, given, everything, options.get("salt"))
 
     def search() -> Iterator[Matches]:
-        with Workers(Pattern.__module__) as workers:
-            searching = _Searching(store, gate, pattern, workers, with_files=everything or bool(given))
+        with Workers(Pattern.__module__) as workers, on_cluster(store, options.get("scheduler")) as spread:
+            searching = _Searching(spread, gate, pattern, workers, with_files=everything or bool(given))
             for name, target in targets.items():
                 with holding(store, target.needs):
                     yield from searching.within(name, target, is_named=bool(given) and not everything)
@@ -146,14 +148,12 @@ class _Searching:
     def _matching(self, numbers: np.ndarray, size: int) -> Indexes:
         fresh, start = distinct(numbers[self._rows.get(numbers) == _UNSEEN]), 0
         found = np.full(len(fresh), _NO, np.uint8)
-        if not (is_quick := self._pattern.is_quick(next(read_blocks(self._store, fresh[:1000]), b""))):
-            self._workers.expect(size * len(fresh) // max(len(numbers), 1))
-        blocks = read_blocks(self._store, fresh)
-        results = ((x, self._work(x)) for x in blocks) if is_quick else self._workers.map(self._work, blocks, len)
-        with contextlib.closing(results):
-            for lines, rows in results:
+        is_quick = self._store.cluster or self._pattern.is_quick(next(read_blocks(self._store, fresh[:1000]), b""))
+        size, workers = size * len(fresh) // max(len(numbers), 1), None if is_quick else self._workers
+        with contextlib.closing(map_rows(self._store, fresh, self._work, workers, size)) as results:
+            for count, rows in results:
                 found[start + np.array(rows, np.intp)] = _YES
-                self._store.reporter.progress("searching", start := start + len(line_ends(lines)), len(fresh))
+                self._store.reporter.progress("searching", start := start + count, len(fresh))
         self._rows.set(fresh, found)
         return np.flatnonzero(self._rows.get(numbers) == _YES)
 

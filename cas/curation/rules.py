@@ -9,11 +9,13 @@ import numpy as np
 
 from cas.auditing.audit import passes
 from cas.auditing.wanted import Modes, Probe
+from cas.auditing.wanted_files import WantedFiles
 from cas.datasets.mapping.extract import Examples
 from cas.datasets.mapping.fields import Mapping
 from cas.datasets.read.dataset import Dataset
-from cas.datasets.read.scan import plain_examples, scan
+from cas.datasets.read.scan import plain_examples, scan, scan_results
 from cas.datasets.read.spellings import as_keys, own_keys
+from cas.datasets.read.spreading import map_rows, shared
 from cas.files.prints import first_alike
 from cas.files.unpacking import Block
 from cas.identity import bulk
@@ -23,7 +25,7 @@ from cas.matching.spelling import spelled
 from cas.matching.texts import is_prose, texts_of
 from cas.store import sorting
 from cas.store.rows.lines import Indexes
-from cas.store.rows.row_reader import Numbers, read_blocks
+from cas.store.rows.row_reader import Numbers
 from cas.store.sorting import Entries, Mask
 from cas.store.store import Store
 from cas.support.parallel import Workers
@@ -32,24 +34,25 @@ from cas.support.sharing import Shared
 _FEWEST_WORDS = 10
 
 
-def _holders(probe: Shared[Probe], mapping: Mapping, lines: bytes) -> list[list[int]]:
-    return list(map(list, probe.value.holders(Block(lines, True, mapping))))
+def _holders(probe: Shared[Probe], files: list[WantedFiles], mapping: Mapping, lines: bytes) -> list[list[int]]:
+    by_text = probe.value.holders(Block(lines, True, mapping))
+    return [[*rows, *(hit.line for hit in own.in_text(lines))] for rows, own in zip(by_text, files, strict=True)]
 
 
 def holding_any(store: Store, dataset: Dataset, numbers: Numbers, tests: list[Dataset]) -> Indexes:
     """For each row, the first of the test sets of which `audit` would find something in it, or their count."""
     found, order = np.full(len(numbers), len(tests)), np.argsort(numbers, kind="stable")
     for slices in passes(store, tests, Modes()):
-        work, start = partial(_holders, Shared(Probe([each.wanted for each in slices], Modes())), dataset.mapping), 0
+        probe, start = shared(store, Probe([each.wanted for each in slices], Modes())), 0
+        work = partial(_holders, probe, [each.files for each in slices], dataset.mapping)
+        size = dataset.contents.size * len(numbers) // max(dataset.rows, 1)
         with Workers(__name__) as workers:
-            workers.expect(dataset.contents.size * len(numbers) // max(dataset.rows, 1))
-            for lines, holders in workers.map(work, read_blocks(store, numbers[order]), len):
+            for count, holders in map_rows(store, numbers[order], work, workers, size):
                 for at, rows in enumerate(holders):
-                    rows += (hit.line for hit in slices[at].files.in_text(lines))
                     np.minimum.at(found, order[start + np.array(rows, np.intp)], slices[at].of)
-                store.reporter.progress("searching", start := start + lines.count(b"\n"), len(numbers))
+                store.reporter.progress("searching", start := start + count, len(numbers))
         slices.clear()
-        del work
+        del work, probe
     return found
 
 
@@ -58,8 +61,7 @@ def _input_keys(examples: Examples) -> Entries:
 
 
 def input_keys(store: Store, dataset: Dataset, numbers: Numbers) -> Entries:
-    blocks = scan(store, dataset, numbers, _input_keys, "reading")
-    return np.concatenate([np.empty(0, "S16"), *(keys for _, keys in blocks)])
+    return np.concatenate([np.empty(0, "S16"), *scan_results(store, dataset, numbers, _input_keys, "reading")])
 
 
 def _first_with(keys: Entries) -> Indexes:
@@ -92,7 +94,7 @@ def clusters_of(store: Store, dataset: Dataset, numbers: Numbers) -> Indexes:
     """For each row, the first of its cluster, which has the copies of an input in any spelling and its near copies."""
 
     def blocks() -> Iterator[Pairs]:
-        for _, (pairs, keys) in scan(store, dataset, numbers, _pairs, "finding near copies"):
+        for pairs, keys in scan_results(store, dataset, numbers, _pairs, "finding near copies"):
             spellings.write(keys.data)
             yield pairs
 

@@ -1,5 +1,6 @@
 """The one place through which rows leave a store. It logs a read of test rows before the first of them goes."""
 
+import copy
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from itertools import zip_longest
@@ -23,6 +24,7 @@ from cas.store.store import Store
 if TYPE_CHECKING:
     from cas.splits.exposure import EarlierSplits
     from cas.store.rows.lines import Indexes
+    from cas.store.rows.row_cache import RowCache
     from cas.store.rows.row_reader import Numbers
     from cas.store.sorting import Entries
 
@@ -64,6 +66,17 @@ class Released:
 
     def lines_at(self, positions: "Sequence[int] | Indexes") -> bytes:
         return self._reader.window(self._numbers[positions])
+
+    def cache(self) -> "RowCache":
+        """For reading them one by one."""
+        from cas.store.rows.row_cache import RowCache
+
+        return RowCache(self._reader, self._numbers)
+
+    def only(self, positions: "Indexes") -> "Released":
+        part = copy.copy(self)
+        part._numbers, part._whole = self._numbers[positions], False
+        return part
 
 
 class Gate:

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import compress
 from typing import NamedTuple
@@ -29,19 +29,22 @@ from cas.splits import assigner, assignments, refusals, sets, unfit
 from cas.splits.assign import Assigned, Lookout, assign, marks_for
 from cas.splits.assigner import Assigner, AssignmentRefusedError, Bits
 from cas.splits.assignments import KEY_BITS, TEST_BIT, StaleAssignmentsError
+from cas.splits.carrying import NEW, Carried, NotCarriedError, carry
 from cas.splits.inheriting import Traced, inherit
 from cas.splits.layers import tidy_layers
 from cas.splits.report import Limits, SplitReport, warnings
 from cas.splits.sets import Join, Split, SplitSet
 from cas.splits.tally import Tally
+from cas.store import sorting
 from cas.store.catalogue.transaction import Transaction
 from cas.store.chunks.chunk_writer import ChunkWriter
-from cas.store.rows.lines import take_lines
-from cas.store.rows.row_reader import Numbers, load_numbers
+from cas.store.rows.lines import Indexes, take_lines
+from cas.store.rows.row_reader import Numbers, load_numbers, read_blocks
 from cas.store.rows.row_writer import RowListWriter
 from cas.store.stamp import stamp
 from cas.store.store import Store
 from cas.store.writer import Writer
+from cas.support.parallel import on_threads
 
 
 class Request(NamedTuple):
@@ -75,17 +78,20 @@ def split(store: Store, name: str, target: Target, request: Request) -> SplitRep
     sets.complete_spellings(store)
     unfit.refuse_whole_rows(store, name, target, dataset)
     traced = inherit(store, name, target, chosen, request.declared is None, request.dry_run)
+    carries = True
     while True:
         with store.read() as txn:
             split_set = _choose_set(txn, name, request)
         try:
             with contextlib.nullcontext() if request.dry_run else Writer(store) as writer:
-                report = _Splitter(store, writer, dataset, split_set, request).run(target, traced)
+                report = _Splitter(store, writer, dataset, split_set, request).run(target, traced, carries)
             if not request.dry_run:
                 tidy_layers(store, split_set.id)
             return report
         except StaleAssignmentsError:
             continue  # what the other process locked may bear on our rows
+        except NotCarriedError:
+            carries = False
         except AssignmentRefusedError as refusal:
             raise refusals.explain(store, name, dataset, split_set, request.declared, request.join, refusal) from None
 
@@ -136,6 +142,11 @@ class _PileRows:
         self.rows = self.size = 0
 
 
+def _by_pile(lines: bytes, numbers: Numbers, piles: Bits, ends: Indexes | None = None) -> list[tuple[bytes, Numbers]]:
+    ends, rows = line_ends(lines) if ends is None else ends, (np.flatnonzero(piles == at) for at in range(len(PILES)))
+    return [(take_lines(lines, own, ends), numbers[own]) for own in rows]
+
+
 class _Splitter:
     """One attempt. With no writer it is a dry run."""
 
@@ -163,13 +174,14 @@ class _Splitter:
         self._piles = {pile: _PileRows(chunks, bool(writer and dataset.mapping.files)) for pile in PILES}
         self._tags: dict[str, Numbers] = defaultdict(lambda: np.zeros(len(PILES), np.int64))
 
-    def run(self, target: Target, traced: Traced | None) -> SplitReport:
-        numbers, start, joined = load_numbers(self._store, self._dataset.contents), 0, self._join(traced)
-        work = partial(assign, self._set, self._lookout)
-        with contextlib.closing(scan(self._store, self._dataset, numbers, work, "splitting")) as blocks:
-            for lines, assigned in blocks:
-                rows = slice(start, start := start + len(assigned.proposals))
-                self._take(lines, numbers[rows], assigned, None if joined is None else joined[rows])
+    def run(self, target: Target, traced: Traced | None, carries: bool) -> SplitReport:
+        numbers, joined = load_numbers(self._store, self._dataset.contents), self._join(traced)
+        if carries and joined is None and (carried := self._carried(target, numbers)):
+            self._take_changes(numbers, carried)
+        else:
+            for lines, rows, assigned in self._assigned(numbers):
+                piles = self._lock(assigned, None if joined is None else joined[rows])
+                self._gather(_by_pile(lines, numbers[rows], piles))
         del numbers
         self._assigner.finish(self._request.allow_shared_inputs, self._tally.observe)
         records = {pile: self._pile_record(pile) for pile in PILES}
@@ -190,7 +202,39 @@ class _Splitter:
         piles, self._joined = joined_piles(self._store, self._dataset, *given, traced)
         return piles
 
-    def _take(self, lines: bytes, numbers: Numbers, assigned: Assigned, joined: Bits | None) -> None:
+    def _carried(self, target: Target, numbers: Numbers) -> Carried | None:
+        """None, too, if the report needs something of each row that the set does not keep."""
+        mapping = self._dataset.mapping
+        if mapping.tags or not self._tally.can_do_with_keys(mapping.group is None and self._set.by == "input"):
+            return None
+        return carry(self._store, target, self._dataset, numbers, self._set.id, self._request.declared)
+
+    def _assigned(self, numbers: Numbers) -> Iterator[tuple[bytes, slice, Assigned]]:
+        work, start = partial(assign, self._set, self._lookout), 0
+        with contextlib.closing(scan(self._store, self._dataset, numbers, work, "splitting")) as blocks:
+            for lines, assigned in blocks:
+                yield lines, slice(start, start := start + len(assigned.proposals)), assigned
+
+    def _take_changes(self, numbers: Numbers, carried: Carried) -> None:
+        new, ids = np.flatnonzero(carried.piles == NEW), [np.empty(0, np.uint64)]
+        for _, rows, assigned in self._assigned(numbers[new]) if len(new) else ():
+            carried.piles[new[rows]] = self._lock(assigned, None)
+            ids.append(sorting.heads(assigned.proposals))
+        for proposals in carried.proposals(self._seen, np.concatenate(ids)):
+            self._tally.observe(proposals)
+
+        def blocks() -> Iterator[tuple[bytes, Numbers, Bits, Indexes]]:
+            start = 0
+            for lines, ends in on_threads(lambda lines: (lines, line_ends(lines)), read_blocks(self._store, numbers)):
+                rows = slice(start, start := start + len(ends))
+                self._store.reporter.progress("splitting", start, len(numbers))
+                yield lines, numbers[rows], carried.piles[rows], ends
+
+        for parts in on_threads(lambda block: _by_pile(*block), blocks()):
+            self._gather(parts)
+
+    def _lock(self, assigned: Assigned, joined: Bits | None) -> Bits:
+        """Gives each row's pile."""
         proposals, others = assigned.proposals.copy(), assigned.others
         piles, locked = assigner.piles_of(proposals), assigner.marks_of(self._seen.marks, assigner.keys_of(proposals))
         locked &= KEY_BITS
@@ -207,18 +251,18 @@ class _Splitter:
             elsewhere = assigner.input_piles(assigner.marks_of(self._seen.marks, keys))
             self._assigner.object_to(keys[(elsewhere != 0) & (elsewhere & bits[rows] == 0) & (locked[rows] == 0)])
         self._tally.observe_spellings(assigned.spellings[bits != TEST_BIT])
-        ends = line_ends(lines)
-        for index, pile in enumerate(self._piles.values()):
-            rows = np.flatnonzero(piles == index)
-            text = take_lines(lines, rows, ends)
-            pile.digest.update(text)
-            pile.named.add(text)
-            pile.rows += len(rows)
-            pile.size += len(text)
-            if pile.listed is not None:
-                pile.listed.extend(numbers[rows])
         for tag, rows in assigned.tags.items():
             self._tags[tag] += np.bincount(piles[rows], minlength=len(PILES))
+        return piles
+
+    def _gather(self, parts: list[tuple[bytes, Numbers]]) -> None:
+        for pile, (text, numbers) in zip(self._piles.values(), parts, strict=True):
+            pile.digest.update(text)
+            pile.named.add(text)
+            pile.rows += len(numbers)
+            pile.size += len(text)
+            if pile.listed is not None:
+                pile.listed.extend(numbers)
 
     def _pile_record(self, pile: Pile) -> PileRecord:
         rows, mapping = self._piles[pile], self._dataset.mapping

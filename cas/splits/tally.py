@@ -28,6 +28,9 @@ class Tally:
     def test_elsewhere(self) -> dict[str, int]:
         return {salt: rows for salt, rows in self._published.items() if rows}
 
+    def can_do_with_keys(self, are_inputs: bool) -> bool:
+        return not self._published and (are_inputs or not self._other_sets)
+
     def observe_spellings(self, of_train_and_dev: Entries) -> None:
         for salt in self._published:
             piles = assigner.input_piles(assigner.marks_of(self._other_sets[salt].marks, of_train_and_dev))

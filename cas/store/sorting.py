@@ -109,8 +109,14 @@ class Sorted:
         return prefixes(found, keys.itemsize) == keys, found
 
     def slices(self, bounds: Entries) -> Iterator[Entries]:
+        return self._up_to(np.searchsorted(self.entries, bounds).tolist())
+
+    def in_slices(self) -> Iterator[Entries]:
+        return self._up_to(range(SLICE_ENTRIES, len(self), SLICE_ENTRIES))
+
+    def _up_to(self, stops: Iterable[int]) -> Iterator[Entries]:
         start = 0
-        for stop in [*np.searchsorted(self.entries, bounds).tolist(), len(self)]:
+        for stop in [*stops, len(self)]:
             if self._file is not None:
                 self._file.check(range(start // PAGE_ENTRIES, min(stop // PAGE_ENTRIES + 1, self._file.pages)))
             yield self.entries[start:stop]

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
-from typing import IO, Any, TypeVar
+from typing import IO, TYPE_CHECKING, Any, TypeVar
 
 from cas.errors import StoreError
 from cas.store import folder
@@ -14,6 +14,9 @@ from cas.store.catalogue.transaction import Transaction
 from cas.store.format import FORMAT_VERSION, Migrate, format_of
 from cas.support.batching import batched
 from cas.support.reporting import Reporter
+
+if TYPE_CHECKING:
+    from cas.support.cluster import Cluster
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -28,6 +31,8 @@ class Store:
     find_elsewhere: Callable[[str], Any] | None = None
     """Set by whoever knows remotes: what a NAME of the form REMOTE/REF stands for."""
     opened_from: Path | None = None
+    cluster: "Cluster | None" = None
+    """Where its scans run, for one command."""
 
     def __init__(self, path: Path, reporter: Reporter, migrate: Migrate | None = None) -> None:
         self.path = path

@@ -1,18 +1,23 @@
 """An object with large arrays, which worker processes map instead of each getting a copy."""
 
 import mmap
+import os
 import pickle
 import tempfile
 import threading
+from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
+Spans = tuple[tuple[int, int], ...]
 
 
 class Shared(Generic[T]):
-    def __init__(self, value: T) -> None:
-        self.value = value
-        self._sent: tuple[bytes, str, list[tuple[int, int]]] | None = None
+    """`folder` is one that the workers see, if they are on other hosts."""
+
+    def __init__(self, value: T, folder: Path | None = None) -> None:
+        self.value, self._folder = value, folder
+        self._sent: tuple[str, Spans] | None = None
         self._sending = threading.Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -20,20 +25,22 @@ class Shared(Generic[T]):
             self._sent = self._sent or self._write()
         return _mapped, self._sent
 
-    def _write(self) -> tuple[bytes, str, list[tuple[int, int]]]:
-        self._file, spans = tempfile.NamedTemporaryFile(prefix="cas-"), []  # noqa: SIM115
+    def _write(self) -> tuple[str, Spans]:
+        self._file, spans = tempfile.NamedTemporaryFile(prefix="cas-", dir=self._folder), []  # noqa: SIM115
 
         def put(buffer: pickle.PickleBuffer) -> None:
             start = self._file.seek(-(-self._file.tell() // 64) * 64)
             spans.append((start, start + self._file.write(buffer.raw())))
 
-        rest = pickle.dumps(self.value, 5, buffer_callback=put)
-        self._file.write(b"\0")  # an empty file cannot be mapped
+        put(pickle.PickleBuffer(pickle.dumps(self.value, 5, buffer_callback=put)))
         self._file.flush()
-        return rest, self._file.name, spans
+        if self._folder:
+            os.fsync(self._file.fileno())
+        return self._file.name, tuple(spans)
 
 
-def _mapped(rest: bytes, path: str, spans: list[tuple[int, int]]) -> Shared[Any]:
+def _mapped(path: str, spans: Spans) -> Shared[Any]:
     with open(path, "rb") as file:
         view = memoryview(mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ))
-    return Shared(pickle.loads(rest, buffers=[view[start:stop] for start, stop in spans]))
+    *buffers, rest = (view[start:stop] for start, stop in spans)
+    return Shared(pickle.loads(rest, buffers=buffers))

@@ -18,7 +18,7 @@ import typer
 
 from cas.auditing.report import COPIES, Audit, Finding
 from cas.cli import terminal
-from cas.cli.common import Json, Name, Purpose, Salt, complete_ref, repository
+from cas.cli.common import Json, Name, Purpose, Salt, Scheduler, complete_ref, repository
 from cas.cli.terminal import counted
 
 _ROWS_SHOWN = 10
@@ -38,11 +38,14 @@ def run(
     show: Annotated[bool, typer.Option("--show", help="Print each match beside its test item.")] = False,
     salt: Salt = None,
     purpose: Purpose = None,
+    scheduler: Scheduler = None,
     json: Json = False,
 ) -> None:
     """Say whether a dataset or model has seen some data. Exit with 1 unless the answer is NOT FOUND."""
     modes = {"exact": exact, "paraphrases": paraphrases, "show": show}
-    audit = repository().audit(name, against=against, salt=salt, trust=trust or (), purpose=purpose, **modes)
+    audit = repository().audit(
+        name, against=against, salt=salt, trust=trust or (), purpose=purpose, scheduler=scheduler, **modes
+    )
     if json:
         terminal.show_json(audit)
     else:

@@ -12,7 +12,18 @@ from typing import Annotated, Literal
 import typer
 
 from cas.cli import terminal
-from cas.cli.common import Force, Json, Message, Name, Purpose, Salt, complete_ref, report_curated, repository
+from cas.cli.common import (
+    Force,
+    Json,
+    Message,
+    Name,
+    Purpose,
+    Salt,
+    Scheduler,
+    complete_ref,
+    report_curated,
+    repository,
+)
 
 
 def run(
@@ -37,6 +48,7 @@ def run(
     salt: Salt = None,
     purpose: Purpose = None,
     message: Message = None,
+    scheduler: Scheduler = None,
     json: Json = False,
 ) -> None:
     """Keep some rows of a dataset, as a new one."""
@@ -52,6 +64,7 @@ def run(
         salt=salt,
         purpose=purpose,
         message=message,
+        scheduler=scheduler,
     )
     for rule, count in curated.dropped.items():
         terminal.say(f"{rule}: dropped {terminal.counted(count, 'row')}")

@@ -14,7 +14,7 @@ from typing import Annotated
 import typer
 
 from cas.cli import terminal
-from cas.cli.common import Json, Purpose, Salt, name_argument, repository
+from cas.cli.common import Json, Purpose, Salt, Scheduler, name_argument, repository
 from cas.errors import UsageError
 from cas.support.batching import batched
 
@@ -39,6 +39,7 @@ def run(
     everything: Annotated[bool, typer.Option("--all", help="Every version of each ref, and files too.")] = False,
     salt: Salt = None,
     purpose: Purpose = None,
+    scheduler: Scheduler = None,
     json: Json = False,
 ) -> None:
     """Find the rows and lines that match. Exit with 1 if none does."""
@@ -49,7 +50,14 @@ def run(
         raise UsageError("say what to look for", "cas grep PATTERN [NAME...]")
     found, collected = False, []
     for name, total, lines in repository().grep(
-        pattern, names or (), ignore_case=ignore_case, fixed=fixed, all=everything, salt=salt, purpose=purpose
+        pattern,
+        names or (),
+        ignore_case=ignore_case,
+        fixed=fixed,
+        all=everything,
+        salt=salt,
+        purpose=purpose,
+        scheduler=scheduler,
     ):
         found = True
         if quiet:

@@ -78,7 +78,9 @@ class DatasetWriter:
             if recalled := seen.recall(self._writer, asked, last):
                 mend_index(self._writer.store, _CHECKED_INDEX_ENTRIES + 2 * recalled[1].contents.rows)
                 return recalled
-        self._workers.expect(sum(source.file.size or 0 for source in sources if source.file))
+        with self._writer.store.read() as txn:
+            may_know_rows = bool(row_index.part_sizes(txn))
+        self._workers.expect(0 if may_know_rows else sum(source.file.size or 0 for source in sources if source.file))
         # Imported only now, so that adding an unchanged file does not wait for it.
         from cas.datasets.ingest.pipeline import Ingest
 

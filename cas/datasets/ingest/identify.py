@@ -1,6 +1,7 @@
 """A worker's share of an add: from a block of a file to its rows and their index keys."""
 
 from array import array
+from collections.abc import Sequence
 from itertools import accumulate, repeat
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -8,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from xxhash import xxh3_128_digest
 
-from cas.datasets.mapping.extract import Examples, extract
+from cas.datasets.mapping.extract import extract
 from cas.datasets.mapping.fields import Mapping
 from cas.datasets.mapping.paths import FieldPath
 from cas.errors import BadInputError
@@ -29,10 +30,11 @@ class Identified(NamedTuple):
     """The good rows as JSON Lines; None if the block is just that already."""
     ends: bytes
     keys: bytes
-    gaps: list[tuple[int, int]]
-    """For each stretch of lines that began no row: the rows before it, and its length."""
+    kept: Sequence[int]
+    """The line that each row is."""
+    total: int
     problems: list[Problem]
-    normalized: int
+    normalized: NDArray[np.bool_]
     unexpected: set[str]
     present: set[FieldPath]
     traced: "Traced | None"
@@ -40,22 +42,22 @@ class Identified(NamedTuple):
     def arrays(self) -> tuple[NDArray[np.intp], NDArray[np.bytes_]]:
         return np.frombuffer(self.ends, np.int64), np.frombuffer(self.keys, f"S{KEY_BYTES}")
 
+    def gaps(self) -> list[tuple[int, int]]:
+        """For each stretch of lines that began no row: the rows before it, and its length."""
+        if len(self.kept) == self.total:
+            return []
+        lengths = np.diff([-1, *self.kept, self.total]) - 1
+        return list(zip(np.flatnonzero(lengths).tolist(), lengths[lengths > 0].tolist(), strict=True))
+
+
+def checksums_of(lines: list[bytes], seed: int) -> NDArray[np.bytes_]:
+    checksums = np.frombuffer(b"".join(map(xxh3_128_digest, lines, repeat(seed))), "S16")
+    return checksums.getfield(np.dtype(f"S{KEY_BYTES - ID_BYTES}"))
+
 
 def index_keys(ids: bytes, lines: list[bytes], seed: int) -> bytes:
-    checksums = b"".join(map(xxh3_128_digest, lines, repeat(seed)))
-    return np.hstack(
-        [
-            np.frombuffer(ids, np.uint8).reshape(-1, 32)[:, :ID_BYTES],
-            np.frombuffer(checksums, np.uint8).reshape(-1, 16)[:, : KEY_BYTES - ID_BYTES],
-        ]
-    ).tobytes()
-
-
-def _gaps(examples: Examples) -> list[tuple[int, int]]:
-    if len(examples.kept) == examples.total:
-        return []
-    lengths = np.diff([-1, *examples.kept, examples.total]) - 1
-    return list(zip(np.flatnonzero(lengths).tolist(), lengths[lengths > 0].tolist(), strict=True))
+    checksums = checksums_of(lines, seed).copy().view(np.uint8).reshape(-1, KEY_BYTES - ID_BYTES)
+    return np.hstack([np.frombuffer(ids, np.uint8).reshape(-1, 32)[:, :ID_BYTES], checksums]).tobytes()
 
 
 def _without_endless_integers(text: bytes, problems: list[Problem]) -> tuple[bytes, list[Problem]]:
@@ -79,7 +81,7 @@ def identify(
     tracer: "Tracer | None",
     is_new: bool,
     erased: "Matcher | None",
-    item: tuple[int, Block],
+    item: tuple[object, Block],
 ) -> Identified | Problem:
     """A `Problem` is one that cannot be skipped."""
     _, block = item
@@ -102,9 +104,10 @@ def identify(
         None if text is block.payload else text,
         ends.tobytes(),
         index_keys(examples.ids(), examples.lines, seed),
-        _gaps(examples),
+        examples.kept,
+        examples.total,
         sorted(problems + examples.problems, key=lambda problem: problem.line),
-        examples.normalized,
+        np.isin(examples.kept, list(examples.normalized)) if examples.normalized else np.zeros(len(ends), bool),
         examples.unexpected,
         examples.present,
         tracer(examples) if tracer else None,

@@ -2,9 +2,10 @@
 
 import contextlib
 import shlex
+from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from functools import partial
-from itertools import chain
+from itertools import chain, groupby, islice
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from blake3 import blake3
 
 from cas.datasets.erased import matcher_of
 from cas.datasets.ingest.identify import ERASED, Identified, identify
+from cas.datasets.ingest.known_rows import KnownRows, Recognised, as_text
 from cas.datasets.ingest.named_files import NamedFiles
 from cas.datasets.ingest.staged import FileRows, Late, LateFieldsError, Skipped, StagedDataset
 from cas.datasets.ingest.tracing import Tracer, TraceTableWriter
@@ -21,16 +23,19 @@ from cas.datasets.mapping.recognise import Choice, Fields, choose, is_whole_row,
 from cas.errors import BadInputError, DamagedError, ErasedError
 from cas.formats.blocks import Block, Problem, RowSource, UnreadableError
 from cas.formats.jsonl import first_rows
+from cas.graph import erasures
 from cas.store import sorting
 from cas.store.chunks.chunk_writer import ChunkWriter
 from cas.store.rows.index_entry import KEY_BYTES
 from cas.store.rows.row_reader import Numbers
-from cas.store.rows.row_writer import RowListWriter, RowWriter, row_seed
+from cas.store.rows.row_writer import RowBlock, RowListWriter, RowWriter, row_seed
+from cas.store.sorting import Entries
 from cas.store.store import Store
 from cas.support.parallel import Workers
 
 _SAMPLE_ROWS = 1000
 _SAMPLE_BYTES = 8 << 20
+_LEAST_BYTES_TO_RECOGNISE = 4 << 20
 
 Attach = Callable[[Choice, list[dict[str, Any]], Iterator[tuple[int, Block]]], Iterator[tuple[int, Block]]]
 """Given the first rows, it stores the files that blocks name. Each block comes with the number of its source."""
@@ -53,7 +58,7 @@ class Ingest:
         late: Late,
     ) -> None:
         self._store, self._sources, self._skip_invalid = store, sources, skip_invalid
-        self._reader, self._scored = self._blocks(), asked.scored
+        self._reader, self._scored, self._last = self._blocks(), asked.scored, last
         self._head: list[tuple[int, Block]] = []
         self._sample = self._read_sample()
         self._fields = list(dict.fromkeys(chain(chain.from_iterable(self._sample), late.fields)))
@@ -88,26 +93,37 @@ class Ingest:
         tracer = Tracer(self._store, mapping, new=True, scored=self._scored) if mapping.traces else None
         traces = TraceTableWriter(self._store)
         erased = matcher_of(self._store)
-        work = partial(identify, mapping, watched, row_seed(self._store, as_json), tracer, True, erased)
+        work = partial(identify, mapping, watched, seed := row_seed(self._store, as_json), tracer, True, erased)
+        first, known = list(islice(blocks, 2)), None  # one may be just the first line
+        size = sum(source.file.size or 0 for source in self._sources if source.file)
+        if first and size >= _LEAST_BYTES_TO_RECOGNISE and not tracer and self._may_skip_rows():
+
+            def first_keys() -> Entries:
+                return np.empty(0, "S1") if isinstance(found := work(first[-1]), Problem) else found.arrays()[1]
+
+            known = KnownRows.if_worthwhile(
+                self._store, rows, as_json, seed, watched, size, None if mapping == self._last else first_keys
+            )
+        workers.expect(0 if known else size)
         digest, listed, id_heads = blake3(), RowListWriter(chunks.put), bytearray()
         size = normalized = new_rows = new_examples = 0
         verbatim = len(self._sources) == 1 and self._sources[0].reading == "jsonl" and not mapping.files
-        with contextlib.closing(workers.map(work, blocks, lambda item: item[1].size)) as results:
-            for (index, block), outcome in results:
+        with contextlib.closing(_identified(workers, work, chain(first, blocks), known)) as results:
+            for index, block, outcome, numbers in results:
                 result = self._account(index, outcome)
                 lines = block.payload if result.lines is None else result.lines
-                verbatim &= result.lines is None
+                verbatim &= lines is block.payload
                 digest.update(lines)
                 named.add(lines)
                 size += len(lines)
-                normalized += result.normalized
+                normalized += int(np.count_nonzero(result.normalized))
                 if result.traced:
                     traces.add(result.traced, first_row=len(id_heads) // 8)
                 if lines:
-                    ends, keys = result.arrays()
-                    stored = rows.put(lines, ends, keys, as_json)
+                    own = RowBlock(lines, *result.arrays(), result.normalized, watched - result.unexpected)
+                    stored = rows.put(own, as_json) if numbers is None else rows.put_others(own, numbers, as_json)
                     listed.extend(stored.numbers)
-                    id_heads += sorting.heads(keys).data
+                    id_heads += sorting.heads(own.keys).data
                     new_rows += stored.new_rows
                     new_examples += stored.new_examples
                 self._report_progress(index, size)
@@ -136,6 +152,14 @@ class Ingest:
             suggestion(self._fields, self._sample) if is_whole_row(mapping) else [],
             fillings=traces.fillings,
             named=named,
+        )
+
+    def _may_skip_rows(self) -> bool:
+        """Not if one might be the first with some field, or an erasure has yet to take it."""
+        with self._store.read() as txn:
+            is_erasing = erasures.ids(txn) != erasures.ids(txn, erasures.Stage.WIPED)
+        return not is_erasing and all(
+            self._in_sample(path) for role, path in self.choice.mapping.roles() if role != "input"
         )
 
     def _blocks(self) -> Generator[tuple[int, Block], None, None]:
@@ -178,7 +202,7 @@ class Ingest:
             self._skipped.append(Skipped(source.label, first_line + problem.line, source.unit, problem.cause))
         for line, cause, *_ in result.traced.unmatched if result.traced else ():
             self._unmatched.append(Skipped(source.label, first_line + line, source.unit, cause))
-        for before, length in result.gaps:
+        for before, length in result.gaps():
             read.gaps += (read.rows + before - self._last_gap[index], length)
             self._last_gap[index] = read.rows + before
             self._gap_lines[index] += length
@@ -256,15 +280,51 @@ class Ingest:
             self._store.reporter.progress("adding", done, sum(filter(None, sizes)))
 
 
+def _identified(
+    workers: Workers,
+    work: Callable[[tuple[int, Block]], Identified | Problem],
+    blocks: Iterator[tuple[int, Block]],
+    known: KnownRows | None,
+) -> Generator[tuple[int, Block, Identified | Problem, Numbers | None], None, None]:
+    """Each block with the number of its source; and the numbers of those rows that were recognised."""
+    if known is None:
+        with contextlib.closing(workers.map(work, blocks, lambda item: item[1].size)) as results:
+            yield from ((index, block, result, None) for (index, block), result in results)
+        return
+    waiting: deque[tuple[Block, Recognised | None]] = deque()
+
+    def rests() -> Iterator[tuple[int, Block]]:
+        for is_text, run in groupby(blocks, lambda item: item[1].convert is None):
+            texts = run if is_text else (result for _, result in converters.map(_as_text, run, lambda x: x[1].size))
+            for index, block in texts:
+                waiting.append((block, found := known.recognise(block)))
+                yield index, found.rest() if found else block
+
+    with (
+        Workers(as_text.__module__) as converters,
+        contextlib.closing(workers.map(work, rests(), lambda item: item[1].size)) as results,
+    ):
+        for (index, _), result in results:
+            block, found = waiting.popleft()
+            yield (index, block, *found.with_rest(result)) if found else (index, block, result, None)
+
+
+def _as_text(item: tuple[int, Block]) -> tuple[int, Block]:
+    return item[0], as_text(item[1])
+
+
 def ingest_clean(
     store: Store, workers: Workers, rows: RowWriter, blocks: Iterable[bytes], mapping: Mapping
 ) -> Iterator[Numbers]:
     """For blocks in which every line must be a row, just as it stands."""
     as_json = mapping.to_json()
-    work = partial(identify, mapping, frozenset(), row_seed(store, as_json), None, False, None)
+    watched = frozenset(misspellings(mapping, (), ()))
+    work = partial(identify, mapping, watched, row_seed(store, as_json), None, False, None)
     items = ((0, Block(lines, len(lines))) for lines in blocks)
     with contextlib.closing(workers.map(work, items, lambda item: item[1].size)) as results:
         for (_, block), result in results:
             if isinstance(result, Problem) or result.lines is not None:
                 raise DamagedError("some rows are not rows of their dataset")
-            yield rows.put(block.payload, *result.arrays(), as_json).numbers
+            yield rows.put(
+                RowBlock(block.payload, *result.arrays(), result.normalized, watched - result.unexpected), as_json
+            ).numbers

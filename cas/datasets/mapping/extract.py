@@ -51,7 +51,8 @@ class Examples:
     """For a run: each row's output, contexts and repeat index, as `Mapping.trace_fields` gives them."""
     canonical: list[bytes] = field(default_factory=list)
     """For each row, the JSON that its example's id hashes."""
-    normalized: int = 0
+    normalized: set[int] = field(default_factory=set)
+    """The lines of the block whose rows changed under normalisation."""
     kept: Sequence[int] = ()
     """The line of the block that each row is."""
     total: int = 0
@@ -149,8 +150,8 @@ def _extract(text: bytes, mapping: Mapping, watched: frozenset[str], spelled: fr
     doubtful.update(decoder.watch(rows))
     if any(_is_spelled_otherwise(text, str(path[0])) for path in mapping.input if may_be_absent(path)):
         doubtful.update(range(len(lines)))
-    bad = _settle(examples, sorted(doubtful), mapping, watched)
     examples.total, examples.kept = total, range(total) if numbers is None else numbers
+    bad = _settle(examples, sorted(doubtful), mapping, watched)
     if bad:
         examples.problems = [problem._replace(line=examples.kept[index]) for index, problem in bad.items()]
         examples.kept = [line for index, line in enumerate(examples.kept) if index not in bad]
@@ -358,7 +359,8 @@ def _settle(examples: Examples, rows: list[int], mapping: Mapping, watched: froz
             continue
         _, examples.inputs[index], examples.references[index] = bulk.decode(example.canonical)
         examples.groups[index], examples.tags[index] = example.group_id, [example.tags]
-        examples.normalized += example.normalized
+        if example.normalized:
+            examples.normalized.add(examples.kept[index])
         for column, value in zip(examples.traces, traced, strict=True):
             column[index] = value
     return bad
@@ -369,4 +371,5 @@ def _normalize(examples: Examples) -> None:
         given = bulk.decode(examples.canonical[index])[1:]
         normal = examples.inputs[index], examples.references[index] = normalize_value(given)
         examples.canonical[index] = bulk.encode((EXAMPLE_TAG, *normal))
-        examples.normalized += normal != given
+        if normal != given:
+            examples.normalized.add(examples.kept[index])

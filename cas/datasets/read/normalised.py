@@ -12,12 +12,14 @@ from cas.formats.jsonl import parse_row
 from cas.formats.values import encode_rows
 from cas.identity.bulk import split_lines
 
+_decode = msgspec.json.Decoder().decode
 
-def parse_stored(line: bytes) -> dict[str, Any]:
+
+def parse_stored(line: bytes | memoryview) -> dict[str, Any]:
     try:
-        return msgspec.json.decode(line)  # type: ignore[no-any-return]
+        return _decode(line)  # type: ignore[no-any-return]
     except msgspec.MsgspecError:  # NaN, or a lone surrogate
-        return parse_row(line)
+        return parse_row(bytes(line))
 
 
 def parse_lines(lines: bytes) -> list[dict[str, Any]]:

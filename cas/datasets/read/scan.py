@@ -12,6 +12,7 @@ from cas.datasets.mapping.extract import Examples, extract
 from cas.datasets.mapping.fields import Mapping
 from cas.datasets.read.dataset import Dataset
 from cas.datasets.read.lookup import unicode_mismatch
+from cas.datasets.read.spreading import map_rows
 from cas.errors import DamagedError
 from cas.identity.text import UNICODE_VERSION
 from cas.store import sorting
@@ -42,22 +43,36 @@ def scan(
     store: Store, dataset: Dataset, numbers: Numbers, function: Callable[[Examples], R], label: str
 ) -> Generator[tuple[bytes, R], None, None]:
     """Blocks of the given rows, in order, each with what `function` makes of its examples in a worker."""
-    batches = batches_of(numbers)
-    with store.read() as txn:
-        versions = {known["unicode"] for batch in batches if (known := txn.load(Table.BATCHES, number_key(batch)))}
-    foreign = sorted(versions - {UNICODE_VERSION})
-    total = dataset.contents.size * len(numbers) // max(dataset.rows, 1)
+    foreign, total = _foreign_unicode(store, numbers), dataset.contents.size * len(numbers) // max(dataset.rows, 1)
     with Workers(__name__) as workers:
         workers.expect(total)
         blocks = read_blocks(store, numbers)
         work, done = partial(_work, function, dataset.mapping, bool(foreign)), 0
         with contextlib.closing(workers.map(work, blocks, len)) as results:
             for lines, (result, ids) in results:
-                if foreign and not _all_indexed(store, ids):
-                    raise unicode_mismatch(foreign[0])
-                done += len(lines)
-                store.reporter.progress(label, done, total)
+                _check_ids(store, foreign, ids)
+                store.reporter.progress(label, done := done + len(lines), total)
                 yield lines, result
+
+
+def scan_results(
+    store: Store, dataset: Dataset, numbers: Numbers, function: Callable[[Examples], R], label: str
+) -> Iterator[R]:
+    """`scan` for a caller that needs no rows, so that it can run on a cluster."""
+    foreign, total = _foreign_unicode(store, numbers), dataset.contents.size * len(numbers) // max(dataset.rows, 1)
+    work, done = partial(_work, function, dataset.mapping, bool(foreign)), 0
+    with Workers(__name__) as workers, contextlib.closing(map_rows(store, numbers, work, workers, total)) as results:
+        for count, (result, ids) in results:
+            _check_ids(store, foreign, ids)
+            store.reporter.progress(label, done := done + count, len(numbers))
+            yield result
+
+
+def _foreign_unicode(store: Store, numbers: Numbers) -> str | None:
+    batches = batches_of(numbers)
+    with store.read() as txn:
+        versions = {known["unicode"] for batch in batches if (known := txn.load(Table.BATCHES, number_key(batch)))}
+    return min(versions - {UNICODE_VERSION}, default=None)
 
 
 def scan_lines(store: Store, dataset: Dataset, function: Callable[[bytes], R], workers: Workers) -> Iterator[R]:
@@ -75,11 +90,15 @@ def stored_blocks(store: Store, dataset: Dataset) -> Iterator[bytes]:
     return read_blocks(store, load_numbers(store, dataset.contents))
 
 
-def _all_indexed(store: Store, ids: bytes) -> bool:
+def _check_ids(store: Store, foreign: str | None, ids: bytes) -> None:
+    """Under other Unicode tables, ours must be those that were stored."""
+    if foreign is None:
+        return
     with store.read() as txn:
         files = [sorting.Sorted.of_file(file) for file in row_index.open_parts(store, txn)]
     starts = sorting.prefixes(np.frombuffer(ids, "S32"), ID_BYTES)
-    return bool(sorting.find_last(files, starts, ENTRY_BYTES)[0].all())
+    if not sorting.find_last(files, starts, ENTRY_BYTES)[0].all():
+        raise unicode_mismatch(foreign)
 
 
 def plain_examples(examples: Examples) -> list[dict[str, Any]]:

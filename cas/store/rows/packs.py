@@ -83,9 +83,12 @@ def find_pack(txn: Transaction, number: int) -> Pack | None:
     return pack if pack is not None and number < pack.first + pack.rows else None
 
 
-def packs_of(txn: Transaction, batch: int) -> list[Pack]:
-    """A damaged entry is left out: only those who need its rows will miss them."""
+def packs_of(txn: Transaction, batch: int, between: tuple[int, int] | None = None) -> list[Pack]:
+    """Or only those for some numbers. A damaged entry is left out: only those who need its rows will miss them."""
     keys = txn.keys(Table.PACKS, batch.to_bytes(4, "big"))
+    if between:
+        low, high = (bisect_right(keys, number_key(number)) for number in between)
+        keys = keys[max(low - 1, 0) : high]
     return [Pack.from_entry(key, value) for key in keys if (value := txn.salvage(Table.PACKS, key))]
 
 

@@ -59,12 +59,13 @@ def collected_rows(pack: Pack) -> Mask:
 
 
 class RowReader:
-    """Reads the given rows, and any others of their batches."""
+    """Reads the given rows; and any others of their batches, unless it is for `only_these`."""
 
-    def __init__(self, store: Store, numbers: Numbers) -> None:
+    def __init__(self, store: Store, numbers: Numbers, only_these: bool = False) -> None:
+        between = (int(numbers.min()), int(numbers.max())) if only_these else None
         self._store, batches = store, batches_of(numbers)
         with store.read() as txn:
-            self._packs = [pack for batch in batches for pack in packs.packs_of(txn, batch)]
+            self._packs = [pack for batch in batches for pack in packs.packs_of(txn, batch, between)]
         self._is_sparse = any(pack.collected for pack in self._packs)
         # One entry for every frame of every pack.
         counts = [len(pack.row_ends) for pack in self._packs]
@@ -76,22 +77,29 @@ class RowReader:
         )
         self._stop = row_ends + np.array([pack.first for pack in self._packs], np.int64)[self._pack]
         is_first = firsts(self._pack)
-        self._rows, self._bytes = (
+        self.frame_rows, self.frame_bytes = (
             np.where(is_first, ends, ends - np.concatenate((ends[:1], ends[:-1]))) for ends in (row_ends, plain_ends)
         )
-        self._start = self._stop - self._rows
+        self.frame_starts = self._stop - self.frame_rows
 
     def blocks(self, numbers: Numbers) -> Iterator[bytes]:
         """The rows as JSON Lines, in the order given, a few megabytes at a time."""
-        frames = np.empty(len(numbers), np.int32)
-        for start in range(0, len(numbers), _STEP):
-            frames[start : start + _STEP] = self._frames(numbers[start : start + _STEP])
-        cuts = self._cuts(numbers, frames, WINDOW_BYTES)
+        cuts = self._cuts(numbers, frames := self._all_frames(numbers), WINDOW_BYTES)
         budget, reads = _MOST_REREADING * np.count_nonzero(np.bincount(frames)), 0
         for start, stop in pairwise(cuts):
             if (reads := reads + len(distinct(frames[start:stop]))) > budget:
                 return self._scattered(numbers, frames)
         return on_threads(self.window, (numbers[start:stop] for start, stop in pairwise(cuts)), self._weigh)
+
+    def cuts(self, numbers: Numbers) -> list[int]:
+        """Where `blocks` cuts them, if they are sorted."""
+        return self._cuts(numbers, self._all_frames(numbers), WINDOW_BYTES)
+
+    def _all_frames(self, numbers: Numbers) -> NDArray[np.int32]:
+        frames = np.empty(len(numbers), np.int32)
+        for start in range(0, len(numbers), _STEP):
+            frames[start : start + _STEP] = self.frames_of(numbers[start : start + _STEP])
+        return frames
 
     def window(self, numbers: Numbers) -> bytes:
         """As many rows as fit in memory at once."""
@@ -100,7 +108,7 @@ class RowReader:
         if not (numbers[1:] > numbers[:-1]).all():
             once, places = np.unique(numbers, return_inverse=True)
             return take_lines(self.window(once), places)
-        frames = self._frames(numbers)
+        frames = self.frames_of(numbers)
         bounds = np.flatnonzero(firsts(self._pack[frames])).tolist()
         parts = (self._from_pack(numbers[a:b], frames[a:b]) for a, b in pairwise([*bounds, len(numbers)]))
         return b"".join(chain.from_iterable(parts))
@@ -111,16 +119,20 @@ class RowReader:
         pack, plain = packs.read_frames(self._store, self._packs[index], (wanted - self._first_frame[index]).tolist())
         if pack.collected and collected_rows(pack)[numbers - pack.first].any():
             raise packs.missing_rows()
-        rows = self._rows[wanted]
+        rows = self.frame_rows[wanted]
         if len(numbers) == rows.sum():
             return plain
         lines_before = (np.cumsum(rows) - rows)[np.cumsum(is_new) - 1]
-        return [take_lines(b"".join(plain), lines_before + numbers - self._start[frames])]
+        return [take_lines(b"".join(plain), lines_before + numbers - self.frame_starts[frames])]
+
+    def frame(self, frame: int) -> bytes:
+        index = self._pack[frame]
+        return packs.read_frames(self._store, self._packs[index], [frame - int(self._first_frame[index])])[1][0]
 
     def holds(self, numbers: Numbers) -> Mask:
         """Which of these rows are still there."""
         frames = np.searchsorted(self._stop, numbers, "right")
-        is_there = numbers >= np.append(self._start, np.iinfo(np.int64).max)[frames]
+        is_there = numbers >= np.append(self.frame_starts, np.iinfo(np.int64).max)[frames]
         inside = np.flatnonzero(is_there) if self._is_sparse else frames[:0]
         for index, places in groups(self._pack[frames[inside]]):
             pack, rows = self._packs[index], inside[places]
@@ -129,9 +141,9 @@ class RowReader:
 
     def check(self, numbers: Numbers, *, read: bool = True) -> None:
         """Raise unless every row is there and, with `read`, its frame passes its checksum."""
-        used = np.zeros(len(self._rows), bool)
+        used = np.zeros(len(self.frame_rows), bool)
         for start in range(0, len(numbers), _STEP):
-            used[self._frames(part := numbers[start : start + _STEP])] = True
+            used[self.frames_of(part := numbers[start : start + _STEP])] = True
             if self._is_sparse and not self.holds(part).all():
                 raise packs.missing_rows()
         frames = np.flatnonzero(used)
@@ -139,19 +151,19 @@ class RowReader:
             wanted = (frames[places] - self._first_frame[index]).tolist()
             packs.checked_frames(self._store, self._packs[index], wanted if read else wanted[-1:])
 
-    def _frames(self, numbers: Numbers) -> Indexes:
+    def frames_of(self, numbers: Numbers) -> Indexes:
         frames = np.searchsorted(self._stop, numbers, "right")
-        if frames.max() == len(self._stop) or (numbers < self._start[frames]).any():
+        if frames.max() == len(self._stop) or (numbers < self.frame_starts[frames]).any():
             raise packs.missing_rows()
         return frames
 
     def _weigh(self, numbers: Numbers) -> int:
         """Only a window of one giant row can be much larger than planned."""
-        return int(self._bytes[self._frames(numbers[-1:])[0]]) + WINDOW_BYTES
+        return int(self.frame_bytes[self.frames_of(numbers[-1:])[0]]) + WINDOW_BYTES
 
     def _cuts(self, numbers: Numbers, frames: NDArray[np.int32], size: int) -> list[int]:
         """Where to cut a list into windows. One ends with a frame if it can, so whole frames pass through."""
-        cuts, row_bytes = [0], self._bytes / self._rows
+        cuts, row_bytes = [0], self.frame_bytes / self.frame_rows
         for start in range(0, len(numbers), _STEP):
             part, low = frames[start : start + _STEP], 0
             total = np.cumsum(row_bytes[part])
@@ -165,7 +177,7 @@ class RowReader:
 
     def _scattered(self, numbers: Numbers, frames: NDArray[np.int32]) -> Iterator[bytes]:
         """Read each frame once, deal its rows out to the windows on disk, then put each window in order."""
-        size = max(SCATTER_WINDOW_BYTES, int((self._bytes.sum() * 16384) ** 0.5))
+        size = max(SCATTER_WINDOW_BYTES, int((self.frame_bytes.sum() * 16384) ** 0.5))
         cuts, order = np.array(self._cuts(numbers, frames, size)), np.argsort(numbers)
         bounds = self._cuts(numbers[order], frames[order], size)
         lengths = np.empty(len(numbers), np.uint32)

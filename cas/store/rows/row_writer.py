@@ -2,7 +2,7 @@
 
 import json
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NamedTuple
 
@@ -18,6 +18,7 @@ from cas.store.catalogue.transaction import Transaction
 from cas.store.chunks.extents import ROW_NUMBERS
 from cas.store.contents import RowList, listed_batches
 from cas.store.rows import packs, row_index
+from cas.store.rows.batch_facts import BatchFacts
 from cas.store.rows.index_entry import ENTRY_BYTES, ID_BYTES, KEY_BYTES
 from cas.store.rows.lines import Indexes, groups, take_lines
 from cas.store.rows.packs import BATCH_SHIFT, Pack
@@ -27,6 +28,16 @@ from cas.store.sorting import Entries, Mask, Sorted, Sorter, firsts
 from cas.store.store import Store
 from cas.store.writer import Writer
 from cas.support.parallel import MAX_BYTES_IN_FLIGHT, cores
+
+
+class RowBlock(NamedTuple):
+    lines: bytes
+    ends: Indexes
+    keys: Entries
+    """The first part of each row's index entry."""
+    normalized: Mask
+    lacking: Collection[str] = ()
+    """Fields that none of them has."""
 
 
 class StoredRows(NamedTuple):
@@ -55,7 +66,7 @@ class RowWriter:
         with store.write() as txn:
             files = row_index.open_parts(store, txn)
             writer.lease.anchor(txn, [file.segment for file in files])
-        self._stored = [Sorted.of_file(file) for file in files]
+        self.index = [Sorted.of_file(file) for file in files]
         self._reusable = _ReusableRows(writer)
         self._pending = Sorter(store)
         self._filter = _BloomFilter()  # spares most rows a search of the pending entries
@@ -84,12 +95,17 @@ class RowWriter:
         """Each gets a batch of its own, so that reading one need not look at the packs of thousands of others."""
         self._next = None
 
-    def put(self, lines: bytes, ends: Indexes, keys: Entries, mapping: dict[str, Any]) -> StoredRows:
-        """Store the rows that the store lacks. `keys` has the first part of each row's index entry."""
+    def are_sound(self, numbers: Numbers) -> Mask:
+        """Which stored rows can serve again."""
+        return self._reusable.check(numbers)
+
+    def put(self, rows: RowBlock, mapping: dict[str, Any]) -> StoredRows:
+        """Store the rows that the store lacks."""
+        lines, ends, keys, normalized, lacking = rows
         order = sorting.sort_order(keys)
         is_first = firsts(keys[order])
-        rows = order[is_first]  # one of each set of equal rows
-        distinct = keys[rows]
+        once = order[is_first]  # one of each set of equal rows
+        distinct = keys[once]
         ids = sorting.prefixes(distinct, ID_BYTES)
         known, found = self._find(ids, self._filter.add(sorting.heads(distinct)))
         same = known & (sorting.prefixes(found, KEY_BYTES) == distinct)
@@ -102,10 +118,12 @@ class RowWriter:
 
         fresh = np.flatnonzero(~same)
         if len(fresh):
-            in_file_order = fresh[np.argsort(rows[fresh])]
-            first = self._allocate(mapping, len(fresh))
+            in_file_order = fresh[np.argsort(once[fresh])]
+            first = self._allocate(mapping, len(fresh), lacking)
+            self._facts.add(normalized[once[in_file_order]])
+            self._facts.lacking.intersection_update(lacking)
             numbers[in_file_order] = np.arange(first, first + len(fresh))
-            self._pack(first, lines, ends, rows[in_file_order])
+            self._pack(first, lines, ends, once[in_file_order])
             self._pending.add(sorting.join_fields(distinct[fresh], numbers[fresh].astype(">i8")))
         if len(lost):
             self._reusable.note_replaced(lost_numbers, numbers[lost])
@@ -113,21 +131,31 @@ class RowWriter:
         result[order] = numbers[np.cumsum(is_first) - 1]
         return StoredRows(result, len(fresh), int(np.count_nonzero(firsts(ids[~known]))))
 
+    def put_others(self, rows: RowBlock, numbers: Numbers, mapping: dict[str, Any]) -> StoredRows:
+        """Those that have a number other than zero are stored and sound."""
+        if not len(at := np.flatnonzero(numbers == 0)):
+            return StoredRows(numbers, 0, 0)
+        lines, ends = take_lines(rows.lines, at, rows.ends), np.cumsum(np.diff(rows.ends, prepend=0)[at])
+        stored = self.put(RowBlock(lines, ends, rows.keys[at], rows.normalized[at], rows.lacking), mapping)
+        numbers[at] = stored.numbers
+        return stored._replace(numbers=numbers)
+
     def _find(self, keys: Entries, maybe_pending: Mask) -> tuple[Mask, Entries]:
-        hit, found = sorting.find_last(self._stored, keys, ENTRY_BYTES)
+        hit, found = sorting.find_last(self.index, keys, ENTRY_BYTES)
         if (places := np.flatnonzero(maybe_pending)).size:
             ours, entries = sorting.find_last(self._pending.parts, keys[places], ENTRY_BYTES)
             hit[places[ours]], found[places[ours]] = True, entries[ours]
         return hit, found
 
-    def _allocate(self, mapping: dict[str, Any], count: int) -> int:
+    def _allocate(self, mapping: dict[str, Any], count: int, lacking: Collection[str]) -> int:
         first = self._next
         if first is None or packs.batch_of(first + count) != packs.batch_of(first):
             if not self._spare_batches:  # more each time, since it takes a commit
                 with self._writer.store.write() as txn:
                     self._spare_batches += (txn.next_number(b"batches") for _ in range(len(self._reusable.ours) + 1))
             batch, record = self._spare_batches.popleft(), {"mapping": mapping, "unicode": UNICODE_VERSION}
-            self._writer.on_publish(lambda txn: txn.save(Table.BATCHES, number_key(batch), record))
+            self._facts = facts = BatchFacts(lacking)
+            self._writer.on_publish(lambda txn: txn.save(Table.BATCHES, number_key(batch), record | facts.to_json()))
             self._reusable.ours.add(batch)
             first = batch << BATCH_SHIFT
         self._next = first + count
