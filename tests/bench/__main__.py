@@ -23,6 +23,7 @@ import cas
 from tests.bench import data
 from tests.bench.ageing import ageing
 from tests.bench.auditing import auditing
+from tests.bench.changes import cluster, new_versions, shuffled_reads
 from tests.bench.commands import EVERYTHING, commands
 from tests.bench.curating import curating, curating_at_scale
 from tests.bench.data import made, shaped
@@ -52,7 +53,7 @@ def add(options):
         cas.open().add(path.name)
         report("add through the API", time.perf_counter() - start, "s")
         os.remove(path.name)
-        report("store / file", stored(".cas") / path.stat().st_size, at_most=0.5)
+        report("store / file", stored(".cas") / path.stat().st_size, at_most=0.42)
 
 
 def shapes(options):
@@ -279,6 +280,9 @@ SUITES = {
     for suite in (
         add,
         shapes,
+        new_versions,
+        shuffled_reads,
+        cluster,
         versions,
         formats,
         derive,

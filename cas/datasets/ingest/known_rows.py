@@ -1,8 +1,6 @@
 """Rows that the store has are told by their checksums, so that a new version costs only the parsing of its changes."""
 
-from array import array
 from collections.abc import Callable, Collection
-from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -62,7 +60,7 @@ class Recognised(NamedTuple):
         problems = self.problems + [problem._replace(line=int(others[problem.line])) for problem in rest.problems]
         whole = rest._replace(
             lines=self.text if rest.lines is None else b"".join(lines),
-            ends=array("q", accumulate(map(len, lines))).tobytes(),
+            ends=np.fromiter(map(len, lines), np.int64, len(lines)).cumsum().tobytes(),
             keys=keys[kept].tobytes(),
             kept=range(len(kept)) if len(kept) == len(is_kept) else kept.tolist(),
             total=len(is_kept),
@@ -126,10 +124,9 @@ class KnownRows:
             return None
         text = block.payload.replace(b"\r\n", b"\n") if b"\r" in block.payload else block.payload
         is_known, entries = self._table.find(checksums_of(lines := split_lines(text), self._seed))
-        numbers = entry_numbers(entries)
-        is_known[is_known] = self._rows.are_sound(numbers[is_known])
         if not is_known.any():
             return None
-        self._misses = 0
+        self._misses, numbers = 0, entry_numbers(entries)
+        is_known[is_known] = self._rows.are_sound(numbers[is_known])
         normalized = np.zeros(len(lines), bool) if self._normalized is None else self._normalized.get(numbers)
         return Recognised(text, lines, is_known, entries, normalized, list(block.problems))

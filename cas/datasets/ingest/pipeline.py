@@ -4,6 +4,7 @@ import contextlib
 import shlex
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import chain, groupby, islice
 from typing import Any
@@ -108,12 +109,17 @@ class Ingest:
         digest, listed, id_heads = blake3(), RowListWriter(chunks.put), bytearray()
         size = normalized = new_rows = new_examples = 0
         verbatim = len(self._sources) == 1 and self._sources[0].reading == "jsonl" and not mapping.files
-        with contextlib.closing(_identified(workers, work, chain(first, blocks), known)) as results:
+        with (
+            ThreadPoolExecutor(1) as hasher,
+            contextlib.closing(_identified(workers, work, chain(first, blocks), known)) as results,
+        ):
+            hashing = hasher.submit(digest.update, b"")
             for index, block, outcome, numbers in results:
                 result = self._account(index, outcome)
                 lines = block.payload if result.lines is None else result.lines
                 verbatim &= lines is block.payload
-                digest.update(lines)
+                hashing.result()
+                hashing = hasher.submit(digest.update, lines)
                 named.add(lines)
                 size += len(lines)
                 normalized += int(np.count_nonzero(result.normalized))
@@ -293,12 +299,14 @@ def _identified(
         return
     waiting: deque[tuple[Block, Recognised | None]] = deque()
 
-    def rests() -> Iterator[tuple[int, Block]]:
+    def texts() -> Iterator[tuple[int, Block]]:
         for is_text, run in groupby(blocks, lambda item: item[1].convert is None):
-            texts = run if is_text else (result for _, result in converters.map(_as_text, run, lambda x: x[1].size))
-            for index, block in texts:
-                waiting.append((block, found := known.recognise(block)))
-                yield index, found.rest() if found else block
+            yield from run if is_text else (result for _, result in converters.map(_as_text, run, lambda x: x[1].size))
+
+    def rests() -> Iterator[tuple[int, Block]]:
+        for index, block in texts():
+            waiting.append((block, found := known.recognise(block)))
+            yield index, found.rest() if found else block
 
     with (
         Workers(as_text.__module__) as converters,

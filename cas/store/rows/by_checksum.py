@@ -4,13 +4,14 @@ import mmap
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 from cas.store import sorting
 from cas.store.rows.index_entry import ENTRY_BYTES, ID_BYTES, KEY_BYTES
 from cas.store.sorting import Entries, Mask, Sorted
 from cas.store.store import Store
 
-_MOST_HELD_BYTES = 64 << 20
+_MOST_HELD_BYTES, _MOST_TABLES, _PLACES_AT_ONCE = 64 << 20, 5, 1 << 20
 
 
 class ByChecksum:
@@ -28,21 +29,31 @@ class ByChecksum:
             file.flush()
             mapped = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) if file.tell() else None
         self._entries = np.frombuffer(mapped or b"".join(each.data for each in held), f"S{ENTRY_BYTES}")
-        # The start of the checksum and the entry's place share one number, since numbers sort fastest.
-        self._places = np.uint64((1 << count.bit_length()) - 1)
-        self._keys = sorting.field(self._entries, ID_BYTES, ">u8").astype(np.uint64)
-        self._keys &= ~self._places
-        for start in range(0, count, sorting.SLICE_ENTRIES):
-            part = self._keys[start : start + sorting.SLICE_ENTRIES]
-            part |= np.arange(start, start + len(part), dtype=np.uint64)
-        self._keys.sort()
+        # Tables of places, by hash. An entry that loses its slot to another goes into the next table.
+        self._tables: list[NDArray[np.uint32]] = []
+        left = np.arange(count, dtype=np.uint32)
+        while len(left) and len(self._tables) < _MOST_TABLES:
+            self._tables.append(table := np.zeros(1 << (2 * len(left)).bit_length(), np.uint32))
+            parts = np.array_split(left, len(left) // _PLACES_AT_ONCE + 1)
+            heads = sorting.field(self._entries, ID_BYTES, "<u8")
+            for part in parts:
+                table[self._slots(heads[part], len(self._tables) - 1)] = part
+            left = np.concatenate(
+                [part[table[self._slots(heads[part], len(self._tables) - 1)] != part] for part in parts]
+            )
+
+    def _slots(self, heads: NDArray[np.uint64], level: int) -> NDArray[np.int64]:
+        return np.asarray((heads >> np.uint64(6 * level)).view(np.int64) & len(self._tables[level]) - 1)
 
     def find(self, checksums: Entries) -> tuple[Mask, Entries]:
-        """Which it has found, and an entry for each. It misses the odd one whose start another shares."""
-        if not len(self._keys):
-            return np.zeros(len(checksums), bool), np.zeros(len(checksums), self._entries.dtype)
-        order, at = np.argsort(heads := sorting.heads(checksums)), np.empty(len(checksums), np.intp)
-        at[order] = self._keys.searchsorted(heads[order] & ~self._places)
-        entries = self._entries.take((self._keys.take(at, mode="clip") & self._places).astype(np.intp))
-        is_same = sorting.field(entries, ID_BYTES, "<u8") == sorting.field(checksums, 0, "<u8")
-        return is_same & (sorting.field(entries, ID_BYTES + 8, "<u2") == sorting.field(checksums, 8, "<u2")), entries
+        """Which it has found, and an entry for each. It misses the odd one that has no slot."""
+        heads, left = sorting.field(checksums, 0, "<u8").copy(), np.arange(len(checksums))
+        entries = np.zeros(len(checksums), self._entries.dtype)
+        for level, table in enumerate(self._tables):
+            if not len(left):
+                break
+            entries[left] = found = self._entries.take(table.take(self._slots(heads[left], level)))
+            left = left[sorting.field(found, ID_BYTES, "<u8") != heads[left]]
+        is_found = sorting.field(entries, ID_BYTES + 8, "<u2") == sorting.field(checksums, 8, "<u2")
+        is_found[left] = False
+        return is_found, entries

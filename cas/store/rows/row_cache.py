@@ -25,18 +25,27 @@ class _Shared:
 
     def __init__(self, size: int, name: tuple[str, bytes] | None = None) -> None:
         self._size, self._name = size, name
+        self._fd: int | None = None
         with contextlib.suppress(OSError, ValueError):
             if name and os.readlink(name[0]).startswith(f"/memfd:cas-{name[1].hex()}"):
-                with open(name[0], "r+b") as file:
-                    self.data = mmap.mmap(file.fileno(), size)
+                self._map(os.open(name[0], os.O_RDWR))
                 return
         if size < _LEAST_NAMED_BYTES or not hasattr(os, "memfd_create"):
             self.data = mmap.mmap(-1, size)
             return
         fd = os.memfd_create(f"cas-{(token := os.urandom(_TOKEN_BYTES)).hex()}")
-        weakref.finalize(self, os.close, fd)
         os.ftruncate(fd, size)
-        self.data, self._name = mmap.mmap(fd, size), (f"/proc/{os.getpid()}/fd/{fd}", token)
+        self._map(fd)
+        self._name = f"/proc/{os.getpid()}/fd/{fd}", token
+
+    def _map(self, fd: int) -> None:
+        weakref.finalize(self, os.close, fd)
+        self.data, self._fd = mmap.mmap(fd, self._size), fd
+
+    def write(self, at: int, data: bytes) -> None:
+        """One system call costs less than a fault for each page."""
+        if self._fd is None or os.pwrite(self._fd, data, at) < len(data):
+            self.data[at : at + len(data)] = data
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _Shared, (self._size, self._name)
@@ -88,7 +97,7 @@ class RowCache:
         ]
 
     def _unpack(self, slot: int) -> bytes:
-        (first_slots, places, _), (_, spans, data) = self._layout, self._views
+        (first_slots, places, _), (_, spans, _) = self._layout, self._views
         frame = int(first_slots.searchsorted(slot, "right")) - 1
         first, place = int(first_slots[frame]), int(places[frame])
         ends = line_ends(plain := self._reader.frame(frame))
@@ -96,7 +105,7 @@ class RowCache:
         if len(line) == 1:
             raise missing_rows()
         if place >= 0 and len(plain) == self._reader.frame_bytes[frame]:  # or else gc has since taken rows out of it
-            data[place : place + len(plain)] = plain
+            self._memory.write(self._table_bytes + place, plain)
             ends += place
             own = ends + (place << 32)
             own[1:] += ends[:-1] - place << 32
