@@ -48,7 +48,7 @@ def _spelled_out(words: list[str]) -> list[str]:
 def _brief_help(name: str | None) -> str:
     from cas.cli import manual
 
-    return manual.as_text(manual.page_of(app, name), brief=True).rstrip()
+    return manual.as_text(manual.page_of(app, name, brief=True), brief=True).rstrip()
 
 
 def _parse_once(command: Any, ctx: Any, words: list[str]) -> Any:

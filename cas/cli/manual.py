@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import typer
 
-from cas.cli.registry import COMMANDS, NAMES, module_of
+from cas.cli.registry import COMMANDS, FIRST, NAMES, module_of
 from cas.errors import UsageError
 from cas.version import RELEASE_DATE, __version__
 
@@ -55,7 +55,7 @@ class Page(NamedTuple):
     sections: dict[str, list[str | Entry | Code]]
 
 
-def page_of(app: typer.Typer, name: str | None) -> Page:
+def page_of(app: typer.Typer, name: str | None, brief: bool = False) -> Page:
     root: Any = typer.main.get_command(app)
     if name is not None and name not in NAMES:
         raise UsageError(f"there is no command {name!r}", "cas help")
@@ -73,8 +73,11 @@ def page_of(app: typer.Typer, name: str | None) -> Page:
         sections[line.upper()] = [part.help, *(entry for _, entry in _parameters(part))]
     for heading, entry in () if parts else _parameters(command):
         sections.setdefault(heading, []).append(entry)
-    for panel, names in () if name else COMMANDS.items():
+    for panel, names in () if name else ({"First commands": FIRST} if brief else COMMANDS).items():
         sections[panel.upper()] = [Entry(each, root.get_command(None, each).help) for each in names]
+    if brief and name is None:
+        others = {panel: [each for each in names if each not in FIRST] for panel, names in COMMANDS.items()}
+        sections["OTHER COMMANDS"] = [Entry(panel, ", ".join(names)) for panel, names in others.items()]
     if name is None:
         sections["ENVIRONMENT"] = [Entry(*item) for item in _ENVIRONMENT.items()]
     sections["EXAMPLES"] = [Code([line[2:] for p in paragraphs if p.startswith("$ ") for line in p.splitlines()])]

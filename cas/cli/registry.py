@@ -34,6 +34,8 @@ COMMANDS = {
         "merge-lock",
     ),
 }
+FIRST = ("add", "ls", "show", "split", "export", "derive", "audit", "describe", "gc")
+"""Those that `cas --help` explains."""
 NAMES = [name for names in COMMANDS.values() for name in names]
 
 

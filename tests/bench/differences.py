@@ -27,7 +27,9 @@ def downloaded(name):
 
 def _against_alone(options, earlier, path):
     """Gives what the last file costs after the others, in percent."""
-    seconds(f"cas init with && cas -C with add {' '.join(f'../{each}' for each in earlier)} && cas init without")
+    seconds(
+        " && ".join(["cas init without && cas init with", *(f"cas -C with add ../{each} --name b" for each in earlier)])
+    )
     times, sizes = {}, {}
     for _ in range(options.runs):
         for name in ("with", "without"):
@@ -55,7 +57,7 @@ def training_run(options):
     with scratch(run):
         seconds("cas init a && cas -C a add --base '' ../run --exclude '*.pt' && cas init b")
         for file in files:
-            seconds(f"cas -C b add ../{file}")
+            seconds(f"cas -C b add ../{file} --name m")
         report(
             f"ten checkpoints / the same with no base ({stored('a') / 1e6:.0f} MB)",
             stored("b") / stored("a"),

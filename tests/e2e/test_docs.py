@@ -1,6 +1,8 @@
 """The examples in the docs run, and do what the docs say."""
 
+import contextlib
 import os
+import pty
 import re
 import runpy
 import shutil
@@ -14,16 +16,37 @@ from cas.cli.registry import COMMANDS
 from cas.derivations.engines import Distribution
 from tests.support import PROJECT, write
 
-PAGES = sorted((PROJECT / "docs").glob("*.md"))
+PAGES = [PROJECT / "README.md", *sorted((PROJECT / "docs").glob("*.md"))]
 
 
 def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
 
 
+def on_a_terminal(command, environment):
+    """What it prints there, less any progress."""
+    ours, theirs = pty.openpty()
+    with subprocess.Popen(
+        ["sh", "-c", command], stdin=subprocess.DEVNULL, stdout=theirs, stderr=theirs, env=environment
+    ):
+        os.close(theirs)
+        printed = b""
+        with open(ours, "rb", buffering=0) as terminal, contextlib.suppress(OSError):
+            while piece := terminal.read(4096):
+                printed += piece
+    return re.sub(r"\x1b\[[0-9;?]*[a-zA-Z]|(?<![^\n])[^\n]*\r(?!\n)", "", printed.decode()).replace("\r\n", "\n")
+
+
+def check_session(block, environment):
+    """Each `$ ` line prints what follows it, where `...` stands for anything."""
+    for command, shown in re.findall(r"^\$ ((?:.*\\\n)*.*)\n((?:(?!\$ ).*\n)*)", block, re.MULTILINE):
+        printed, pattern = on_a_terminal(command, environment), map(re.escape, "".join(shown.split()).split("..."))
+        assert re.fullmatch(".*".join(pattern), "".join(printed.split())), f"$ {command}\n{printed}"
+
+
 @pytest.mark.parametrize(
     "page",
-    [p for p in PAGES if p.stem not in ("pipeline", "from-dvc") and blocks(p, "(?:sh|python)")],
+    [p for p in PAGES if p.stem not in ("pipeline", "from-dvc") and blocks(p, "(?:sh|console|python)")],
     ids=lambda page: page.stem,
 )
 def test_examples_run(page, monkeypatch):
@@ -31,9 +54,15 @@ def test_examples_run(page, monkeypatch):
         monkeypatch.setenv(f"GIT_{name}", "ada@example.org")
     shutil.copytree(PROJECT / "examples", ".", dirs_exist_ok=True)
     environment = {**os.environ, "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
-    for language, program in (("sh", ["sh", "-ec"]), ("python", [sys.executable, "-c"])):
-        for block in blocks(page, language):
-            subprocess.run([*program, block], env=environment, check=True)
+    environment |= {"TERM": "dumb", "COLUMNS": "120", "NO_COLOR": "1", "PAGER": "cat"}
+    found = re.findall(r"^```(sh|console|python)\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+    for language, block in sorted(found, key=lambda each: each[0] == "python"):
+        if language == "console":
+            check_session(block, environment)
+        else:
+            subprocess.run(
+                [*(["sh", "-ec"] if language == "sh" else [sys.executable, "-c"]), block], env=environment, check=True
+            )
 
 
 def test_a_dvc_project_moves_over(monkeypatch):
@@ -87,3 +116,16 @@ def test_the_pipeline_rebuilds_exactly_each_cone(store, capsys, monkeypatch):
     assert run("logical", "age") == ([], 2)
     assert run("exact", "age") == (below, 0)
     assert store.describe("model")["closure_engines"] == {"scikit-learn": ["99.0"]}
+
+
+def test_every_link_leads_somewhere():
+    def anchors(page):
+        headings = re.findall(r"^#+ (.*)", re.sub(r"(?ms)^```.*?^```", "", page.read_text()), re.MULTILINE)
+        return {"", *(re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings)}
+
+    pages = [*PAGES, PROJECT / "CHANGELOG.md"]
+    links = [(page, *link) for page in pages for link in re.findall(r"\]\(([^)#:]*)#?([^):]*)\)", page.read_text())]
+    targets = [(page.name, page.parent / file if file else page, anchor) for page, file, anchor in links]
+    assert [
+        (name, to.name, anchor) for name, to, anchor in targets if not to.exists() or anchor not in anchors(to)
+    ] == []
