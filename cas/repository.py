@@ -15,7 +15,7 @@ from cas.support.reporting import Reporter
 if TYPE_CHECKING:
     from datetime import timedelta
 
-    from cas.access.intake import AddOptions, Source
+    from cas.access.planning import AddOptions, Source
     from cas.curation.filtering import FilterOptions
     from cas.curation.grep import GrepOptions
     from cas.curation.query import QueryOptions
@@ -147,7 +147,7 @@ def _check_keywords(given: Iterable[str], allowed: type) -> None:
 
 
 def _opened_sources(sources: Iterable[Any], options: AddOptions) -> list[Any]:
-    from cas.access.intake import AddOptions, open_source
+    from cas.access.planning import AddOptions, open_source
 
     _check_keywords(options, AddOptions)
     return list(map(open_source, sources))
@@ -588,7 +588,7 @@ class Repository:
         self, run: Name, source: Source, *, criterion: Definition | None = None, annotator: str | None = None
     ) -> Labelled:
         """Import annotations, from a file or from dicts with `trace_id` and `outcome`."""
-        from cas.access.intake import open_source, row_sources
+        from cas.access.planning import open_source, row_sources
         from cas.evaluation.labels import import_labels
 
         (rows,) = row_sources([open_source(source)], {}, must_be_rows=True)

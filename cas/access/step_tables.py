@@ -47,7 +47,8 @@ def _is_table_folder(store: Store, target: Target) -> bool:
 
 
 def _read(store: Store, name: str, target: Target, file_name: str, fields: Mapping[str, Any], how: str) -> str:
-    from cas.access.intake import AddOptions, Item, row_sources, staging
+    from cas.access.intake import staging
+    from cas.access.planning import AddOptions, Item, row_sources
     from cas.errors import BadInputError, command
     from cas.files.trees import write_files
     from cas.formats.input import Input

@@ -4,7 +4,8 @@ import contextlib
 from collections.abc import Iterator, Mapping
 from typing import Any, cast
 
-from cas.access.intake import AddOptions, Item, staging
+from cas.access.intake import staging
+from cas.access.planning import AddOptions, Item
 from cas.access.resolving import resolve, resolve_rows
 from cas.access.writing import release_rows
 from cas.curation import sql

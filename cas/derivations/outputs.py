@@ -6,7 +6,8 @@ import stat
 from pathlib import Path
 from typing import NamedTuple, cast
 
-from cas.access.intake import AddOptions, add_held
+from cas.access.intake import add_held
+from cas.access.planning import AddOptions
 from cas.derivations.environment import refuse_secrets
 from cas.derivations.request import Request
 from cas.derivations.step import Workspace

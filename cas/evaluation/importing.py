@@ -6,7 +6,8 @@ from typing import Any, TypedDict
 
 import numpy as np
 
-from cas.access.intake import Added, AddOptions, Item, Source, Staged, asked_fields, plan, read_options, staging
+from cas.access.intake import Added, Staged, staging
+from cas.access.planning import AddOptions, Item, Source, asked_fields, plan, read_options
 from cas.access.resolving import resolve_rows
 from cas.datasets.erased import blanker
 from cas.datasets.mapping import logged

@@ -7,7 +7,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePath
 from typing import NamedTuple
 
-from cas.access.intake import Source, Staged, open_source
+from cas.access.intake import Staged
+from cas.access.planning import Source, open_source
 from cas.access.resolving import SHORT_DIGITS, resolve, resolve_data
 from cas.access.writing import write_object
 from cas.datasets.read.dataset import Dataset, load_dataset

@@ -6,8 +6,9 @@ from typing import Any
 
 from cas.access.default_names import default_name, source_path
 from cas.access.finding_rows import each_split
-from cas.access.intake import Added, AddOptions, Item, Staged, plan, staging
+from cas.access.intake import Added, Staged, staging
 from cas.access.likely_bases import likely_bases
+from cas.access.planning import AddOptions, Item, plan
 from cas.datasets.erased import blanker
 from cas.errors import ConflictError, command
 from cas.formats.blocks import RowSource

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypedDict
 
-from cas.access.intake import AddOptions
+from cas.access.planning import AddOptions
 from cas.access.replacing import can_give_back
 from cas.access.resolving import resolve
 from cas.derivations.derive import derive

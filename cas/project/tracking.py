@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cas.access.default_names import default_name, source_path
-from cas.access.intake import Added, AddOptions, Item, Staged, asked_fields, plan, read_options
+from cas.access.intake import Added, Staged
+from cas.access.planning import AddOptions, Item, asked_fields, plan, read_options
 from cas.derivations import recipes
 from cas.derivations.step import Derived
 from cas.errors import CasError, UsageError, command

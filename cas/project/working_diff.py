@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import cast
 
 from cas.access.finding_rows import as_before
-from cas.access.intake import AddOptions, plan
+from cas.access.planning import AddOptions, plan
 from cas.access.resolving import as_data, resolve
 from cas.datasets.read.dataset import load_dataset
 from cas.files.models import model_in

@@ -24,7 +24,8 @@ from typing import Annotated, Any
 
 import typer
 
-from cas.access.intake import Added, AddOptions, Source
+from cas.access.intake import Added
+from cas.access.planning import AddOptions, Source
 from cas.cli import terminal
 from cas.cli.common import (
     AsBlob,

@@ -1,6 +1,9 @@
 """Rows that the store has are told by their checksums, so that a new version costs only the parsing of its changes."""
 
-from collections.abc import Callable, Collection
+import contextlib
+from collections import deque
+from collections.abc import Callable, Collection, Generator, Iterator
+from itertools import groupby
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,6 +24,7 @@ from cas.store.rows.row_sets import RowSet
 from cas.store.rows.row_writer import RowWriter, entry_numbers
 from cas.store.sorting import Entries, Mask
 from cas.store.store import Store
+from cas.support.parallel import Workers
 
 # Going through this many entries of the index takes less time than parsing one byte.
 _ENTRIES_FOR_A_BYTE = 0.05
@@ -70,13 +74,13 @@ class Recognised(NamedTuple):
         return whole, numbers[kept]
 
 
-def as_text(block: Block) -> Block:
+def _as_text(item: tuple[int, Block]) -> tuple[int, Block]:
     """A worker's share, for a format that must be converted. One that is unreadable fails again in its turn."""
     try:
-        text, problems = block.to_lines()
+        text, problems = item[1].to_lines()
     except UnreadableError:
-        return block
-    return Block(text, len(text), problems=problems)
+        return item
+    return item[0], Block(text, len(text), problems=problems)
 
 
 class KnownRows:
@@ -130,3 +134,34 @@ class KnownRows:
         is_known[is_known] = self._rows.are_sound(numbers[is_known])
         normalized = np.zeros(len(lines), bool) if self._normalized is None else self._normalized.get(numbers)
         return Recognised(text, lines, is_known, entries, normalized, list(block.problems))
+
+
+def identified(
+    workers: Workers,
+    work: Callable[[tuple[int, Block]], Identified | Problem],
+    blocks: Iterator[tuple[int, Block]],
+    known: KnownRows | None,
+) -> Generator[tuple[int, Block, Identified | Problem, Numbers | None], None, None]:
+    """Each block with the number of its source; and the numbers of those rows that were recognised."""
+    if known is None:
+        with contextlib.closing(workers.map(work, blocks, lambda item: item[1].size)) as results:
+            yield from ((index, block, result, None) for (index, block), result in results)
+        return
+    waiting: deque[tuple[Block, Recognised | None]] = deque()
+
+    def texts() -> Iterator[tuple[int, Block]]:
+        for is_text, run in groupby(blocks, lambda item: item[1].convert is None):
+            yield from run if is_text else (result for _, result in converters.map(_as_text, run, lambda x: x[1].size))
+
+    def rests() -> Iterator[tuple[int, Block]]:
+        for index, block in texts():
+            waiting.append((block, found := known.recognise(block)))
+            yield index, found.rest() if found else block
+
+    with (
+        Workers(__name__) as converters,
+        contextlib.closing(workers.map(work, rests(), lambda item: item[1].size)) as results,
+    ):
+        for (index, _), result in results:
+            block, found = waiting.popleft()
+            yield (index, block, *found.with_rest(result)) if found else (index, block, result, None)

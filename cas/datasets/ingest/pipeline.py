@@ -2,11 +2,10 @@
 
 import contextlib
 import shlex
-from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from itertools import chain, groupby, islice
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,7 @@ from blake3 import blake3
 
 from cas.datasets.erased import matcher_of
 from cas.datasets.ingest.identify import ERASED, Identified, identify
-from cas.datasets.ingest.known_rows import KnownRows, Recognised, as_text
+from cas.datasets.ingest.known_rows import KnownRows, identified
 from cas.datasets.ingest.named_files import NamedFiles
 from cas.datasets.ingest.staged import FileRows, Late, LateFieldsError, Skipped, StagedDataset
 from cas.datasets.ingest.tracing import Tracer, TraceTableWriter
@@ -111,7 +110,7 @@ class Ingest:
         verbatim = len(self._sources) == 1 and self._sources[0].reading == "jsonl" and not mapping.files
         with (
             ThreadPoolExecutor(1) as hasher,
-            contextlib.closing(_identified(workers, work, chain(first, blocks), known)) as results,
+            contextlib.closing(identified(workers, work, chain(first, blocks), known)) as results,
         ):
             hashing = hasher.submit(digest.update, b"")
             for index, block, outcome, numbers in results:
@@ -284,41 +283,6 @@ class Ingest:
         else:
             done = sum(filter(None, sizes[:index])) + (file.position() or 0)
             self._store.reporter.progress("adding", done, sum(filter(None, sizes)))
-
-
-def _identified(
-    workers: Workers,
-    work: Callable[[tuple[int, Block]], Identified | Problem],
-    blocks: Iterator[tuple[int, Block]],
-    known: KnownRows | None,
-) -> Generator[tuple[int, Block, Identified | Problem, Numbers | None], None, None]:
-    """Each block with the number of its source; and the numbers of those rows that were recognised."""
-    if known is None:
-        with contextlib.closing(workers.map(work, blocks, lambda item: item[1].size)) as results:
-            yield from ((index, block, result, None) for (index, block), result in results)
-        return
-    waiting: deque[tuple[Block, Recognised | None]] = deque()
-
-    def texts() -> Iterator[tuple[int, Block]]:
-        for is_text, run in groupby(blocks, lambda item: item[1].convert is None):
-            yield from run if is_text else (result for _, result in converters.map(_as_text, run, lambda x: x[1].size))
-
-    def rests() -> Iterator[tuple[int, Block]]:
-        for index, block in texts():
-            waiting.append((block, found := known.recognise(block)))
-            yield index, found.rest() if found else block
-
-    with (
-        Workers(as_text.__module__) as converters,
-        contextlib.closing(workers.map(work, rests(), lambda item: item[1].size)) as results,
-    ):
-        for (index, _), result in results:
-            block, found = waiting.popleft()
-            yield (index, block, *found.with_rest(result)) if found else (index, block, result, None)
-
-
-def _as_text(item: tuple[int, Block]) -> tuple[int, Block]:
-    return item[0], as_text(item[1])
 
 
 def ingest_clean(
