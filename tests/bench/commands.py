@@ -79,10 +79,41 @@ def _row_steps(s, ids):
     yield "stream s --schema 1 --generator 2", lambda: s.add_stream("s", schema=1, generator=2)
     yield "prediction add step --in x=d --value 1", lambda: s.add_prediction("step", inputs={"x": "d"}, value=1)
     yield "access-log", s.access_log
+    yield from _curating_steps(s)
+    yield from _project_steps(s)
     yield from _upkeep_steps(s, "e")
 
 
+def _curating_steps(s):
+    yield "show d:train", lambda: s.show("d:train")
+    yield "grep -c zzzqqq d:train || true", lambda: list(s.grep("zzzqqq", "d:train"))
+    yield "filter d --name unique --dedupe exact", lambda: s.filter("d", name="unique", dedupe="exact")
+    yield "filter d --name clean --without few", lambda: s.filter("d", name="clean", without="few")
+    yield """query 'select count(*) from "d:train"'""", lambda: s.query('select count(*) from "d:train"')
+    yield "describe step --format markdown", lambda: s.model_card("step")
+    yield "scores", s.scores
+    yield "add e.jsonl --name d", lambda: s.add("e.jsonl", name="d")
+    yield "split d --allow-shared-inputs", lambda: s.split("d", allow_shared_inputs=True)
+    yield None, lambda: _read_a_shard(s)
+
+
+def _read_a_shard(store):
+    start = time.perf_counter()
+    count = sum(1 for _ in store.dataset("d:train").shard(0, 2, 0))
+    report(f"API: one of two shards, {count:,} rows", 1000 * (time.perf_counter() - start), "ms")
+
+
+def _project_steps(s):
+    yield "track few.jsonl", lambda: s.track("few.jsonl")
+    yield "status || true", s.status
+    yield "checkout", s.checkout
+    yield "repro step", lambda: s.repro("step")
+    yield "erase --text zzzqqq@example.org --reason r", lambda: s.erase(text="zzzqqq@example.org", reason="r")
+
+
 def _upkeep_steps(s, spare):
+    yield "tag v1 d", lambda: s.tag("v1", "d")
+    yield "du", s.du
     yield "log d", lambda: s.log("d")
     yield "show-ref", s.ls
     yield "count-objects", s.count_objects
@@ -94,6 +125,8 @@ def _upkeep_steps(s, spare):
     yield "pull", s.pull
     yield "archive copy", lambda: s.archive("copy")
     yield "unarchive copy", lambda: s.unarchive("copy")
+    yield "rm copy", lambda: s.rm("copy")
+    yield "restore copy", lambda: s.restore("copy")
     yield f"rm {spare}", lambda: s.rm(spare)
     yield "gc", s.gc
     yield "gc --delete --grace 0d", lambda: s.gc(delete=True, grace="0d")
@@ -108,6 +141,10 @@ def _file_steps(s, _):
     yield "hash-object -t tree d", lambda: s.hash_object("d", kind="tree")
     yield "export d -o out", lambda: s.export("d", "out")
     yield "diff d e", lambda: s.diff("d", "e")
+    yield "ls-tree d", lambda: list(s.ls_tree("d"))
+    yield "show d", lambda: s.show("d")
+    yield "grep -c zzzqqq d || true", lambda: list(s.grep("zzzqqq", "d"))
+    yield "erase --text zzzqqq@example.org --reason r", lambda: s.erase(text="zzzqqq@example.org", reason="r")
     yield from _upkeep_steps(s, "e")
 
 
