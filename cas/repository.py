@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO, Literal, TypeVar, Unpack, cast, overload
 
 from cas.errors import NotFoundError, UsageError
+from cas.support.paths import StrPath
 from cas.support.reporting import Reporter
 
 if TYPE_CHECKING:
@@ -81,7 +82,6 @@ if TYPE_CHECKING:
 
 R = TypeVar("R")
 D = TypeVar("D", bound="Derived")
-StrPath = str | os.PathLike[str]
 
 
 def open(path: StrPath | None = None, *, reporter: Reporter | None = None) -> Repository:
@@ -141,9 +141,17 @@ def fingerprint(weights: Any) -> str:
     return fingerprint(weights)
 
 
-def _check_keywords(given: Iterable[str], allowed: type) -> None:
+def _check_keywords(given: Any, allowed: type) -> None:
+    """One text where several may stand becomes a list, and not its letters."""
     if unknown := set(given) - set(allowed.__annotations__):
         raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+    for key in given:
+        if getattr(allowed.__annotations__[key], "__origin__", None) is Sequence:
+            given[key] = _several(given[key])
+
+
+def _several(given: Any) -> Any:
+    return [given] if isinstance(given, (str, os.PathLike)) else given
 
 
 def _opened_sources(sources: Iterable[Any], options: AddOptions) -> list[Any]:
@@ -385,10 +393,10 @@ class Repository:
         from cas.remotes.hits import fetcher
 
         _check_keywords(options, DeriveOptions)
-        _check_keywords(options.get("fields") or (), FieldOptions)
+        _check_keywords(dict(options.get("fields") or ()), FieldOptions)
         store = self._opened(create=True)
         derived = derive(
-            store, work, kind, outputs, cast("Asking", options), fetcher(store, options.get("remote", True))
+            store, work, kind, _several(outputs), cast("Asking", options), fetcher(store, options.get("remote", True))
         )
         return self._noted(derived)
 
@@ -403,6 +411,7 @@ class Repository:
         """Say that data which lives elsewhere has changed. Steps that declare it will rebuild."""
         from cas.derivations import sources
 
+        message = self._said(message)
         with self._opened(create=True).write() as txn:
             return sources.bump(txn, source, version, fingerprint or {}, message)
 
@@ -419,7 +428,7 @@ class Repository:
         from cas.derivations.engines import configure
 
         with self._opened(create=True).write() as txn:
-            configure(txn, kind, engines)
+            configure(txn, kind, _several(engines))
 
     def engines(self) -> dict[str, list[str]]:
         from cas.derivations.engines import configured

@@ -18,6 +18,7 @@ from cas.datasets.mapping.recognise import Fields
 from cas.errors import DamagedError, UsageError
 from cas.files.bases import Likely
 from cas.files.folders import gather, oddity
+from cas.formats import detect
 from cas.formats.blocks import RowSource
 from cas.formats.input import Input
 from cas.formats.options import Format, Layout, ReadOptions
@@ -149,7 +150,22 @@ def plan(
     item.rows = row_sources(given, options, must_be_rows, item.reading, was_bytes or is_bytes)
     if item.rows and any(file and file.folder for file in files):
         item.whole, item.sources = item.source, [source_of(store, rows.file) for rows in item.rows]
+        _tell_left_out(store, files, item)
     return item
+
+
+def _tell_left_out(store: Store, files: list[Input | None], item: Item) -> None:
+    """The files of a folder that could have been meant as rows too."""
+    from cas.formats.labelled import beside_media
+    from cas.formats.shards import data_files, saved_shards
+
+    read = {rows.file.path for rows in item.rows if rows.file}
+    for file in (file for file in files if file and file.folder and not item.reading.manifest):
+        assert file.folder
+        unread = (path for path in data_files(file.files or ()) if file.folder / path not in read)
+        left = beside_media(file) if item.reading.label_folders else list(filter(detect.format_of, unread))
+        if left and not saved_shards(file.folder):
+            store.reporter.notice(f"warning: {file.label}: left out {len(left):,} other file(s), such as {left[0]}")
 
 
 def _list_folders(store: Store, files: list[Input | None], options: AddOptions) -> None:

@@ -60,6 +60,7 @@ class Rows:
 
         With `even` all are equally long, and up to `world - 1` rows are in none.
         """
+        rank, world, seed = map(operator.index, (rank, world, seed))  # they may be tensors
         if not 0 <= rank < world or not 0 <= seed < 1 << 64:
             raise UsageError("a rank goes from 0 to world - 1, and a seed from 0 to 2**64 - 1")
         # This generator is the one whose numbers numpy never changes.
@@ -81,7 +82,11 @@ class Rows:
     def __getitem__(self, index: int | slice) -> Row | list[Row]:
         if isinstance(index, slice):
             return self.__getitems__(range(len(self))[index])
-        line = self._cache.line(index if self._positions is None else self._positions[operator.index(index)])
+        try:
+            index = operator.index(index)
+            line = self._cache.line(index if self._positions is None else self._positions[index])
+        except IndexError:
+            raise IndexError(f"there is no row {index} among {len(self):,}") from None
         return self._parse(bytes(line))[0] if self._records else self._filled(parse_stored(line))
 
     def __getitems__(self, indexes: Sequence[int]) -> list[Row]:

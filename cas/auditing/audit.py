@@ -1,6 +1,5 @@
 """`audit`: did some test data get into an object? When in doubt, the answer is not "no"."""
 
-import fnmatch
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
@@ -16,8 +15,9 @@ from cas.auditing.wanted_files import WantedFiles
 from cas.datasets.read.dataset import Dataset, load_dataset
 from cas.datasets.read.scan import scan
 from cas.errors import NotFoundError, UsageError, command
+from cas.files.models import model_in
 from cas.graph import refs
-from cas.graph.target import Target
+from cas.graph.target import Target, target_of
 from cas.matching.paraphrases import Embedder
 from cas.splits.gate import Gate
 from cas.store.locks.leases import holding
@@ -77,21 +77,24 @@ def audit(
     return results[0] if len(against) == 1 and list(sets) == list(against) else _summed(results)
 
 
+def _is_data(store: Store, version: refs.Version) -> bool:
+    """A plain file may be a benchmark that was added wrongly, so it is refused and not passed over."""
+    with store.read() as txn:
+        return version.kind not in ("run", "judge", "criterion") and not model_in(txn, target_of(version))
+
+
 def test_sets(store: Store, against: Sequence[str], salt: str | None) -> dict[str, Target]:
-    """A pattern stands for the refs that fit it and have rows; as in `bench/*:test`, it may name a pile of each."""
+    """A pattern passes over models and runs. As in `bench/*:test`, it may name a pile of each ref."""
     if not against:
         raise UsageError("say what to look for", "--against questions:test")
     found: dict[str, Target] = {}
     for given in against:
         pattern, part = re.fullmatch(r"([^:]*)(.*)", given, re.DOTALL).groups()  # type: ignore[union-attr]
         with store.read() as txn:
-            is_pattern = bool(set(pattern) & set("*?[")) and refs.lookup(txn, pattern) is None
-            fitting = (
-                [v for v in refs.all_named_by_users(txn) if fnmatch.fnmatchcase(v.name, pattern)] if is_pattern else []
-            )
-        names = [version.name + part for version in fitting] if is_pattern else [given]
+            fitting = refs.fitting(txn, pattern)
+        names = [given] if fitting is None else [version.name + part for version in fitting if _is_data(store, version)]
         if not names:
-            raise NotFoundError(f"no ref fits {pattern}", "cas ls")
+            raise NotFoundError(f"no ref with rows fits {pattern}", "cas ls")
         found |= {name: resolve_rows(store, name, salt, locks=True) for name in names}
     for name, tests in found.items():
         if not load_dataset(store, tests.id, name).rows:

@@ -10,8 +10,7 @@ from cas.auditing.searching import Searcher, Source
 from cas.auditing.survey import Blind, Site, Survey
 from cas.files import unpacking
 from cas.graph.origins import Use
-
-_NAMED = 3
+from cas.support.phrases import first_few
 
 
 class Cause(NamedTuple):
@@ -165,11 +164,7 @@ class Following:
                 gone += [name] * found.is_gone
                 unread += unsearched
                 obscure += [] if site.build else sorted(file for file in found.read if not unpacking.is_plain(file))
-        causes = [f"gc or an erasure has taken {_some(gone)}"] if gone else []
+        causes = [f"gc or an erasure has taken {first_few(gone)}"] if gone else []
         if unread or obscure:
-            causes.append(f"no recorded step made {_some(unread + obscure)}, which is not plain text in UTF-8")
+            causes.append(f"no recorded step made {first_few(unread + obscure)}, which is not plain text in UTF-8")
         yield from [Blind("; ".join(causes))] if causes else []
-
-
-def _some(names: list[str]) -> str:
-    return ", ".join(names[:_NAMED]) + (f" and {len(names) - _NAMED:,} more" if names[_NAMED:] else "")

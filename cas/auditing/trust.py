@@ -12,7 +12,7 @@ from cas.errors import CasError, NotFoundError
 from cas.formats.hub import without_revision
 from cas.graph import events, names
 from cas.graph.events import WasAdded
-from cas.graph.names import names_of
+from cas.graph.names import name_of
 from cas.graph.origins import Use
 from cas.store.store import Store
 
@@ -41,7 +41,7 @@ class Trust:
 
     def name_for(self, use: Use, blind: Blind) -> str:
         with self._store.read() as txn:
-            return blind.name or next(iter(names_of(txn, *use)), use.id[:12])
+            return blind.name or name_of(txn, *use)
 
     def refuse_unmet(self) -> None:
         """A mistyped name would accept nothing, and nobody would see why."""

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from cas.cli import tables, terminal
 from cas.cli.tables import escaped
 from cas.curation.card import Card, CardSource, CardStep
+from cas.support.phrases import counted
 
 
 def _count(count: int | None) -> str:
@@ -27,7 +28,7 @@ def _fenced(language: str, text: str) -> list[str]:
 def markdown(card: Card) -> Iterator[str]:
     yield from ("## Training data", "", f"This describes {escaped(card.name)} (`{card.id}`).")
     if card.rows is not None:
-        yield f"Its data has {terminal.counted(card.rows, 'row')}."
+        yield f"Its data has {counted(card.rows, 'row')}."
     yield from ("", "### Sources", "")
     rows = [[s.name, s.id[:12], _origin(s), _count(s.rows), _count(s.kept)] for s in card.sources]
     yield from (
@@ -55,7 +56,7 @@ def markdown(card: Card) -> Iterator[str]:
 
 def _heading(step: CardStep) -> str:
     taken = f" of {', '.join(step.inputs)}" if step.inputs else ""
-    gave = "" if step.rows is None else f", which gave {terminal.counted(step.rows, 'row')}"
+    gave = "" if step.rows is None else f", which gave {counted(step.rows, 'row')}"
     return f"- **{escaped(step.name)}** (build `{step.build[:12]}`): {escaped(step.kind + taken)}{gave}"
 
 

@@ -5,6 +5,7 @@ from json import dumps
 from typing import TYPE_CHECKING, Any
 
 from cas.cli import terminal
+from cas.support.phrases import counted
 
 if TYPE_CHECKING:
     from cas.results import PathChange
@@ -61,7 +62,7 @@ def _samples(change: "PathChange") -> list[str]:
 
 
 def _remarks(change: "PathChange") -> list[str]:
-    held = f"{terminal.counted(change.held_back, 'changed row')} held back, as test rows or what may be."
+    held = f"{counted(change.held_back, 'changed row')} held back, as test rows or what may be."
     return [held] * bool(change.held_back) + [f"No details: {change.unknown}."] * bool(change.unknown)
 
 

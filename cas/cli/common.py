@@ -14,6 +14,7 @@ from cas.cli import terminal
 from cas.errors import UsageError
 from cas.identity.piles import Pile
 from cas.store.stamp import current_user
+from cas.support.phrases import counted
 
 # As it was before `main` tuned it for our own process; the user's commands get this one.
 users_environment: dict[str, str] = {}
@@ -91,16 +92,14 @@ def json_value(flag: str, text: str) -> Any:
 
 def report_versions(verb: str, name: str, versions: Sequence[Any], as_json: bool) -> None:
     others = ", ".join(sorted({version.user for version in versions} - {current_user()}))
-    terminal.say(f"{name}: {verb} {terminal.counted(len(versions), 'version')}{others and f', with work of {others}'}")
+    terminal.say(f"{name}: {verb} {counted(len(versions), 'version')}{others and f', with work of {others}'}")
     if as_json:
         terminal.show_json(versions)
 
 
 def report_curated(curated: "cas.Curated", as_json: bool) -> None:
     source = f" from {curated.remote}" if curated.remote else ""
-    terminal.say(
-        f"{curated.ref}: {'reused' if curated.hit else 'built'} {terminal.counted(curated.rows, 'row')}{source}"
-    )
+    terminal.say(f"{curated.ref}: {'reused' if curated.hit else 'built'} {counted(curated.rows, 'row')}{source}")
     if as_json:
         terminal.show_json(curated)
     else:

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from cas.cli import terminal
-from cas.cli.terminal import counted, short
+from cas.cli.terminal import short
+from cas.support.phrases import counted, first_few
 
 if TYPE_CHECKING:
     from cas.erasing.report import Erased
@@ -24,8 +25,7 @@ def lines_of(report: "Erased") -> Iterator[str]:
 
 def warn_of_rest(report: "Erased") -> None:
     if unsearched := report.unsearched:
-        more = f" and {len(unsearched) - 3:,} more" if unsearched[3:] else ""
-        terminal.warn(f"not searched in full, as they are no text or no clear table: {', '.join(unsearched[:3])}{more}")
+        terminal.warn(f"not searched in full, as they are no text or no clear table: {first_few(unsearched)}")
     for each in report.doubts:
         terminal.warn(each)
     for each in report.left:

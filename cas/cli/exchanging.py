@@ -9,9 +9,10 @@ import typer
 import cas
 from cas.cli import erasures, terminal
 from cas.cli.common import complete_ref, complete_remote
-from cas.cli.terminal import counted, short, size
+from cas.cli.terminal import short, size
 from cas.errors import NotFoundError, command
 from cas.remotes.exchange import DivergedError, Exchanged
+from cas.support.phrases import counted, first_few
 
 _MOST_NAMED = 10
 
@@ -84,7 +85,7 @@ def _show(verb: str, result: Exchanged, json: bool) -> None:
         if status in remarks:
             terminal.say(f"{ref}: {remarks[status]}")
     if upstream := result.upstream:
-        listed = ", ".join(upstream[:_MOST_NAMED]) + (", ..." if upstream[_MOST_NAMED:] else "")
+        listed = first_few(upstream, _MOST_NAMED)
         terminal.say(f"with rows of earlier versions and inputs, which --shallow leaves out: {listed}")
     for warning in result.warnings:
         terminal.warn(warning)

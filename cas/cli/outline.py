@@ -6,11 +6,12 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from cas.cli import terminal
-from cas.cli.terminal import Outline, counted, short
+from cas.cli.terminal import Outline, short
 from cas.datasets.mapping import fields
 from cas.datasets.read.places import Place
 from cas.graph.names import is_full_id
 from cas.provenance.nodes import WATCHERS, caption, key_of
+from cas.support.phrases import and_more, counted, first_few
 
 _MOST_ITEMS, _MOST_NODES, _MOST_DEPTH, _MOST_CHARACTERS = 12, 40, 8, 200
 
@@ -42,7 +43,7 @@ def _added(event: Facts) -> str:
 
 def _occurrence(place: Facts) -> str:
     holder = ", ".join(place["versions"]) or short(place["dataset"])
-    more = f" and {place['rows'] - 1:,} more" if place["rows"] > 1 else ""
+    more = and_more(place["rows"] - 1)
     file = f"{place['file']}, " if place["file"] else ""
     return f"{holder}: {file}{place['unit']} {place['line']}{more}" + (f", added {_by(place)}" if place["user"] else "")
 
@@ -57,8 +58,7 @@ def _remark(remark: Facts, by: str) -> str:
 def _build(build: Facts) -> str:
     runtime = {key: value for key, value in build["runtime"].items() if value and isinstance(value, str)}
     if lacking := build["runtime"].get("git_lacks"):
-        more = f" and {len(lacking) - 3:,} more" if lacking[3:] else ""
-        runtime["git_commit"] = f"{runtime.pop('git_commit')} with uncommitted {', '.join(lacking[:3])}{more}"
+        runtime["git_commit"] = f"{runtime.pop('git_commit')} with uncommitted {first_few(lacking)}"
     runtime = {f"{role} from": address for role, address in build["runtime"].get("downloads", {}).items()} | runtime
     return f"{short(build['build'])} {_by(build)}, in {build['seconds']} s ({_versions(runtime)})"
 

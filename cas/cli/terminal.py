@@ -170,10 +170,6 @@ def size(count: int | None) -> str:
     return f"{count / 1024**scale:.1f} {'KMGT'[scale - 1]}iB"
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
 @lru_cache(1)
 def _is_terminal(stream: TextIO) -> bool:
     return stream.isatty()

@@ -23,8 +23,8 @@ from cas.graph.lineage import Above
 from cas.graph.origins import Use, builds_of, wholes_of
 from cas.graph.target import Target
 from cas.graph.walk import walk
+from cas.provenance.describe import has_test_rows
 from cas.provenance.nodes import node
-from cas.splits import sets
 from cas.store import sorting
 from cas.store.catalogue.transaction import Transaction
 from cas.store.contents import RowList
@@ -79,7 +79,7 @@ class Card(NamedTuple):
     steps: list[CardStep]
     """The earliest first."""
     with_test_rows: list[str]
-    """The names of the sources that had some."""
+    """The names of the data on the way that had some."""
 
 
 def card(store: Store, name: str, salt: str | None) -> Card:
@@ -89,7 +89,7 @@ def card(store: Store, name: str, salt: str | None) -> Card:
             raise UsageError(f"{name} has no data section", "name a model, a step, a dataset or a pile that is locked")
         start = target.use(txn)
     visits = list(walk(store, [start], _above))
-    sources, models, builds, taken = dict[str, CardSource](), dict[str, CardSource](), dict[str, BuildRecord](), []
+    sources, models, builds = dict[str, CardSource](), dict[str, CardSource](), dict[str, BuildRecord]()
     for visit in visits:
         with store.read() as txn:
             if build := objects.find_as(txn, visit.node.id, BuildRecord):
@@ -102,17 +102,18 @@ def card(store: Store, name: str, salt: str | None) -> Card:
             _step(txn, id, build) for id, build in sorted(builds.items(), key=lambda each: _first_built(txn, each[0]))
         ]
         taken = _final_rows(txn, start, builds)
-        tested = [source.name for id, source in sources.items() if _has_test_rows(txn, id)]
+        inputs = (
+            input.use
+            for build in builds.values()
+            for role, input in build.inputs.items()
+            if role not in build.step(txn).filter_roles
+        )
+        uses = {use.id: use for use in (*(visit.node for visit in visits), *inputs)}
+        tested = [_label(txn, use) for id, use in uses.items() if has_test_rows(txn, id)]
     with holding(store, [*taken, *sources]):
         rows, untraced, counted = _counted(store, taken, sources)
     elsewhere = list(dict.fromkeys(each for build in builds.values() for each in _elsewhere(store, build)))
     return Card(str(name), target.id, rows, untraced, counted, elsewhere, list(models.values()), steps, tested)
-
-
-def _has_test_rows(txn: Transaction, id: str) -> bool:
-    if pile := objects.find_as(txn, id, PileRecord):
-        return pile.pile == "test"
-    return any(split.counts["test"] for split in sets.splits_of(txn, id))
 
 
 def _first_built(txn: Transaction, build: str) -> int:

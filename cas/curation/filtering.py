@@ -16,10 +16,11 @@ from cas.datasets.read.dataset import Dataset, load_dataset
 from cas.datasets.read.scan import scan_results
 from cas.datasets.read.spreading import call
 from cas.derivations.built_in import BuiltIn
+from cas.derivations.recipes import split_name
 from cas.derivations.request import Request
 from cas.derivations.reuse import Fetch
 from cas.errors import UsageError
-from cas.graph import events, refs
+from cas.graph import events, names, refs
 from cas.graph.events import Stamp, WasRead
 from cas.splits.gate import Released
 from cas.store import sorting
@@ -61,15 +62,17 @@ def filter_rows(
         raise UsageError("--dropped needs a name of its own")
     settings = {key: v for key, v in (("where", where), ("dedupe", dedupe), ("sample", sample)) if v is not None}
     work = filter_work(store, settings, tests := roles_without(store, without, options.get("salt")))
-    common = StepOptions(**{key: value for key, value in options.items() if key in StepOptions.__annotations__})  # type: ignore[typeddict-item]
 
     def step(ref: str, **more: str) -> Curated:
         own = {"filter_by": tests, "config": settings | more, "without": list(map(str, without))}
-        return carry_out(store, work, ref, {_SOURCE: source}, common, fetch, **own)
+        return carry_out(store, work, ref, {_SOURCE: source}, options, fetch, **own)
 
     with store.read() as txn:
         for ref in filter(None, (name, dropped)):
             refs.refuse_move(txn, refs.root_ref(ref))
+        read = [names.find_version(txn, split_name(each)[0]) for each in (source, *tests.values())]
+        if dropped is not None and refs.root_ref(dropped) in (version.ref for version in read if version):
+            raise UsageError(f"--dropped would move {dropped}, which the filter reads", "give it a name of its own")
     if dropped is not None:  # first, since `name` may be the source's own
         step(dropped, keep="dropped")
     return step(name)

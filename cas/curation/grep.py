@@ -99,7 +99,7 @@ class _Searching:
     def within(self, name: str, target: Target, is_named: bool, path: str = "") -> Iterator[Matches]:
         with self._store.read() as txn:
             target = names.sole_output(txn, target) if not path else target
-            form = target.form(txn) if target.has_record(txn) else None
+            form = target.form_if_any(txn)
         file_name = path or target.output or target.inner_path or (target.version and target.version.source) or ""
         try:
             if isinstance(form, JsonLines):

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from re import _parser  # type: ignore[attr-defined]
 from typing import Any
 
+import msgspec
 import numpy as np
 
-from cas.datasets.read.normalised import parse_stored
 from cas.errors import UsageError
 from cas.identity.bulk import line_ends, split_lines
 from cas.matching.texts import values_in
@@ -34,6 +34,7 @@ _ASCII_ESCAPE = re.compile(rb"\\u00[2-7]")
 # Where case does not count, these are an i, a k or an s.
 _LOOKALIKES = [spelled for c in "\u0130\u0131\u017f\u212a" for spelled in (c.encode(), json.dumps(c)[1:-1].encode())]
 _LEAST_LITERAL = 2
+_decode = msgspec.json.Decoder(float_hook=str).decode  # numbers are searched as they were written
 
 
 class Pattern:
@@ -63,7 +64,7 @@ class Pattern:
             if places is None
             else np.unique(np.searchsorted(line_ends(lines), places, "right")).tolist()
         )
-        return [at for at in suspects if any(map(self.regex.search, _texts(parse_stored(rows[at]))))]
+        return [at for at in suspects if any(map(self.regex.search, _texts(rows[at])))]
 
     def _places(self, lines: bytes) -> list[int] | None:
         """One in each row that may match; None if any may."""
@@ -82,7 +83,11 @@ class Pattern:
         return places
 
 
-def _texts(row: Any) -> Iterator[str]:
+def _texts(line: bytes) -> Iterator[str]:
+    try:
+        row = _decode(line)
+    except msgspec.MsgspecError:  # NaN, or a lone surrogate
+        row = json.loads(line, parse_float=str)
     return (value if type(value) is str else json.dumps(value) for value in values_in(row) if value is not None)
 
 

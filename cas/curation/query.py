@@ -47,7 +47,7 @@ def _result(
     tables, mappings = {}, []
     for name, target in targets.items():
         with store.read() as txn:
-            if not isinstance(form := target.form(txn) if target.has_record(txn) else None, JsonLines):
+            if not isinstance(form := target.form_if_any(txn), JsonLines):
                 raise UsageError(f"{name} is a {target.kind}, which has no rows")
         gate.apart.add(name)
         parts = release_rows(store, gate, name, form)
@@ -58,7 +58,7 @@ def _result(
 
 def result_rows(store: Store, text: str, salt: str | None, purpose: str | None) -> Iterator[Row]:
     gate = Gate(store, "query", purpose)
-    with sql.connected(store, in_order=True) as connection:
+    with sql.connected(store) as connection:
         statement = sql.parse(connection, text)
         targets = {name: _table(store, gate, name, salt) for name in roles_of(statement).values()}
         for name, target in targets.items():
@@ -78,9 +78,8 @@ def store_query(store: Store, text: str, name: str, options: QueryOptions, fetch
         for key, value in options.items()
         if key in FieldOptions.__annotations__ and value not in (None, (), [], False)
     }
-    common = StepOptions(**{key: value for key, value in options.items() if key in StepOptions.__annotations__})  # type: ignore[typeddict-item]
     with query_work(store, text) as (work, roles):
-        curated = carry_out(store, work, name, roles, common, fetch, config={"sql": text}, fields=asked)
+        curated = carry_out(store, work, name, roles, options, fetch, config={"sql": text}, fields=asked)
     lock_if_tested(store, curated)
     return curated
 
@@ -88,7 +87,7 @@ def store_query(store: Store, text: str, name: str, options: QueryOptions, fetch
 @contextlib.contextmanager
 def query_work(store: Store, text: str) -> Iterator[tuple[BuiltIn, dict[str, str]]]:
     """With the NAME of each role."""
-    with sql.connected(store, in_order=True) as connection:
+    with sql.connected(store) as connection:
         roles = roles_of(statement := sql.parse(connection, text))
 
         def make(request: Request) -> tuple[str, dict[str, Any]]:

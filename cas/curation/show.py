@@ -68,7 +68,7 @@ def show(store: Store, name: str, count: int | None, sample: bool, salt: str | N
             target = names.sole_output(txn, target)
         target = _as_rows(store, name, target)
         with store.read() as txn:
-            form = target.form(txn) if target.has_record(txn) else None
+            form = target.form_if_any(txn)
         shown = Shown(id=target.id, kind=target.kind)
         if isinstance(form, JsonLines):
             ids = readable_files(store, name, list(form.datasets)) if form.are_traces else list(form.datasets)

@@ -34,13 +34,13 @@ def engines() -> dict[str, str]:
 
 
 @contextlib.contextmanager
-def connected(store: Store, *, in_order: bool) -> Iterator[Connection]:
-    """Only one thread gives rows `in_order`, whatever the statement leaves open."""
+def connected(store: Store) -> Iterator[Connection]:
+    """Only one thread gives rows in one order, whatever the statement leaves open."""
     off = ("autoinstall_known_extensions", "autoload_known_extensions", "python_enable_replacements")
     config: dict[str, Any] = dict.fromkeys(off, False) | {"arrow_lossless_conversion": True}
     with (
         tempfile.TemporaryDirectory(dir=store.scratch_folder() if store.writable else None) as spill,
-        duckdb.connect(config=config | {"temp_directory": spill} | ({"threads": 1} if in_order else {})) as connection,
+        duckdb.connect(config=config | {"temp_directory": spill, "threads": 1}) as connection,
     ):
         for setting in (
             "TimeZone = 'UTC'",

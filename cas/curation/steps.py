@@ -62,10 +62,11 @@ def carry_out(
     **more: Any,
 ) -> Curated:
     """`more` are options of `derive`. Its `filter_by` has NAMEs, as `inputs` does."""
+    common = {key: value for key, value in options.items() if key in StepOptions.__annotations__}
     named = {"inputs": inputs, "filter_by": more.get("filter_by", {})}
     more |= {key: {role: InStore(name) for role, name in each.items()} for key, each in named.items()}
     more |= {"name": name, "copy_to": None, "force": bool(options.get("force") or work.lacks)}
-    derived = derive(store, work, work.method.partition("-")[0], [OUTPUT], cast(Asking, {**options, **more}), fetch)
+    derived = derive(store, work, work.method.partition("-")[0], [OUTPUT], cast(Asking, common | more), fetch)
     with store.read() as txn:
         rows = objects.contents_as(txn, derived.outputs[OUTPUT], RowList).rows
         dropped = events.of(txn, derived.build, WasBuilt)[-1].runtime.get("dropped", {})

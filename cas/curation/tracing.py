@@ -33,7 +33,7 @@ def inputs_given(store: Store, build: str, result: str, cases: list[Parts]) -> l
     with store.read() as txn:
         text = (record := load_build(txn, build)).step(txn).config["set"]["sql"]
     mapping, tables, found = load_dataset(store, result).mapping, {}, []
-    with sql.connected(store, in_order=True) as connection:
+    with sql.connected(store) as connection:
         roles = roles_of(statement := sql.parse(connection, text))
         for role in record.inputs:
             with store.read() as txn:

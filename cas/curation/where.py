@@ -30,7 +30,7 @@ class _WiderError(Exception):
 class Condition:
     def __init__(self, store: Store, text: str) -> None:
         self._store, self._sql = store, f'select "{_ROW}" from rows where ({text}\n)'
-        with sql.connected(store, in_order=True) as connection:
+        with sql.connected(store) as connection:
             statement = sql.parse(connection, self._sql)
             with contextlib.suppress(BadInputError):  # brackets that only fit ours would end the condition early
                 if statement.tables == ["rows"] and sql.parse(connection, f"select case when {text}\n then 1 end"):
@@ -45,7 +45,7 @@ class Condition:
         first = rows.lines_at(range(min(len(rows), 100)))
         known = list(dict.fromkeys(key for row in parse_lines(first) for key in row))
         parse = parser_for(self.statement.columns and self.statement.columns - {_ROW}, known)
-        with Workers(tables.__name__) as workers, sql.connected(self._store, in_order=True) as connection:
+        with Workers(tables.__name__) as workers, sql.connected(self._store) as connection:
             with contextlib.suppress(_WiderError, sql.Failure):
                 return self._run(
                     connection, rows, parse, tables.plan(lambda: [first], parse, workers, types, False), begin()

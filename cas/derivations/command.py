@@ -40,6 +40,14 @@ def _is_python(word: str) -> bool:
     return PYTHON_NAME.fullmatch(os.path.basename(word)) is not None
 
 
+def _runs_python(words: Sequence[str], index: int) -> bool:
+    """A bare `python` after the first word may be mere text, as in `--language python`."""
+    if index == 0 or "/" in words[index]:
+        return _is_python(words[index])
+    is_first = _is_python(words[index]) and not any(map(_is_python, words[:index]))
+    return is_first and any(re.fullmatch(r".+\.py|-[A-Za-z]+", word) for word in words[index + 1 : index + 2])
+
+
 def _absolute(folder: Path, path: str | os.PathLike[str]) -> Path:
     """The folder itself may be reached through a link, as in `$PWD/train.py`."""
     found = Path(os.path.normpath(folder / path))
@@ -76,6 +84,9 @@ class Command:
         if clash := settings.keys() & options.get("inputs", {}).keys():
             raise UsageError(f"{min(clash)} is both a role and a --set key")
         self.words = [_fill(os.fspath(word), settings) for word in words]
+        self._typed = list(self.words)
+        self._bare = {index for index, word in enumerate(self.words) if index and "/" not in word}
+        """Arguments that reach the program as they were typed, whatever program they may name."""
         self.outputs = [self.folder / output for output in outputs]
         self.roles = {_absolute(self.folder, path): role for role, path in input_files.items()}
         self.declared = [_absolute(self.folder, path) for path in options.get("code", ())]
@@ -102,8 +113,8 @@ class Command:
 
     def _find_python(self) -> list[str]:
         """The command's own, that of its script's first line, or the first on the path."""
-        for word in self.words:
-            if _is_python(word) and (found := self._which(word)):
+        for index, word in enumerate(self.words):
+            if _runs_python(self.words, index) and (found := self._which(word)):
                 return [found]
         if program := self._which(self.words[0]):
             with open(program, "rb") as file:
@@ -115,9 +126,9 @@ class Command:
     def analyse(self) -> None:
         for path in self.declared:
             self.code.add_path(Input(path).folder or path, is_declared=True)
-        for index, word in enumerate(given := list(self.words)):
-            if _is_python(word) and (found := self._which(word)):
-                self.programs[index], self.words[index] = found, "python"
+        for index, word in enumerate(given := self._typed):
+            if _runs_python(given, index) and (found := self._which(word)):
+                self.programs[index], self.words[index] = found, word if index in self._bare else "python"
             elif index == 0:
                 self._take_program(word)
             elif _option_of(given, index, "c") in _SHELLS:
@@ -129,7 +140,9 @@ class Command:
         """In place of `analyse`: the words that a derivation has, for the code that it has."""
         for index, (typed, word) in enumerate(zip(self.words, words, strict=True)):
             is_program = index == 0 and "/" not in word and "{" not in word
-            if (is_program or _is_python(word)) and (found := self._which(typed) or self._which(word)):
+            if (is_program or (_is_python(word) and _runs_python(self.words, index))) and (
+                found := self._which(typed) or self._which(word)
+            ):
                 self.programs[index] = found
         self.words = list(words)
 
@@ -182,7 +195,9 @@ class Command:
         path = _absolute(self.folder, text)
         local = path.is_relative_to(self.folder)
         if path in self.roles:
-            return f"{{{self.roles[path]}}}"
+            role = f"{{{self.roles[path]}}}"
+            is_mere_word = text.isidentifier() and any(role in word for word in self._typed)  # `{train} --mode train`
+            return text if is_mere_word else role
         if any(path.is_relative_to(free) for free in self.untracked):
             return text if local else str(path)
         if path == self.folder:  # the `.` of a shell, of jq, or of `--out-dir .`
@@ -241,7 +256,7 @@ class Command:
         if program and program == self.interpreter.label and Path(program).parent.name == "shims":
             with contextlib.closing(self.interpreter):
                 return self.interpreter.executable
-        return program
+        return None if index in self._bare else program
 
     def _texts(self) -> Iterator[str]:
         yield from self.words

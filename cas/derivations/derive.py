@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from cas.derivations import built_in, metrics, recipes
 from cas.derivations.request import Request, Work
 from cas.derivations.reuse import Fetch, Reuse
-from cas.derivations.step import Asking, Derived, StrPath
+from cas.derivations.step import Asking, Derived
 from cas.derivations.watching.agent.python import hooks
 from cas.errors import ConflictError, UsageError
 from cas.graph import refs
@@ -13,6 +13,7 @@ from cas.store.locks.claims import claim
 from cas.store.locks.leases import Lease
 from cas.store.stamp import current_user
 from cas.store.store import Store
+from cas.support.paths import StrPath
 
 
 def derive(

@@ -20,7 +20,7 @@ _SECRET = re.compile(r"pass(word|phrase|wd)|secret|token\b|api.?key|\bkey\b|cred
 
 
 def function_step(
-    function: Callable[[Workspace], object], outputs: list[str], engines: list[str], options: DeriveOptions, store: Path
+    function: Callable[[Workspace], object], engines: list[str], options: DeriveOptions, store: Path
 ) -> Step:
     interpreter = Interpreter()
     code = Code(Path.cwd(), interpreter)

@@ -16,7 +16,7 @@ from cas.access.row_writing import checked_format, column_types
 from cas.access.step_tables import as_table
 from cas.datasets.ingest.seen import datasets_read_from
 from cas.derivations.environment import refuse_secrets_in
-from cas.derivations.step import INPUTS_FOLDER, StrPath, check_role
+from cas.derivations.step import INPUTS_FOLDER, check_role
 from cas.errors import AmbiguousNameError, BadInputError, NotFoundError, UsageError
 from cas.files.folders import gather
 from cas.files.trees import hash_files, tree_id
@@ -29,7 +29,7 @@ from cas.graph.kinds.build import Consumed, How
 from cas.graph.kinds.dataset import ids_of_bytes
 from cas.graph.kinds.tree import TreeRecord
 from cas.graph.links import Relation
-from cas.graph.names import Pinned, Result, as_name, names_of
+from cas.graph.names import Pinned, Result, as_name, name_of
 from cas.graph.origins import builds_of, wholes_of
 from cas.graph.sightings import origins_of_added
 from cas.graph.target import Target
@@ -40,6 +40,7 @@ from cas.store.catalogue.transaction import Transaction
 from cas.store.locks.leases import Lease
 from cas.store.memos import Memo, Topic
 from cas.store.store import Store
+from cas.support.paths import StrPath
 
 
 class StepInput(NamedTuple):
@@ -94,7 +95,7 @@ def as_consumed(txn: Transaction, record: build.BuildRecord, role: str) -> Found
     (id, how, origins), config = record.inputs[role], record.step(txn).config["inputs"][role]
     target = Target(id, objects.get_kind(txn, id), origins=origins, output=config["output"])
     target = target._replace(build=builds_of(origins)[0]) if how == "output" else target
-    return Found(next(iter(names_of(txn, id, origins)), id[:12]), target, suffix=config["suffix"])
+    return Found(name_of(txn, id, origins), target, suffix=config["suffix"])
 
 
 def look_at_inputs(store: Store, given: Mapping[str, Found], formats: Mapping[str, str]) -> dict[str, StepInput]:

@@ -6,13 +6,14 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from cas.derivations.step import StrPath, output_names
+from cas.derivations.step import output_names
 from cas.errors import BadInputError, UsageError
 from cas.files.blobs import read_blob
 from cas.formats.detect import JSONL_SUFFIXES
 from cas.graph import events, names, objects
 from cas.graph.events import Stamp, WasMeasured
 from cas.store.store import Store
+from cas.support.paths import StrPath
 
 MAX_BYTES, MAX_METRICS = 16 << 20, 10_000
 

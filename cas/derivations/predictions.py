@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from cas.access.intake import add_held
 from cas.access.resolving import keepable, resolve
-from cas.derivations.step import StrPath, check_role
+from cas.derivations.step import check_role
 from cas.errors import UsageError
 from cas.formats.input import Input
 from cas.graph import links
@@ -21,6 +21,7 @@ from cas.store.catalogue.transaction import Transaction
 from cas.store.locks.leases import Lease
 from cas.store.stamp import stamp
 from cas.store.store import Store
+from cas.support.paths import StrPath
 
 MAX_VALUE_BYTES = 1 << 20
 

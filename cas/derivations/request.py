@@ -99,7 +99,7 @@ class Request:
         if callable(work):
             from cas.derivations.function import function_step
 
-            return function_step(work, self.outputs, wanted_engines, self.options, self.store.path)
+            return function_step(work, wanted_engines, self.options, self.store.path)
         from cas.derivations.command import command_step
 
         files = {role: input.path for role, input in self.inputs.items() if input.path}

@@ -13,10 +13,10 @@ from cas.derivations.watching import launch
 from cas.derivations.watching.activity import Activity
 from cas.derivations.watching.agent import log
 from cas.derivations.watching.missing import Missing
-from cas.derivations.watching.places import is_within
 from cas.errors import CasError, CommandFailedError
+from cas.support.paths import is_within
+from cas.support.phrases import first_few
 
-_MOST_NAMED = 3
 # Such as `*.csv` and `part-*`, and the ".csv" of `endswith`.
 _PATTERN = re.compile(r"""(?<![\w./*-])(?:\./|\*\*/)?([\w.-]*\*\.\w+|\w[\w.-]+\*)(?![\w*])|["'](\.\w+)["']""")
 
@@ -64,14 +64,14 @@ def run_command(
         )
     activity.not_here_either = missing.not_here_either()
     if unlisted:
-        notice(f"the step listed its folder, which holds only its inputs and code, and not {_some(unlisted)}")
+        notice(f"the step listed its folder, which holds only its inputs and code, and not {first_few(unlisted)}")
     for program, files in activity.now[log.LINGERED]:
         if any(is_within(file, str(output)) for file in files.split("\n") for output in space.outputs.values()):
             raise CasError(
                 f"the command ended while {program} was still writing an output", "have it wait for what it starts"
             )
     if lingered := sorted({program for program, _ in activity.now[log.LINGERED]}):
-        notice(f"warning: stopped {_some(lingered)}, which the command left running")
+        notice(f"warning: stopped {first_few(lingered)}, which the command left running")
     return activity
 
 
@@ -91,10 +91,5 @@ def _way_out(code: Code, path: str) -> str:
     return f"declare it with {stored}; or give --untracked {word}"
 
 
-def _some(names: list[str]) -> str:
-    more = len(names) - _MOST_NAMED
-    return ", ".join(names[:_MOST_NAMED]) + (f" and {more:,} more" if more > 0 else "")
-
-
 def _complaint(paths: list[str]) -> str:
-    return f"the step looked for {_some(paths)}, which your folder has and its fresh folder lacks"
+    return f"the step looked for {first_few(paths)}, which your folder has and its fresh folder lacks"

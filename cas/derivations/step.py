@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypedDict
 from cas.errors import UsageError
 from cas.graph.names import Pinned, Result
 from cas.graph.refs import ROOTS
+from cas.support.paths import StrPath
 
 if TYPE_CHECKING:
     from cas.derivations.code import Code
@@ -23,7 +24,6 @@ INPUTS_FOLDER = "_inputs"
 PLACEHOLDER = r"[A-Za-z_][\w.-]*"
 
 Policy = Literal["exact", "logical"]
-StrPath = str | os.PathLike[str]
 
 
 class FieldOptions(TypedDict, total=False):

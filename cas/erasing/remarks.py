@@ -29,6 +29,7 @@ _REMARKS: dict[Table, tuple[str, tuple[int | str, ...]]] = {
     Table.ACCESS_LOG: ("purpose", (1, 3)),
     Table.VERSIONS: ("message", _OF_A_VERSION),
     Table.REFS: ("message", _OF_A_VERSION),
+    Table.SOURCES: ("message", (2, 3)),
     Table.EVENTS: ("message", ("message", "files", "log")),
 }
 _ENTRIES_AT_ONCE = 5000

@@ -20,6 +20,7 @@ from cas.splits.gate import Gate
 from cas.store.rows.lines import Indexes
 from cas.store.store import Store
 from cas.support.parallel import Workers
+from cas.support.phrases import first_few
 
 _LEAST_GAP = 1e-12
 
@@ -185,4 +186,4 @@ def _alike(ours: list[Measure], theirs: list[Measure]) -> Iterator[tuple[Measure
 
 
 def _listed(measures: list[Measure]) -> str:
-    return ", ".join(measure.key for measure in measures[:8]) + ", ..." * bool(measures[8:]) or "none"
+    return first_few([measure.key for measure in measures], 8) or "none"

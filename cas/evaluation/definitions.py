@@ -72,8 +72,12 @@ def judge_of(definition: Definition) -> list[Record]:
     fields, label = _load(definition)
     with _naming(label or "the judge"):
         if "template_file" in fields:
-            fields["template"] = (Path(label).parent / fields.pop("template_file")).read_bytes().decode("utf-8-sig")
+            if "template" in fields or not isinstance(file := fields.pop("template_file"), (str, Path)):
+                raise BadInputError("template_file must be a path, and stand in place of template")
+            fields["template"] = (Path(label).parent / file).read_bytes().decode("utf-8-sig")
         wrappers = fields.pop("wrappers", [])
+        if not isinstance(wrappers, (list, tuple)) or not all(isinstance(each, (str, dict)) for each in wrappers):
+            raise BadInputError("wrappers must be a list of names or of tables")
         chain: list[Record] = [JudgeRecord.of(**fields)]
         for wrapper in wrappers:
             parsed = _Wrapper.of(**({"name": wrapper} if isinstance(wrapper, str) else wrapper))

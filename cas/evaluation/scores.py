@@ -1,6 +1,5 @@
 """`scores`: one table of runs and steps."""
 
-import fnmatch
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -97,10 +96,8 @@ def _targets(store: Store, patterns: Sequence[str], with_versions: bool) -> dict
     found: dict[str, Target] = {}
     for pattern in patterns:
         with store.read() as txn:
-            named = refs.lookup(txn, pattern)
-            is_pattern = named is None and bool(set(pattern) & set("*?["))
-            every = refs.all_named_by_users(txn) if is_pattern else []
-            fitting = [version for version in every if fnmatch.fnmatchcase(version.name, pattern)]
+            named, every = refs.lookup(txn, pattern), refs.fitting(txn, pattern)
+            is_pattern, fitting = every is not None, every or []
             if with_versions:
                 fitting = [
                     v for ref in fitting or filter(None, [named]) for v in refs.history(txn, ref.ref) if not v.removed
@@ -177,9 +174,10 @@ def _spell_out_tasks(rows: list[Scored]) -> None:
 
 def _keep_differing(rows: list[Scored]) -> None:
     """A run and a step have other settings in any case, so each is held only against its own kind."""
+    whole = [(row["kind"], row["settings"]) for row in rows]
     for kind in {row["kind"] for row in rows} if len(rows) > 1 else ():
-        alike = [row["settings"] for row in rows if row["kind"] == kind]
-        alike = alike if len(alike) > 1 else [row["settings"] for row in rows]
+        alike = [settings for other, settings in whole if other == kind]
+        alike = alike if len(alike) > 1 else [settings for _, settings in whole]
         same = [key for key in alike[0] if len({canonical_json([key in own, own.get(key)]) for own in alike}) == 1]
         for row in rows:
             if row["kind"] == kind:

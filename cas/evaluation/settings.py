@@ -8,7 +8,7 @@ from cas.graph import events, objects
 from cas.graph.events import WasImported
 from cas.graph.kinds.build import BuildRecord
 from cas.graph.kinds.run import RunRecord, model_of
-from cas.graph.names import names_of
+from cas.graph.names import name_of
 from cas.graph.origins import Use, builds_of, wholes_of
 from cas.store.catalogue.transaction import Transaction
 
@@ -23,16 +23,11 @@ def of_step(txn: Transaction, build: str) -> dict[str, Any]:
 def of_run(txn: Transaction, name: str, use: Use) -> dict[str, Any]:
     run, files, model = objects.load_as(txn, use.id, RunRecord), wholes_of(use.origins), model_of(txn, use.id)
     logs = [Header.from_json(e.log) for e in events.of(txn, use.id, WasImported) if e.log and e.dataset in files]
-    label = _name_of(txn, model) if model else run.target_version
+    label = name_of(txn, *model) if model else run.target_version
     own = {"model": label} if model or label != name.partition("@{")[0] else {}
     makers = [("model.", id) for id in (builds_of(model.origins) or [model.id] if model else ())]
     steps = _of_builds(txn, makers + [("", id) for id in builds_of(use.origins)])
     return own | steps | _of_logs(logs) | flattened(run.config)
-
-
-def _name_of(txn: Transaction, use: Use) -> str:
-    """As it is named now, which may not be as it was."""
-    return next(iter(names_of(txn, *use)), use.id[:12])
 
 
 def _of_builds(txn: Transaction, waiting: list[tuple[str, str]]) -> dict[str, Any]:
@@ -47,7 +42,7 @@ def _of_builds(txn: Transaction, waiting: list[tuple[str, str]]) -> dict[str, An
         for role, input in build.inputs.items():
             makers = builds_of(input.origins)
             waiting += [(f"{prefix}{role}.", maker) for maker in makers]
-            own |= {} if makers else {prefix + role: _name_of(txn, input.use)}
+            own |= {} if makers else {prefix + role: name_of(txn, *input.use)}
         for key, value in own.items():
             found[key] += [value] * (value not in found[key])
     return {key: each[0] if len(each) == 1 else each for key, each in found.items()}

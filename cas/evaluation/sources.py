@@ -26,6 +26,7 @@ from cas.splits.gate import Gate
 from cas.store.catalogue.tables import Table
 from cas.store.catalogue.transaction import Transaction
 from cas.store.store import Store
+from cas.support.paths import is_within
 
 
 class Opened(NamedTuple):
@@ -95,7 +96,7 @@ def makers(txn: Transaction, staged: Staged, digests: Sequence[str | None], stor
     found: list[Origin] = []
     for file, digest in zip(staged.files, digests, strict=True):
         path = file.path or ""
-        own = next((origins for name, origins in stored.items() if f"{path}/".startswith(f"{name}/")), None)
+        own = next((origins for name, origins in stored.items() if is_within(path, name)), None)
         if own is None:
             own = origins_of_added(txn, staged.added.id, [path] if path else [], [digest]) if digest else ()
         found += [Origin(None, o.build, o.place) for o in own if o.build and not o.is_partial] or [Origin()]

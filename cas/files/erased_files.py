@@ -8,8 +8,9 @@ from typing import IO, TYPE_CHECKING
 
 from blake3 import blake3
 
-from cas.errors import ErasedError
+from cas.errors import BadInputError, ErasedError
 from cas.formats.checkpoints import is_checkpoint
+from cas.formats.input import Input
 from cas.identity.formulas import blob_id_of
 
 if TYPE_CHECKING:
@@ -62,11 +63,7 @@ def files_below(matcher: "Matcher", folder: str) -> Iterator[str]:
     """Those that must go. Links are not followed."""
     for path in (os.path.join(inner, name) for inner, _, names in os.walk(folder) for name in names):
         if os.path.isfile(path) and not os.path.islink(path) and not is_checkpoint(path):
-            with contextlib.suppress(FileNotFoundError), open(path, "rb") as file:
-                digest = blake3()
-                for piece in read_again(file) if matcher.files else ():
-                    digest.update(piece)
-                if blob_id_of(digest.hexdigest()) in matcher.files or in_file(
-                    matcher, [path], partial(read_again, file)
-                ):
+            with contextlib.suppress(FileNotFoundError, BadInputError), open(path, "rb") as file:
+                is_named = matcher.files and blob_id_of(Input(path).digest()) in matcher.files
+                if is_named or in_file(matcher, [path], partial(read_again, file)):
                     yield path

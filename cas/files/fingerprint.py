@@ -10,7 +10,7 @@ from typing import Any
 from blake3 import blake3
 
 from cas.errors import BadInputError
-from cas.files.folders import list_files
+from cas.files.folders import gather
 from cas.formats import checkpoints, model_folders
 from cas.formats.input import FileSource, Input
 from cas.formats.weights import NotTensorsError, TensorData
@@ -59,7 +59,8 @@ def file_tensor_ids(file: Input, notice: Callable[[str], None]) -> dict[str, str
             return None
         return None if found is None or found.tensors is None else {tensor.name: tensor for tensor in found.tensors}
 
-    paths: Mapping[str, FileSource] = list_files(file.folder) if file.folder else {}
+    gather(file)
+    paths: Mapping[str, FileSource] = file.files or {}
     if file.path and checkpoints.is_index(file.path.name):
         paths = checkpoints.sharded_files(file.path)
     model = model_folders.model_in(paths, tensors_in)

@@ -1,7 +1,6 @@
 """Storing files, folders and weights within one write."""
 
 import contextlib
-import re
 from collections import defaultdict
 from collections.abc import Container, Iterable, Mapping, Sequence
 from functools import cached_property
@@ -20,6 +19,7 @@ from cas.files.small import read_files
 from cas.formats import checkpoints
 from cas.formats.input import LFS_POINTER_BYTES, FileSource, Input, is_lfs_pointer
 from cas.formats.model_folders import has_too_many_torch_files, left_out_notice, model_in
+from cas.formats.shards import by_numbers
 from cas.formats.weights import NotTensorsError
 from cas.graph import objects
 from cas.graph.kinds.tree import TreeFiles, TreeRecord
@@ -165,7 +165,7 @@ class FileWriter:
             pointers += batch.pointers
             others |= batch.others
             self._writer.store.reporter.progress("adding files", len(entries), len(files))
-        for name in sorted(others, key=_by_numbers):  # so that a checkpoint follows the one before it
+        for name in sorted(others, key=by_numbers):  # so that a checkpoint follows the one before it
             file = Input(others[name])
             blob = self.file(file, name in checkpoint_paths and bool(file.size))
             entries[name] = blob.id, is_executable(others[name])
@@ -177,10 +177,6 @@ class FileWriter:
                 f"warning: {pointers[0]} is only a Git LFS pointer{more}; `git lfs pull` fetches the data"
             )
         return entries, size
-
-
-def _by_numbers(path: str) -> str:
-    return re.sub("[0-9]+", lambda digits: digits[0].zfill(20), path)
 
 
 def _is_state_dict(source: FileSource) -> bool:

@@ -21,16 +21,16 @@ from cas.datasets.mapping.fields import Mapping
 from cas.errors import BadInputError, UsageError
 from cas.formats import blocks, detect
 from cas.formats.blocks import UnreadableError
+from cas.formats.detect import inner_suffix
 from cas.formats.input import Input
 from cas.formats.media import MEDIA
 from cas.formats.options import ReadOptions
-from cas.formats.text import COMPRESSIONS, FREE_EXPANSION_BYTES, MAX_EXPANSION, open_text
+from cas.formats.text import COMPRESSIONS, most_expanded, open_text
 from cas.identity.formulas import blob_id_of
 from cas.matching.pictures import MOST_BYTES
 
-_ROWS = (*detect.JSONL_SUFFIXES, ".jsonlines", ".jl")
-_TABLES = (".json", ".csv", ".tsv", ".tab", ".parquet", ".pq", ".arrow", ".arrows", ".feather", ".ipc")
-_WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+_ROWS, _WORKBOOKS = detect.suffixes_of("jsonl"), detect.suffixes_of("excel")
+_TABLES = detect.suffixes_of("json", "csv", "tsv", "parquet", "arrow")
 _DATA = (*_ROWS, *_TABLES, *_WORKBOOKS, ".txt", ".md", ".rst", ".html", ".xml", ".tex")
 # A file of any other sort can hold data in a form that no search finds.
 _PLAIN = (*_DATA, ".yaml", ".yml", ".toml", ".ini", ".cfg", ".py", ".sh", ".sql", ".ipynb", ".jinja", ".j2", ".log")
@@ -58,17 +58,12 @@ class Piece(NamedTuple):
     """The whole of a picture or a sound."""
 
 
-def _suffix(name: str) -> str:
-    path = PurePath(name.lower())
-    return PurePath(path.stem).suffix if path.suffix in COMPRESSIONS else path.suffix
-
-
 def is_plain(name: str) -> bool:
-    return _suffix(name) in _PLAIN
+    return inner_suffix(name) in _PLAIN
 
 
 def is_data(name: str) -> bool:
-    return _suffix(name) in _DATA
+    return inner_suffix(name) in _DATA
 
 
 def has_structure(name: str) -> bool:
@@ -77,7 +72,7 @@ def has_structure(name: str) -> bool:
 
 
 def is_table(name: str) -> bool:
-    return _suffix(name) in (*_ROWS, *_TABLES[1:], *_WORKBOOKS)
+    return detect.format_of(name) not in (None, "json")
 
 
 def pieces_of(name: str, data: Iterable[bytes], depth: int = 0, members: list[str] | None = None) -> Iterator[Piece]:
@@ -101,7 +96,7 @@ def pieces_of(name: str, data: Iterable[bytes], depth: int = 0, members: list[st
 
 
 def _unpacked(name: str, path: Path, depth: int, ids: list[str] | None) -> Iterator[Piece]:
-    room = [max(FREE_EXPANSION_BYTES, MAX_EXPANSION * path.stat().st_size)]
+    room = [most_expanded(path.stat().st_size)]
 
     def inner(member: str, stream: IO[bytes] | None) -> Iterator[Piece]:
         digest = blake3()
@@ -137,7 +132,7 @@ def _unpacked(name: str, path: Path, depth: int, ids: list[str] | None) -> Itera
 
         for sheet, lines in all_cells(Input(path)):
             yield Piece(f"{name}/{sheet}", Block(lines, True), 0, "row")
-    elif not (_suffix(name) in _TABLES and (yield from _table(name, path))):
+    elif not (inner_suffix(name) in _TABLES and (yield from _table(name, path))):
         with open_text(Input(path), None) as stream:
             yield from _text(name, _read(stream))
 
@@ -151,7 +146,7 @@ def _table(name: str, path: Path, header_line: int | None = None) -> Generator[P
                 lines, problems = block.to_lines()
                 yield Piece(name, Block(lines, True), first, source.unit)
                 first, is_whole = first + lines.count(b"\n"), is_whole and not problems
-            return is_whole and _suffix(name) != ".json"  # a document may have more than its rows
+            return is_whole and inner_suffix(name) != ".json"  # a document may have more than its rows
     except UnreadableError as error:
         if error.header_line and not header_line and (yield from _table(name, path, error.header_line)):
             with open_text(Input(path), None) as stream:
@@ -168,7 +163,12 @@ def _read(stream: IO[bytes]) -> Iterator[bytes]:
 
 def _text(name: str, data: Iterable[bytes]) -> Iterator[Piece]:
     """Blocks of plain text overlap, since an item may lie across two."""
-    decoder, are_rows, waiting, first = codecs.getincrementaldecoder("utf-8")(), _suffix(name) in _ROWS, bytearray(), 0
+    decoder, are_rows, waiting, first = (
+        codecs.getincrementaldecoder("utf-8")(),
+        inner_suffix(name) in _ROWS,
+        bytearray(),
+        0,
+    )
     for piece in data:
         try:
             if "\0" in decoder.decode(piece):

@@ -1,1 +1,1 @@
-"""One reader or writer per file format. Nothing here knows of the store."""
+"""One reader or writer per file format."""

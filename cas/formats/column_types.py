@@ -35,7 +35,7 @@ def schema_of(table: Any) -> pa.Schema:
 
 def as_text(schemas: Iterable[pa.Schema | None], but_for: Collection[str] = ()) -> str | None:
     """Of the columns in which all shards agree."""
-    first, *others = found = [schema for schema in schemas if schema is not None] or [pa.schema([])]
+    first, *others = found = [pa.schema([]) if schema is None else schema for schema in schemas]
     fields = [field for field in first if field.name not in but_for and all(field in list(other) for other in others)]
     return base64.b64encode(pa.schema(fields, found[0].metadata).serialize()).decode() if fields else None
 

@@ -50,8 +50,17 @@ def _uncompressed(name: str) -> PurePath:
     return PurePath(path.stem if path.suffix.lower() in COMPRESSIONS else path.name)
 
 
+def inner_suffix(name: str) -> str:
+    """`.csv` for `A.CSV.gz`."""
+    return _uncompressed(name).suffix.lower()
+
+
 def format_of(name: str) -> Format | None:
-    return _FORMATS.get(_uncompressed(name).suffix.lower())
+    return _FORMATS.get(inner_suffix(name))
+
+
+def suffixes_of(*formats: Format) -> tuple[str, ...]:
+    return tuple(suffix for suffix, format in _FORMATS.items() if format in formats)
 
 
 def binary_format(head: bytes) -> Format | None:

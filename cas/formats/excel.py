@@ -13,7 +13,7 @@ from cas.formats.blocks import Block, Problem, UnreadableError
 from cas.formats.header import Columns, find_columns
 from cas.formats.input import Input
 from cas.formats.options import ReadOptions
-from cas.formats.text import FREE_EXPANSION_BYTES, MAX_EXPANSION
+from cas.formats.text import EXPANDS_TOO_FAR, most_expanded
 from cas.formats.values import encode_rows
 
 _SAMPLE_ROWS, _ROWS_PER_BLOCK = 200, 2000
@@ -46,8 +46,8 @@ def _opened(file: Input) -> Iterator[CalamineWorkbook]:
     try:
         with file.open() as stream:
             members = zipfile.ZipFile(stream).infolist() if zipfile.is_zipfile(stream) else []
-            if sum(each.file_size for each in members) > max(FREE_EXPANSION_BYTES, MAX_EXPANSION * (file.size or 0)):
-                raise UnreadableError(f"it expands past the limit of {MAX_EXPANSION} times its size", "save it as CSV")
+            if sum(each.file_size for each in members) > most_expanded(file.size):
+                raise UnreadableError(EXPANDS_TOO_FAR, "save it as CSV")
             stream.seek(0)
             book = CalamineWorkbook.from_filelike(stream)
         yield book

@@ -9,6 +9,7 @@ from urllib.parse import unquote
 
 from cas.errors import CasError, NotFoundError, UsageError, missing_extra
 from cas.formats.input import Input
+from cas.support.paths import is_within
 
 _ADDRESS = re.compile(
     r"hf://(?:(dataset|space|model)s/)?([\w.-]+(?:/[\w.-]+)?)(?:@(refs/(?:pr|convert)/[^/]+|[^/]+))?(?:/(.*?))?/?"
@@ -46,7 +47,7 @@ class Address(NamedTuple):
         """By way of huggingface_hub's own cache."""
         info = self._info()
         names = [file.rfilename for file in info.siblings or ()]
-        names = [name for name in names if not self.path or f"{name}/".startswith(f"{self.path}/")]
+        names = [name for name in names if not self.path or is_within(name, self.path)]
         if not names:
             raise NotFoundError(f"there are no files at {self}")
         with self._asking() as hub:

@@ -11,6 +11,7 @@ from cas.formats.checkpoints import is_index, is_litter
 from cas.formats.input import FileSource, Input
 from cas.formats.safetensors import read_index
 from cas.formats.weights import NotTensorsError
+from cas.support.phrases import first_few
 
 T = TypeVar("T")
 
@@ -31,8 +32,7 @@ class Model(NamedTuple, Generic[T]):
 
 
 def left_out_notice(model: Model[T]) -> str:
-    shown, more = ", ".join(model.left_out[:5]), len(model.left_out) - 5
-    return f"the fingerprint leaves out {shown}{f' and {more:,} more' if more > 0 else ''}"
+    return f"the fingerprint leaves out {first_few(model.left_out, 5)}"
 
 
 def has_too_many_torch_files(files: Mapping[str, FileSource]) -> bool:

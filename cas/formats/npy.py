@@ -17,7 +17,7 @@ from numpy.lib import format as npy_format
 from cas.errors import BadInputError
 from cas.formats.arrays import array_pieces
 from cas.formats.input import Input
-from cas.formats.text import FREE_EXPANSION_BYTES, MAX_EXPANSION
+from cas.formats.text import EXPANDS_TOO_FAR, most_expanded
 from cas.formats.weights import PIECE_BYTES, NotTensorsError, TensorData, dtype_named
 from cas.formats.zips import DAMAGE, data_offset
 
@@ -85,8 +85,8 @@ def read_npz(file: Input) -> list[TensorData]:
     with _explained(file), file.open() as raw:
         archive = _Archive(str(file.path))
         members = sorted(archive.zip.infolist(), key=lambda member: member.header_offset)
-        if sum(member.file_size for member in members) > max(FREE_EXPANSION_BYTES, MAX_EXPANSION * (file.size or 0)):
-            raise NotTensorsError(f"it expands past the limit of {MAX_EXPANSION} times its size")
+        if sum(member.file_size for member in members) > most_expanded(file.size):
+            raise NotTensorsError(EXPANDS_TOO_FAR)
         end = 0
         for member in members:
             if not member.filename.endswith(".npy"):

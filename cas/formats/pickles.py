@@ -7,7 +7,6 @@ from typing import IO, Any
 
 MOST_OPCODES = 3_000_000
 _CONSTANTS = {"NONE": None, "NEWTRUE": True, "NEWFALSE": False, "EMPTY_TUPLE": ()}
-_TUPLES = {"TUPLE1": 1, "TUPLE2": 2, "TUPLE3": 3}
 
 
 @dataclass(eq=False)
@@ -64,7 +63,7 @@ class _Machine:
             return _CONSTANTS[name]
         if name.endswith("GET"):
             return self._memo[argument]
-        if name in ("TUPLE", *_TUPLES):
+        if name.startswith("TUPLE"):
             return (*taken, *marked)
         if name in ("EMPTY_LIST", "LIST"):
             return marked

@@ -9,7 +9,7 @@ from typing import IO, Any, NamedTuple
 
 from cas.formats.input import Input
 from cas.formats.pickles import Opaque, describe_pickle
-from cas.formats.text import FREE_EXPANSION_BYTES, MAX_EXPANSION
+from cas.formats.text import EXPANDS_TOO_FAR, most_expanded
 from cas.formats.weights import DTYPES, Checkpoint, NotTensorsError, TensorData, file_pieces
 from cas.formats.wrappers import unwrapped
 from cas.formats.zips import DAMAGE, data_offset
@@ -95,7 +95,7 @@ class _Reader:
         return self.views[-1]
 
 
-def _from_zip(file: Input, raw: IO[bytes], reader: _Reader) -> tuple[Any, dict[str, int]]:
+def _from_zip(raw: IO[bytes], reader: _Reader) -> tuple[Any, dict[str, int]]:
     """What was saved, and where each storage lies."""
     with zipfile.ZipFile(raw) as archive:
         members = {member.filename.partition("/")[2]: member for member in archive.infolist()}
@@ -111,7 +111,7 @@ def _from_zip(file: Input, raw: IO[bytes], reader: _Reader) -> tuple[Any, dict[s
     return saved, offsets
 
 
-def _from_pickles(file: Input, raw: IO[bytes], reader: _Reader) -> tuple[Any, dict[str, int]]:
+def _from_pickles(raw: IO[bytes], reader: _Reader) -> tuple[Any, dict[str, int]]:
     head = io.BytesIO(raw.read(_MOST_PICKLE_BYTES))
     _, _, system, saved, keys = (reader.read(head) for _ in range(5))
     if system["little_endian"] is not True or not all(isinstance(key, str) for key in keys):
@@ -150,7 +150,7 @@ def read_torch(file: Input) -> Checkpoint:
     reader = _Reader()
     try:
         with file.open() as raw:
-            saved, offsets = (_from_zip if file.head(2) == b"PK" else _from_pickles)(file, raw, reader)
+            saved, offsets = (_from_zip if file.head(2) == b"PK" else _from_pickles)(raw, reader)
         if any(offsets[key] + storage.size > (file.size or 0) for key, storage in reader.storages.items()):
             raise ValueError("it is cut short")
     except (*DAMAGE, LookupError, TypeError) as error:
@@ -173,6 +173,6 @@ def read_torch(file: Input) -> Checkpoint:
             regions.append(each)
     is_plain = isinstance(saved, dict) and all(type(k) is str and isinstance(v, _View) for k, v in saved.items())
     tensors = [placed(name, view) for name, view in unwrapped(saved).items()] if is_plain else []
-    if sum(tensor.size for tensor in tensors) > max(FREE_EXPANSION_BYTES, MAX_EXPANSION * (file.size or 0)):
-        raise NotTensorsError(f"it expands past the limit of {MAX_EXPANSION} times its size")
+    if sum(tensor.size for tensor in tensors) > most_expanded(file.size):
+        raise NotTensorsError(EXPANDS_TOO_FAR)
     return Checkpoint(tensors or None, regions)

@@ -13,7 +13,8 @@ from urllib.parse import unquote
 
 from cas.errors import BadInputError
 from cas.formats.blocks import Block, Problem, RowSource
-from cas.formats.detect import format_of, without_extensions
+from cas.formats.detect import format_of, inner_suffix, without_extensions
+from cas.formats.jsonl import parse_row, tidy
 from cas.formats.options import Format
 from cas.formats.rows import peek, with_fields
 
@@ -44,9 +45,11 @@ def saved_shards(folder: Path) -> list[str]:
 def data_files(paths: Collection[str]) -> list[str]:
     """Without marks and checksums, such as `_SUCCESS`. Numbers in names count by their value."""
     shown = (path for path in paths if not any(part[0] in "._" and "=" not in part for part in path.split("/")))
-    return sorted(
-        shown, key=lambda path: [part.zfill(20) if part.isdecimal() else part for part in re.split(r"(\d+)", path)]
-    )
+    return sorted(shown, key=by_numbers)
+
+
+def by_numbers(path: str) -> list[str]:
+    return [part.zfill(20) if part.isdecimal() else part for part in re.split(r"(\d+)", path)]
 
 
 def are_one_table(paths: Sequence[str]) -> bool:
@@ -79,7 +82,7 @@ def of_format(label: str, paths: Sequence[str], format: Format | None) -> list[s
     if len(formats) > 1:
         choices = " or ".join(f"--format {each}" for each in sorted(map(str, formats)))
         raise BadInputError(f"{label} has files of several formats", choices)
-    return [path for path in paths if (format_of(path) or ("lines" if path.endswith(".txt") else "")) in formats]
+    return [path for path in paths if (format_of(path) or ("lines" if inner_suffix(path) == ".txt" else "")) in formats]
 
 
 def with_partitions(sources: list[RowSource], top: Path | None) -> list[RowSource]:
@@ -122,4 +125,15 @@ def _with_columns(source: RowSource, columns: dict[str, Any]) -> RowSource:
 def _extend(columns: dict[str, Any], block: Block) -> tuple[bytes, list[Problem]]:
     text, problems = block.to_lines()
     lines = text.split(b"\n")[:-1]
-    return with_fields(lines, [columns if line.strip() else {} for line in lines]), problems
+    names = [json.dumps(key, ensure_ascii=only).encode() for key in columns for only in (True, False)]
+
+    def lacking(line: bytes) -> dict[str, Any]:
+        """A row's own value stands."""
+        with contextlib.suppress(BadInputError):
+            if any(name in line for name in names):
+                own = parse_row(tidy(line))
+                return {key: value for key, value in columns.items() if key not in own}
+        return columns if line.strip() else {}
+
+    extended = with_fields(lines, list(map(lacking, lines))).split(b"\n")
+    return b"".join((new or old) + b"\n" for old, new in zip(lines, extended, strict=False)), problems

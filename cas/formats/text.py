@@ -24,6 +24,13 @@ _open_zstd = partial(zstd.open, options={zstd.DecompressionParameter.window_log_
 COMPRESSIONS = {".gz": gzip.open, ".gzip": gzip.open, ".zst": _open_zstd, ".zstd": _open_zstd}
 # A compressed file is refused once it has grown beyond both of these.
 MAX_EXPANSION, FREE_EXPANSION_BYTES = 250, 256 << 20
+EXPANDS_TOO_FAR = f"it expands past the limit of {MAX_EXPANSION} times its size"
+
+
+def most_expanded(size: int | None) -> int:
+    return max(FREE_EXPANSION_BYTES, MAX_EXPANSION * (size or 0))
+
+
 _BUFFER_BYTES = 1 << 20
 
 
@@ -47,7 +54,7 @@ class _Decompressed(io.RawIOBase):
         self._total += count
         if self._total > FREE_EXPANSION_BYTES and self.is_suspect:
             raise UnreadableError(
-                f"it expands past the limit of {MAX_EXPANSION} times its size and {FREE_EXPANSION_BYTES >> 20} MiB",
+                f"{EXPANDS_TOO_FAR} and {FREE_EXPANSION_BYTES >> 20} MiB",
                 "if that is as it should be, decompress it first",
             )
         return count

@@ -4,7 +4,7 @@ import contextlib
 from collections import deque
 from functools import partial
 
-from cas.datasets.ingest.reindex import all_batches, expected_entries
+from cas.datasets.ingest.reindex import expected_entries
 from cas.errors import DamagedError, NotFoundError
 from cas.files.blobs import read_blob, read_small_blobs
 from cas.graph import events, links, objects, refs
@@ -22,6 +22,7 @@ from cas.store.catalogue.transaction import Transaction
 from cas.store.chunks.extents import Chain, chunk_id, locate_chain, read_chunk
 from cas.store.contents import Chunked, Contents, RowList
 from cas.store.rows import row_index
+from cas.store.rows.batch_facts import all_batches
 from cas.store.rows.index_entry import ENTRY_BYTES
 from cas.store.rows.row_digests import RowDigests
 from cas.store.rows.row_reader import RowReader, load_numbers

@@ -140,7 +140,8 @@ def list_kept(store: Store, marks: Marks, report: GcReport) -> None:
     for version in marks.versions:
         if not version.is_live and marks.keeps(version.subject) and (reason := _why_kept(marks, version)):
             with store.read() as txn:
-                report.kept.append(Kept(version.id, refs.label(txn, version), version.user, version.size, reason))
+                if objects.has_contents(txn, version.subject) or not events.of(txn, version.subject, WasCollected):
+                    report.kept.append(Kept(version.id, refs.label(txn, version), version.user, version.size, reason))
 
 
 def _why_kept(marks: Marks, version: Version) -> str | None:

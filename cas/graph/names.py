@@ -158,6 +158,11 @@ def _entry(txn: Transaction, whole: Target, path: str, id: str) -> Target:
     )
 
 
+def name_of(txn: Transaction, id: str, origins: Origins = ()) -> str:
+    """As it is named now; or else the start of its id."""
+    return next(iter(names_of(txn, id, origins)), id[:12])
+
+
 def names_of(txn: Transaction, id: str, origins: Origins = ()) -> list[str]:
     """Every NAME of an object but its id, the newest first. Given origins, only the names that agree with them."""
     builds, wholes = builds_of(origins), wholes_of(origins)

@@ -11,6 +11,7 @@ from cas.store.catalogue.tables import Table, event_key
 from cas.store.catalogue.transaction import Transaction
 from cas.store.stamp import current_user, stamp
 from cas.store.store import Store
+from cas.support.phrases import first_few
 
 _NOTE, _SEEN, _MOST_NAMED = b"n", b"s", 5
 
@@ -41,10 +42,7 @@ def by_owner(work: Iterable[tuple[str, str]]) -> dict[str, str]:
     names = defaultdict(list)
     for owner, name in dict.fromkeys(work):
         names[owner].append(name)
-    return {
-        owner: ", ".join(own[:_MOST_NAMED]) + (f" and {len(own) - _MOST_NAMED:,} more" if own[_MOST_NAMED:] else "")
-        for owner, own in names.items()
-    }
+    return {owner: first_few(own, _MOST_NAMED) for owner, own in names.items()}
 
 
 def require_force(work: Iterable[tuple[str, str]], force: bool, way: str = "give --force") -> None:

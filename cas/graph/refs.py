@@ -212,6 +212,19 @@ def all_named_by_users(txn: Transaction) -> list[Version]:
     return all_current(txn, ROOTS) + all_current(txn, TAGS)
 
 
+def is_pattern(name: str) -> bool:
+    return not set(name).isdisjoint("*?[")
+
+
+def fitting(txn: Transaction, name: str) -> list[Version] | None:
+    """The refs and tags that fit a pattern. None if it is no pattern, or is itself a ref's name."""
+    if not is_pattern(name) or lookup(txn, name):
+        return None
+    from fnmatch import fnmatchcase
+
+    return [version for version in all_named_by_users(txn) if fnmatchcase(version.name, name)]
+
+
 def all_versions(txn: Transaction) -> list[Version]:
     return [_version(fields) for _, fields in txn.load_all(Table.VERSIONS)]
 

@@ -48,6 +48,9 @@ class Target(NamedTuple):
         """What a lease holds, so that gc takes neither its bytes nor its history."""
         return [self.subject, *builds_of(self.origins or ()), *wholes_of(self.origins or ())]
 
+    def form_if_any(self, txn: Transaction) -> "Form | None":
+        return self.form(txn) if self.has_record(txn) else None
+
     def has_record(self, txn: Transaction) -> bool:
         """Most examples and traces have none."""
         return self.unstored is not None or objects.exists(txn, self.id)

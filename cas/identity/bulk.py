@@ -109,7 +109,7 @@ def input_digests(inputs: Iterable[Any]) -> NDArray[np.bytes_]:
 
 
 def input_keys(inputs: Iterable[Any]) -> list[bytes]:
-    """16 quick bytes by which to tell inputs apart within one command. They are never stored."""
+    """16 quick bytes by which to tell inputs apart. Erasures store them, so the rule must not change."""
     return list(map(xxh3_128_digest, map(encode, inputs)))
 
 

@@ -23,8 +23,6 @@ class Places(NamedTuple):
 
     items: Indexes
     lines: Indexes
-    starts: Indexes
-    stops: Indexes
     is_copy: NDArray[np.bool_]
     scores: Scores
     """Of a copy, its share of the shingles. Else the mean of the shares of words and pairs, less for short items."""
@@ -61,7 +59,7 @@ def search(index: Index, words: Words, least_word_score: float, across_lines: bo
     is_copy &= ~index.units.is_part[units] | (near >= NEAR)  # a stock question tells nothing without its choices
     lines, scores = np.searchsorted(words.ends, firsts, "right"), np.where(is_copy, np.minimum(shares, 1), near)
     kept = is_copy | (word_scores >= least_word_score)
-    columns = index.units.items[units], lines, starts, stops, is_copy, scores, word_scores
+    columns = index.units.items[units], lines, is_copy, scores, word_scores
     return Places(*(column[kept] for column in columns))
 
 

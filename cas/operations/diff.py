@@ -42,7 +42,7 @@ class Difference:
     old: str
     new: str
     counts: dict[str, int]
-    """JsonLines, files or tensors, by what happened to them."""
+    """Rows, files or tensors, by what happened to them."""
     reordered: bool = False
     changes: Iterator[Change] = field(default_factory=lambda: iter(()))
     """Each change. Rows are only here if they were asked for, since showing test rows is logged."""

@@ -66,10 +66,12 @@ def export(
         own, named = (
             detect.format_of(os.fspath(x)) if isinstance(x, (str, os.PathLike)) else None for x in (target.output, to)
         )
-        if target.output and (records or format or (named and own not in (named, None, "json") and named != "json")):
+        is_other = own not in (None, "json") and named not in (None, "json")
+        is_other &= own != named or compression_of(to) != compression_of(target.output or "")
+        if target.output and (records or format or is_other):
             target = as_table(store, name, target, reads=True)
         with store.read() as txn:
-            form = target.form(txn) if target.has_record(txn) else None
+            form = target.form_if_any(txn)
             has_files = file_rows.has_files(txn, form)
         if form is None:
             raise UsageError(

@@ -25,7 +25,7 @@ class TreeEntry(NamedTuple):
 def ls_tree(store: Store, name: str, recursive: bool) -> list[TreeEntry]:
     target = resolve(store, name)
     with store.read() as txn:
-        form = target.form(txn) if target.has_record(txn) else None
+        form = target.form_if_any(txn)
     if not isinstance(form, Folder):
         raise BadInputError(f"{name} is a {target.kind}, not a folder", command("describe", name))
     entries = list(_entries(store, form, "", recursive))

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from cas.access.resolving import EXAMPLE, TRACE, keepable, resolve, write_record
 from cas.datasets.read.lookup import ExampleFinder
-from cas.errors import AmbiguousNameError, BadInputError, ConflictError, DamagedError, NotFoundError
+from cas.errors import AmbiguousNameError, BadInputError, ConflictError, DamagedError, NotFoundError, UsageError
 from cas.graph import events, objects
 from cas.graph.events import Stamp, WasWritten
 from cas.graph.kinds import parse_record
@@ -69,6 +69,8 @@ def cat_files(
             return "missing"
         except AmbiguousNameError:
             return "ambiguous"
+        except UsageError:  # as in git, a line that is no name ends nothing
+            return "missing"
 
     for names in batches:
         ids = list(dict.fromkeys(filter(is_full_id, names)))

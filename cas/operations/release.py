@@ -61,7 +61,7 @@ def claim_release(txn: Transaction, versions: list[Version], deed: str, force: b
 def restore(store: Store, name: str, removed_at: str | None) -> list[Version]:
     """Undo the last `rm` of a ref or of those that fit a pattern, or the one at some time."""
     with store.write() as txn:
-        if _is_pattern(name) and refs.lookup(txn, name, removed_too=True) is None:
+        if refs.is_pattern(name) and refs.lookup(txn, name, removed_too=True) is None:
             known = [v for v in refs.all_versions(txn) if v.ref.startswith(refs.ROOTS) and fnmatchcase(v.name, name)]
             known.reverse()
         else:
@@ -78,10 +78,6 @@ def restore(store: Store, name: str, removed_at: str | None) -> list[Version]:
     if lost := len(versions) - len(whole):
         store.reporter.notice(f"warning: gc has taken {lost} of the {len(versions)} versions, which stay removed")
     return restored
-
-
-def _is_pattern(name: str) -> bool:
-    return not set(name).isdisjoint("*?[")
 
 
 def _by_ref(versions: list[Version]) -> list[list[Version]]:
@@ -115,7 +111,7 @@ def _change(
     if ":" in re.sub(r"@\{[^{}]*\}", "", name):
         raise UsageError(f"{name} is only part of a version", f"name the whole: {name.partition(':')[0]}")
     with store.read() as txn:
-        is_pattern = _is_pattern(name) and names.find_version(txn, name) is None
+        is_pattern = refs.is_pattern(name) and names.find_version(txn, name) is None
     id = None if is_pattern else resolve(store, name).id
 
     def attempt() -> list[Version]:

@@ -12,6 +12,7 @@ from cas.errors import ConflictError
 from cas.formats.output import writing
 from cas.store.project import LOCK_NAME
 from cas.support.git import git, git_names, git_top
+from cas.support.paths import is_within
 from cas.support.reporting import Reporter
 
 _BEGIN, _END = b"# tracked by cas", b"# end of what cas tracks"
@@ -31,7 +32,7 @@ def committed(top: Path, paths: Collection[str]) -> set[str]:
 
 def refuse_if_in_git(top: Path, paths: Collection[str]) -> None:
     if found := in_git(top, paths):
-        tops = (os.path.relpath(top / p) for p in paths if any(f"{name}/".startswith(f"{p}/") for name in found))
+        tops = (os.path.relpath(top / p) for p in paths if any(is_within(name, p) for name in found))
         raise ConflictError(
             f"git tracks {found[0]}", f"take it out of git, and keep the file: git rm -r --cached {shlex.join(tops)}"
         )

@@ -21,6 +21,7 @@ from cas.store import memos
 from cas.store.catalogue.transaction import Transaction
 from cas.store.memos import Topic
 from cas.support.git import git_top
+from cas.support.paths import is_within
 
 
 def target_of_entry(txn: Transaction, entry: Entry) -> Target | None:
@@ -55,7 +56,7 @@ def target_at(project: Project, given: str | os.PathLike[str]) -> Target:
             origins = origins_of_added(txn, id, [source], filter(None, [digest]))
             return names.stored_target(txn, id)._replace(origins=origins)
         for outer in project.tracked_at(given) if path else ():
-            whole = target_of_entry(txn, project.entries[outer]) if f"{path}/".startswith(f"{outer}/") else None
+            whole = target_of_entry(txn, project.entries[outer]) if path and is_within(path, outer) else None
             if (
                 whole
                 and index

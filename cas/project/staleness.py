@@ -1,4 +1,4 @@
-"""Whether a recorded step would be built again today. It writes nothing, and runs no command."""
+"""Whether a recorded step would be built again today. It stores nothing, and runs no command."""
 
 import os
 from collections.abc import Container, Mapping

@@ -13,6 +13,7 @@ from cas.derivations.interpreter import Interpreter
 from cas.derivations.recipes import Recipe
 from cas.derivations.request import Work
 from cas.derivations.step import Asking, Step
+from cas.derivations.watching.places import PYTHON_NAME
 from cas.errors import CasError, ConflictError
 from cas.formats.lockfile import path_fault
 from cas.graph import refs
@@ -21,7 +22,7 @@ from cas.graph.kinds.derivation import DerivationRecord
 from cas.project import git_files, heads
 from cas.project.workspace import Project
 from cas.store.catalogue.transaction import Transaction
-from cas.store.project import path_in
+from cas.store.project import LOCK_NAME, path_in
 from cas.store.stamp import current_user
 
 
@@ -84,7 +85,7 @@ def folder_of(project: Project, step: Recorded) -> Path:
         not step.is_foreign
         and top != then
         and then.is_dir()
-        and not any((top / m).exists() for m in (".git", "cas.lock"))
+        and not any((top / m).exists() for m in (".git", LOCK_NAME))
     ):
         top = then if project.store.path.parent != top else top
     if path_in(top, (folder := top / step.recipe.folder).resolve()) is None:
@@ -98,7 +99,8 @@ def moved(project: Project, step: Recorded, word: str) -> str:
     ours = os.path.normpath(folder_of(project, step) / os.path.relpath(".", step.recipe.folder))
     word = word.replace(f"{step.recipe.top}/", f"{ours}/") if step.recipe.top != "/" else word
     name = os.path.basename(word)
-    is_their_python = "/" in word and name.startswith("python") and not os.path.exists(folder_of(project, step) / word)
+    is_python = PYTHON_NAME.fullmatch(name) and os.path.basename(os.path.dirname(word)) in ("bin", "shims")
+    is_their_python = is_python and not os.path.exists(folder_of(project, step) / word)
     return name if is_their_python and shutil.which(name) else word
 
 
@@ -153,7 +155,7 @@ def filters_of(project: Project, step: Recorded) -> dict[str, str]:
     """By role, the names of the inputs that only say what to drop. A pattern may fit more refs today."""
     inputs = step.recipe.inputs if step.recipe else {}
     found = {role: inputs.get(role, ("fixed", ""))[1] or role for role in step.derivation.filter_roles}
-    if step.recipe and (patterns := [name for name in step.recipe.without or () if set(name) & set("*?[")]):
+    if step.recipe and (patterns := list(filter(refs.is_pattern, step.recipe.without or ()))):
         from cas.curation.filtering import roles_without
 
         with contextlib.suppress(CasError):  # this store may have none of them

@@ -27,9 +27,9 @@ from cas.project import git_files, heads
 from cas.project.workspace import Project
 from cas.store.contents import RowList
 from cas.store.project import LOCK_NAME, overlap, path_in
+from cas.support.paths import StrPath, is_within
 
 Group = Sequence[Input | RowSource]
-StrPath = str | os.PathLike[str]
 
 
 class Tracked(NamedTuple):
@@ -226,7 +226,7 @@ def _as_output(project: Project, path: str) -> Entry | None:
     parts = path.split("/")
     endings = ["/".join(parts[at:]) for at in range(len(parts))]
     for version, output in sorted(outputs, key=lambda each: each[0].time, reverse=True):
-        for ending in (each for each in endings if f"{each}/".startswith(f"{output}/")):
+        for ending in (each for each in endings if is_within(each, output)):
             if entry := _output_entry(project, path, version.name, version.subject, ending):
                 return entry
     return None
@@ -272,7 +272,7 @@ def after_derive(project: Project, derived: Derived) -> None:
     for output in derived.outputs if copied_to else ():
         place = path_in(project.top, Path(copied_to or "", output))
         for path in project.tracked_at(Path(copied_to or "", output)):
-            inner = output + path.removeprefix(place or "") if f"{path}/".startswith(f"{place}/") else None
+            inner = output + path.removeprefix(place or "") if place is not None and is_within(path, place) else None
             if inner and (entry := _output_entry(project, path, ref, build, inner)):
                 changes[path] = entry
             else:

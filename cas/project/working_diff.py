@@ -11,6 +11,7 @@ from cas.access.finding_rows import as_before
 from cas.access.planning import AddOptions, plan
 from cas.access.resolving import as_data, resolve
 from cas.datasets.read.dataset import load_dataset
+from cas.errors import UsageError
 from cas.files.models import model_in
 from cas.formats.input import Input
 from cas.formats.options import ReadOptions
@@ -42,7 +43,8 @@ def diff_with_path(
         has_rows, has_model = isinstance(target.form(txn), JsonLines), model_in(txn, target)
     if not (has_rows or has_model):
         index = project.look_at(Path(given), None if target.output else entry.exclude if entry else ())
-        assert index
+        if index is None:
+            raise UsageError(f"{given} is neither a file nor a folder", "save it, and compare that")
         record = index.record() if file.folder else BlobRecord(file.digest())
         working = Target(index.id, record.object_kind, origins=(), unstored=record)
         return compare_sides(gate, Side(store, name, target), Side(store, str(given), working), rows)

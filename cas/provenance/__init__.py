@@ -1,1 +1,1 @@
-"""Where objects came from and what became of them: describe and audit."""
+"""Where objects came from and what became of them."""

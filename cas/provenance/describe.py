@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, NotRequired, TypedDict, cast
 from cas.graph import erasures, events, lineage, links, objects, roots
 from cas.graph.events import WasAdded
 from cas.graph.kinds import record_type
+from cas.graph.kinds.pile import PileRecord
 from cas.graph.links import Relation
 from cas.graph.names import names_of
 from cas.graph.origins import Use, builds_of
@@ -152,6 +153,14 @@ def _listed(nodes: dict[str, Facts], visits: Iterable[Visit[Any]]) -> list[Facts
     ]
 
 
+def has_test_rows(txn: Transaction, id: str) -> bool:
+    """A step's table is split as the rows that are read from it."""
+    if pile := objects.find_as(txn, id, PileRecord):
+        return pile.pile == "test"
+    tables = links.targets(links.of(txn, id, Relation.ROWS))
+    return any(split.counts["test"] for each in (id, *tables) for split in sets.splits_of(txn, each))
+
+
 def _closure(store: Store, upstream: list[Facts]) -> Facts:
     versions: dict[str, dict[str, set[str]]] = {"source_pins": defaultdict(set), "engines": defaultdict(set)}
     for facts in upstream:
@@ -164,8 +173,7 @@ def _closure(store: Store, upstream: list[Facts]) -> Facts:
         tests = [
             {key: facts[key] for key in ("id", "kind", "name", "pile") if key in facts}
             for facts in upstream
-            if facts["id"] in taken
-            and (facts.get("pile") == "test" or any(s.counts["test"] for s in sets.splits_of(txn, facts["id"])))
+            if facts["id"] in taken and has_test_rows(txn, facts["id"])
         ]
     closure = {f"closure_{sort}": {k: sorted(v) for k, v in sorted(found.items())} for sort, found in versions.items()}
     return {**closure, "test_piles_upstream": tests}

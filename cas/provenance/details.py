@@ -13,7 +13,7 @@ from cas.graph.kinds.base import UnknownRecord
 from cas.graph.kinds.pile import PileRecord
 from cas.graph.kinds.tree import TreeRecord
 from cas.graph.links import Relation
-from cas.graph.names import names_of
+from cas.graph.names import name_of
 from cas.graph.origins import wholes_of
 from cas.graph.target import Target
 from cas.provenance.nodes import Facts, node, step_facts
@@ -94,7 +94,7 @@ def _pile(txn: Transaction, target: Target, _: bool) -> Facts:
 def _split_set(txn: Transaction, target: Target, _: bool) -> Facts:
     id = target.id
     examples = sum(layer.count for layer in assignments.layers_of(txn, id))
-    splits = [_split(s, next(iter(names_of(txn, s.dataset)), s.dataset[:12])) for s in sets.splits_in(txn, id)]
+    splits = [_split(s, name_of(txn, s.dataset)) for s in sets.splits_in(txn, id)]
     return {**sets.load_set(txn, id)._asdict(), "examples": examples, "splits": splits}
 
 

@@ -22,7 +22,7 @@ from cas.remotes.states import NO_STATE, State
 from cas.remotes.transports import connect
 from cas.remotes.transports.interface import REQUESTS_AT_ONCE, Listed
 from cas.store import folder, mirrors
-from cas.store.catalogue.tables import Table, key_number, number_key
+from cas.store.catalogue.tables import APPEND_ONLY, Table, key_number, number_key
 from cas.store.catalogue.transaction import Transaction
 from cas.store.compression import compress, decompress
 from cas.store.locks.claims import claim
@@ -69,6 +69,8 @@ def _apply(txn: Transaction, changes: Changes) -> None:
         elif _is_shared(key):
             puts[key[:1]][key[1:]] = value
     for letter, entries in puts.items():
+        for key in txn.salvage_all(Table(letter), entries) if Table(letter) in APPEND_ONLY else ():
+            txn.supersede(Table(letter), key)  # an erasure has blanked its text
         txn.put_all(Table(letter), entries)
 
 

@@ -1,6 +1,5 @@
 """What the names of a push or a pull stand for: whole refs, or single versions and parts of them."""
 
-import fnmatch
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -30,10 +29,10 @@ def expanded(source: Store, given: Sequence[str], side: str) -> list[str]:
     with source.read() as txn:
         for name in given:
             head, part = split_name(name)
-            if not set(head) & set("*?[") or refs.lookup(txn, head):
+            if (fitting := refs.fitting(txn, head)) is None:
                 found.append(name)
-            elif fitting := fnmatch.filter((version.name for version in refs.all_named_by_users(txn)), head):
-                found += [each + part for each in fitting]
+            elif fitting:
+                found += [each.name + part for each in fitting]
             else:
                 raise NotFoundError(f"no ref {side} fits {head}")
     return found

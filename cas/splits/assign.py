@@ -38,7 +38,7 @@ class Lookout(NamedTuple):
         return other_keys(examples, self.mapping, self.locked_by)
 
     def all_keys(self, examples: Examples) -> tuple[Entries, Entries, OtherKeys]:
-        inputs = sorting.prefixes(input_digests(examples), DIGEST_BYTES)
+        inputs = sorting.prefixes(bulk.input_digests(examples.inputs), DIGEST_BYTES)
         return inputs, own_keys(examples), self.other_keys(examples)
 
 
@@ -58,12 +58,8 @@ def marks_for(spellings: Entries, others: OtherKeys, piles: Bits) -> Entries:
     return np.concatenate([assigner.spelling_marks(spellings, piles), further])
 
 
-def input_digests(examples: Examples) -> Entries:
-    return bulk.input_digests(examples.inputs)
-
-
 def assign(split_set: SplitSet, lookout: Lookout, examples: Examples) -> Assigned:
-    ids, inputs = np.frombuffer(examples.ids(), "S32"), input_digests(examples)
+    ids, inputs = np.frombuffer(examples.ids(), "S32"), bulk.input_digests(examples.inputs)
     keys = inputs if split_set.by == "input" else bulk.tagged_digests("example", map(bytes.decode, bulk.hex_texts(ids)))
     groups = np.zeros(len(ids), "S32")
     if any(examples.groups):

@@ -66,7 +66,7 @@ def _piles(store: Store, source: Source, split_set: SplitSet, dry_run: bool) -> 
     if source.pile and source.pile.split_set == split_set.id:
         return {source.pile.pile: source.pile.id}
     with store.read() as txn:
-        name = next(iter(names.names_of(txn, source.whole.id, source.whole.origins or ())), source.whole.id[:12])
+        name = names.name_of(txn, source.whole.id, source.whole.origins or ())
     if not dry_run:
         lock_version(store, name, source.whole, "train", split_set.salt)
     found = {pile: find_pile(store, name, source.whole, pile, split_set.salt) for pile in PILES}

@@ -1,16 +1,14 @@
 """`--join-copies` and `--join-near`: rows that must not be parted all get one pile."""
 
-import contextlib
 from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
 
 from cas.datasets.mapping.extract import Examples
-from cas.datasets.read.dataset import Dataset, load_dataset
+from cas.datasets.read.dataset import Dataset
 from cas.datasets.read.scan import scan
 from cas.datasets.read.spellings import Role, as_keys, files_of
-from cas.errors import NotFoundError
 from cas.files.prints import first_alike
 from cas.identity.piles import PILES, Pile
 from cas.matching import search
@@ -22,11 +20,11 @@ from cas.splits.assign import Lookout, assign, bound_piles
 from cas.splits.assigner import Bits
 from cas.splits.assignments import KEY_BITS, TEST_BIT, Assignments
 from cas.splits.inheriting import Traced
+from cas.splits.locked_rows import rows_by_pile
 from cas.splits.sets import Join, SplitSet
 from cas.store import sorting
 from cas.store.rows.lines import Indexes
 from cas.store.rows.row_reader import Numbers, load_numbers
-from cas.store.rows.row_sets import RowSet
 from cas.store.sorting import Entries, Mask
 from cas.store.store import Store
 
@@ -125,13 +123,8 @@ def _files(store: Store, dataset: Dataset, numbers: Numbers) -> list[list[str]]:
 
 def _locked_rows(store: Store, split_set: SplitSet, but_for: Numbers) -> Iterator[tuple[Pile, Dataset, Numbers]]:
     with store.read() as txn:
-        splits, seen = sets.splits_in(txn, split_set.id), RowSet()
-    seen.add(but_for)
-    for pile, id in (each for split in splits for each in split.piles.items()):
-        with contextlib.suppress(NotFoundError):  # collected since
-            numbers = load_numbers(store, (dataset := load_dataset(store, id)).contents)
-            seen.add(fresh := np.unique(numbers[~seen.get(numbers)]))
-            yield from [(pile, dataset, fresh)] if len(fresh) else []
+        splits = sets.splits_in(txn, split_set.id)
+    return rows_by_pile(store, splits, but_for)
 
 
 def _items(examples: Examples) -> list[list[Text]]:

@@ -13,6 +13,7 @@ from cas.splits import sets
 from cas.splits.sets import Split
 from cas.store.catalogue.transaction import Transaction
 from cas.store.store import Store
+from cas.support.phrases import counted
 
 
 def find_pile(store: Store, name: str, whole: Target, pile: Pile, salt: str | None) -> Target:
@@ -40,7 +41,9 @@ def lock_version(store: Store, name: str, whole: Target, pile: Pile, salt: str |
     from cas.splits.split import split as cut
 
     report = cut(store, name, whole, Request(salt))
-    store.reporter.notice(f"locked this version of {name} into the split set {salt}: {report.new:,} new examples")
+    store.reporter.notice(
+        f"locked this version of {name} into the split set {salt}: {counted(report.new, 'new example')}"
+    )
     for warning in report.warnings:
         store.reporter.notice(f"warning: {warning}")
 

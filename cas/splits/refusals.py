@@ -13,6 +13,7 @@ from cas.datasets.read.dataset import Dataset, load_dataset
 from cas.datasets.read.places import Places
 from cas.datasets.read.scan import scan
 from cas.errors import ConflictError, NotFoundError, command
+from cas.graph import names
 from cas.identity.piles import DEFAULT_SALT, PILES, Pile
 from cas.splits import assigner, sets
 from cas.splits.assign import Lookout, assign
@@ -72,6 +73,7 @@ def explain(
 ) -> ConflictError:
     ours = dict(list(_find(store, dataset, split_set, refusal).items())[:_NAMED])
     earlier: dict[bytes, _Row] = {}
+    holders: dict[bytes, str] = {}
     with store.read() as txn:
         splits, fresh = sets.splits_in(txn, split_set.id), sets.fresh_salt(txn)
     for split in splits:
@@ -80,15 +82,20 @@ def explain(
         with contextlib.suppress(NotFoundError):  # collected since
             found = _find(store, load_dataset(store, split.dataset), split_set, refusal)
             earlier = {digest: rows[0] for digest, rows in found.items()} | earlier
+            with store.read() as txn:
+                holders = dict.fromkeys(found, names.name_of(txn, split.dataset)) | holders
 
     def tell(row: _Row) -> str:
         group = "no group" if row.group is None else f"group {row.group!r}"
         return f"{row.place} ({group})" if row.group or refusal.what == "example" else row.place
 
-    cases = [
-        " and ".join(map(tell, rows[:_NAMED])) + (f", locked as {tell(earlier[digest])}" if digest in earlier else "")
-        for digest, rows in ours.items()
-    ]
+    def case(digest: bytes, rows: list[_Row]) -> str:
+        told = " and ".join(map(tell, rows[:_NAMED]))
+        if digest in earlier:  # the file may have changed since, so the version is named too
+            return f"{told}, locked as {tell(earlier[digest])} in {holders[digest]}"
+        return told if rows[1:] else f"{told}, locked as a row that this store lacks"
+
+    cases = [case(digest, rows) for digest, rows in ours.items()]
     listing = "; ".join(cases) + ("; ..." if refusal.count > len(cases) else "")
     declare = ["--as", declared] if declared else []
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, TypedDict
 
 from cas.identity.piles import Pile, SplitBy
+from cas.support.phrases import counted
 
 
 class Limits(NamedTuple):
@@ -60,9 +61,9 @@ def warnings(report: SplitReport, limits: Limits, largest_key: int, declared: Pi
     found = []
     for (pile, count), ratio in zip(report.examples.items(), report.ratios, strict=True):
         if count < limits.min_pile and (pile == declared if declared else ratio > 0):
-            found.append(f"the {pile} pile has only {count} examples, fewer than {limits.min_pile}")
+            found.append(f"the {pile} pile has only {counted(count, 'example')}, fewer than {limits.min_pile}")
     if declared is None and report.keys < limits.min_keys:
-        found.append(f"there are only {report.keys} keys, fewer than {limits.min_keys}, so the ratios will be rough")
+        found.append(f"only {counted(report.keys, 'key')}, fewer than {limits.min_keys}, so the ratios will be rough")
     share = largest_key / max(sum(report.examples.values()), 1)
     if declared is None and largest_key > 1 and share > limits.max_key_share:
         found.append(f"one key holds {share:.0%} of the examples, more than {limits.max_key_share:.0%}")

@@ -107,6 +107,8 @@ def _as_before(txn: Transaction, name: str, target: Target, split_set: SplitSet,
 
 
 def _record(salt: str, ratios: Sequence[float], by: str) -> SplitSetRecord:
+    if isinstance(ratios, str):
+        raise UsageError("ratios are three numbers", "ratios=(0.8, 0.1, 0.1)")
     try:
         return SplitSetRecord.of(salt=salt, ratios=tuple(ratios), by=by)
     except BadInputError as error:

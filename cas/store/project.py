@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 from cas.store.folder import FOLDER_NAME
+from cas.support.paths import is_within
 
 LOCK_NAME = "cas.lock"
 _MARKS = (LOCK_NAME, ".git", FOLDER_NAME)
@@ -24,4 +25,4 @@ def path_in(top: Path, path: str | os.PathLike[str]) -> str | None:
 
 def overlap(one: str, other: str) -> bool:
     """Whether two relative paths are the same, or one lies in the other."""
-    return "." in (one, other) or f"{one}/".startswith(f"{other}/") or other.startswith(f"{one}/")
+    return "." in (one, other) or is_within(one, other) or is_within(other, one)

@@ -10,7 +10,7 @@ from collections.abc import Callable, Generator, Iterable
 from pathlib import Path
 from typing import Any, TypeVar
 
-from cas.errors import CasError, UsageError
+from cas.errors import CasError, missing_extra
 from cas.support.sharing import Shared
 from cas.version import __version__
 
@@ -44,9 +44,10 @@ class Cluster:
         try:
             from distributed import Client
         except ImportError:
-            raise UsageError("--scheduler needs Dask", "pip install 'cas-ml[dask]'") from None
+            raise missing_extra("Dask", "dask") from None
         logging.getLogger("distributed").setLevel(logging.CRITICAL)
-        self.folder, self._notice = folder, notice
+        logging.getLogger("distributed.client").disabled = True  # it has a level of its own
+        self.folder, self._notice, self._address = folder, notice, address
         try:
             self._client: Any = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)  # type: ignore[no-untyped-call]
         except (OSError, ValueError) as error:
@@ -59,7 +60,9 @@ class Cluster:
             self._client.close()
 
     def threads(self) -> int:
-        if not (count := sum(self._client.nthreads().values())):
+        with self._failing_clearly():
+            count = sum(self._client.nthreads().values())
+        if not count:
             self._notice("waiting for a worker to join the cluster")
         return max(int(count), 1)
 
@@ -73,7 +76,8 @@ class Cluster:
         sent = pickle.dumps(shared)
         try:
             for item in items:
-                running.append(self._client.submit(_run, __version__, sent, item, pure=False))
+                with self._failing_clearly():
+                    running.append(self._client.submit(_run, __version__, sent, item, pure=False))
                 if len(running) > most:
                     yield self._result(running.popleft())
                     most = _TASKS_FOR_A_THREAD * self.threads()  # more may have joined
@@ -84,11 +88,18 @@ class Cluster:
                 task.release()
 
     def _result(self, task: Any) -> Any:
-        try:
+        with self._failing_clearly():
             return task.result()
+
+    @contextlib.contextmanager
+    def _failing_clearly(self) -> Generator[None, None, None]:
+        try:
+            yield
         except CasError:
             raise
         except (Exception, CancelledError) as error:
+            if self._client.status != "running" or self._client.scheduler is None:
+                raise CasError(f"lost the scheduler at {self._address}", "start it, and run this again") from None
             raise CasError(f"the cluster failed: {error!r:.300}", "its scheduler and workers need cas too") from None
 
 

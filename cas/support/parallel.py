@@ -121,7 +121,7 @@ class Worker:
     def __init__(self, module: str) -> None:
         self._mailbox = _memory_file()
         self._function: object = None  # sent only once, since it may carry much data
-        package_parent = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
+        package_parent = os.path.abspath(os.path.join(__file__, "../../.."))
         fd = self._mailbox.fileno()
         self._process = subprocess.Popen(
             [sys.executable, "-c", _BOOT, module, str(fd), *filter(None, sys.path), package_parent],

@@ -9,6 +9,7 @@ import pytest
 from distributed import Client
 
 from cas.datasets.read import spreading
+from cas.errors import CasError
 from cas.store.rows import packs
 from cas.support.cluster import Cluster
 from tests.support import problems
@@ -91,6 +92,16 @@ def test_a_worker_that_cannot_see_the_store_is_named(filled, cluster, cli, monke
 def test_no_scheduler(filled, cli, monkeypatch):
     monkeypatch.setattr("cas.support.cluster._CONNECT_SECONDS", 0.2)
     assert "no Dask scheduler" in cli(f"grep x d --scheduler 127.0.0.1:{free_port()}", status=128).err
+
+
+def test_a_lost_scheduler_is_named(filled, monkeypatch):
+    port, original = free_port(), Cluster._result
+    with running("scheduler", "--port", str(port), "--dashboard-address", "127.0.0.1:0") as scheduler:
+        Client(f"127.0.0.1:{port}", timeout=60, set_as_default=False).close()
+        monkeypatch.setattr("cas.support.cluster._CONNECT_SECONDS", 1)
+        monkeypatch.setattr(Cluster, "_result", lambda self, task: scheduler.kill() or original(self, task))
+        with pytest.raises(CasError, match="lost the scheduler"):
+            filled.audit("d", against="bench", scheduler=f"127.0.0.1:{port}")
 
 
 def test_a_killed_worker_changes_no_answer(filled, cluster, monkeypatch):

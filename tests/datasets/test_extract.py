@@ -106,7 +106,7 @@ def test_any_block_reads_as_the_reference_reads_it(lines, mapping):
     assert list(zip(found.lines, found.canonical, found.groups, map(clean_tags, found.tags), strict=True)) == [
         (line, example.canonical, example.group_id, example.tags) for line, example in expected
     ]
-    assert found.normalized == sum(example.normalized for _, example in expected)
+    assert len(found.normalized) == sum(example.normalized for _, example in expected)
     assert (found.total, len(found.kept)) == (len(lines), len(expected))
 
 

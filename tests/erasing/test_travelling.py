@@ -62,15 +62,19 @@ def test_a_store_that_lacked_the_bytes_follows(store, pushed, options):
 
 
 def test_a_killed_push_is_finished_by_the_next(store, pushed, tmp_path, decoded):
+    store.bump_source("tickets", message=f"without {MARK}")  # these two tables are otherwise only appended to
+    store.dataset("data:test", purpose=f"find {MARK}")
+    store.push()
     store.erase(text=MARK, reason="r", delete=True)
     shutil.copytree("../remote", "../before")
-    for number in itertools.count(0, 2):
+    for number in itertools.count():
         shutil.rmtree("../remote")
         shutil.copytree("../before", "../remote")
         was_killed = killed(
             copied := cas.open(shutil.copytree(".cas", tmp_path / f"{number}/.cas")), cas.Repository.push, number
         )
         copied.push()
+        shutil.rmtree(cas.clone("../remote", "../new").path.parent)
         assert MARK.encode() not in decoded("../remote") + decoded(copied.path)
         if not was_killed:
             break

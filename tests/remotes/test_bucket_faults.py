@@ -201,6 +201,8 @@ def test_a_panic_that_no_check_foresaw_is_an_error(ready, monkeypatch):
 
 def test_an_empty_variable_counts_as_unset(ready, moto, monkeypatch):
     names = ("AWS_ENDPOINT_URL_S3", "AWS_REGION", "AWS_PROFILE", "AWS_SESSION_TOKEN", "AWS_S3_EXPRESS")
+    with pytest.raises(moto.client.exceptions.NoSuchKey):  # at its first error the mock reads these variables too
+        moto.client.get_object(Bucket=moto.bucket, Key="absent")
     for name in names:
         monkeypatch.setenv(name, "")
     assert_round_trip(ready, moto.url)

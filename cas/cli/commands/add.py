@@ -44,11 +44,11 @@ from cas.cli.common import (
     json_value,
     repository,
 )
-from cas.cli.terminal import counted
 from cas.datasets.mapping.fields import Mapping
 from cas.datasets.mapping.recognise import is_whole_row
 from cas.errors import UsageError
 from cas.formats.options import Format, Layout
+from cas.support.phrases import counted
 
 
 def _reading(metavar: str | None, help: str) -> object:

@@ -19,7 +19,7 @@ import typer
 from cas.auditing.report import COPIES, Audit, Finding
 from cas.cli import terminal
 from cas.cli.common import Json, Name, Purpose, Salt, Scheduler, complete_ref, repository
-from cas.cli.terminal import counted
+from cas.support.phrases import counted
 
 _ROWS_SHOWN = 10
 

@@ -12,6 +12,7 @@ import cas
 from cas.cli import terminal
 from cas.cli.common import Json
 from cas.cli.exchanging import Shallow
+from cas.support.phrases import counted
 
 
 def run(
@@ -28,6 +29,6 @@ def run(
     """Make a store that has a remote as its `origin`, and pull from it."""
     store = cas.clone(url, folder, refs=names or (), shallow=shallow, reporter=terminal.reporter)
     names = [version.name for version in store.ls()]
-    terminal.say(f"cloned {terminal.counted(len(names), 'ref')} into {store.path.parent}")
+    terminal.say(f"cloned {counted(len(names), 'ref')} into {store.path.parent}")
     if json:
         terminal.show_json({"path": str(store.path), "refs": names})

@@ -21,8 +21,6 @@ if TYPE_CHECKING:
     from cas.evaluation.cases import Answer, Case
     from cas.evaluation.compare import Comparison
 
-_LONGEST_TAG = 18
-
 
 def run(
     a: Annotated[str, name_argument("A", "The run whose wins and losses are counted.")],

@@ -24,6 +24,7 @@ from cas.cli.common import (
     report_curated,
     repository,
 )
+from cas.support.phrases import counted
 
 
 def run(
@@ -67,5 +68,5 @@ def run(
         scheduler=scheduler,
     )
     for rule, count in curated.dropped.items():
-        terminal.say(f"{rule}: dropped {terminal.counted(count, 'row')}")
+        terminal.say(f"{rule}: dropped {counted(count, 'row')}")
     report_curated(curated, json)

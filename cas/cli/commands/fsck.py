@@ -14,6 +14,7 @@ from cas.cli import terminal
 from cas.cli.common import Json, repository
 from cas.errors import DamagedError
 from cas.fsck.checker import Fault, FsckReport
+from cas.support.phrases import counted
 
 
 def run(
@@ -39,4 +40,4 @@ def run(
     if not report.ok:
         terminal.say(f"hint: {hint}")
         raise typer.Exit(1)
-    terminal.say(f"checked {terminal.counted(report.objects, 'object')}; nothing is damaged")
+    terminal.say(f"checked {counted(report.objects, 'object')}; nothing is damaged")

@@ -13,7 +13,8 @@ import typer
 
 from cas.cli import terminal
 from cas.cli.common import Json, OnRemote, repository
-from cas.cli.terminal import counted, short, size
+from cas.cli.terminal import short, size
+from cas.support.phrases import counted
 
 
 def run(

@@ -4,6 +4,7 @@ $ cas hash-object questions.jsonl
 $ echo '["example-v1", "2+2", "4"]' | cas hash-object -t example --stdin
 """
 
+import os
 import sys
 from typing import Annotated, BinaryIO
 
@@ -32,6 +33,7 @@ def run(
     for source in sources:
         id = store.hash_object(source, kind=kind, write=write)
         if json:
-            terminal.show_json({"id": id, "kind": kind})
+            is_tree = kind == "blob" and isinstance(source, str) and os.path.isdir(source)
+            terminal.show_json({"id": id, "kind": "tree" if is_tree else kind})
         else:
             terminal.show(id)

@@ -18,6 +18,7 @@ import typer
 from cas.cli import common, terminal
 from cas.cli.common import Criterion, Json, OnePile, Purpose, RunName, Salt
 from cas.errors import UsageError
+from cas.support.phrases import counted
 
 _FAILURES_SHOWN = 20
 
@@ -63,9 +64,7 @@ def run(
         raise UsageError("give --criterion, --judge and a command, or else --score", "cas judge --help")
     for trace, cause in judged.failures[:_FAILURES_SHOWN]:
         terminal.warn(f"no verdict for trace {terminal.short(trace)}: {cause}")
-    terminal.say(
-        f"{name}: {terminal.counted(judged.traces, 'trace')}, {judged.new:,} new, {len(judged.failures):,} failed"
-    )
+    terminal.say(f"{name}: {counted(judged.traces, 'trace')}, {judged.new:,} new, {len(judged.failures):,} failed")
     if json:
         terminal.show_json(judged)
     else:

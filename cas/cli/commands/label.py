@@ -12,6 +12,7 @@ import typer
 
 from cas.cli import terminal
 from cas.cli.common import Criterion, Json, RunName, repository
+from cas.support.phrases import counted
 
 
 def run(
@@ -25,7 +26,7 @@ def run(
     labelled = repository().label(
         name, sys.stdin.buffer if file == "-" else file, criterion=criterion, annotator=annotator
     )
-    terminal.say(f"{name}: {terminal.counted(len(labelled.ids), 'label')} ({labelled.new:,} new)")
+    terminal.say(f"{name}: {counted(len(labelled.ids), 'label')} ({labelled.new:,} new)")
     if json:
         terminal.show_json(labelled)
     else:

@@ -15,6 +15,7 @@ import typer
 from cas.cli import tables, terminal
 from cas.cli.common import Json, OnePile, Purpose, Salt, name_argument, repository
 from cas.errors import UsageError
+from cas.support.phrases import counted
 
 if TYPE_CHECKING:
     from cas.evaluation.scores import Score, Scored
@@ -55,7 +56,7 @@ def run(
             terminal.say(f"{row['name']} has no scores yet; `cas {way}` gives it some")
         for key, score in row["scores"].items():
             if unknown := score.get("unknown"):
-                terminal.warn(f"{row['name']}: {key} leaves out {terminal.counted(unknown, 'trace')} with no score")
+                terminal.warn(f"{row['name']}: {key} leaves out {counted(unknown, 'trace')} with no score")
 
 
 def number(value: float | None) -> str:

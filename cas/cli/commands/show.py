@@ -14,10 +14,10 @@ import typer
 
 from cas.cli import tables, terminal
 from cas.cli.common import Json, Name, Purpose, Salt, repository
-from cas.cli.terminal import counted
 from cas.cli.values import labelled
 from cas.datasets.mapping.fields import Mapping
 from cas.identity.files import is_file
+from cas.support.phrases import counted
 
 if TYPE_CHECKING:
     from cas.curation.show import Shown

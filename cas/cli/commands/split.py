@@ -22,6 +22,7 @@ from cas.cli.common import Json, Name, repository
 from cas.errors import UsageError
 from cas.identity.piles import PILES, Pile, SplitBy
 from cas.splits.report import Limits, SplitReport
+from cas.support.phrases import counted
 
 _LIMITS = Limits()
 _TAGS_SHOWN = 50
@@ -83,13 +84,13 @@ def _parse_ratios(text: str) -> list[float]:
 def _report(name: str, report: SplitReport) -> None:
     verb = "would lock" if report.dry_run else "locked"
     terminal.say(
-        f"{name}: {verb} {terminal.counted(report.new, 'new example')} under salt {report.salt} "
+        f"{name}: {verb} {counted(report.new, 'new example')} under salt {report.salt} "
         f"(by {report.by}, ratios {','.join(map(str, report.ratios))})"
     )
     if report.declared:
         terminal.say(f"  it is declared as {report.declared}")
     if report.joined:
-        terminal.say(f"  {terminal.counted(report.joined, 'row')} went to the pile of a copy")
+        terminal.say(f"  {counted(report.joined, 'row')} went to the pile of a copy")
     tags = sorted(report.tags, key=lambda tag: -sum(report.tags[tag].values()))
     lines = [("rows", report.counts), *((f"tag {tag}", report.tags[tag]) for tag in tags[:_TAGS_SHOWN])]
     if report.examples != report.counts:

@@ -13,8 +13,7 @@ from cas.formats.blocks import Block, Problem, UnreadableError
 from cas.identity.bulk import split_lines
 from cas.identity.text import UNICODE_VERSION
 from cas.store import sorting
-from cas.store.catalogue.tables import Table, key_number
-from cas.store.rows.batch_facts import normalized_slots
+from cas.store.rows.batch_facts import all_batches, normalized_slots
 from cas.store.rows.by_checksum import ByChecksum
 from cas.store.rows.index_entry import ENTRY_BYTES, KEY_BYTES
 from cas.store.rows.lines import Indexes
@@ -109,8 +108,8 @@ class KnownRows:
             return None
         with store.read() as txn:
             batches = {
-                key_number(key): record
-                for key, record in txn.load_all(Table.BATCHES)
+                batch: record
+                for batch, record in all_batches(txn).items()
                 if "lacks" in record and (record["mapping"], record["unicode"]) == (mapping, UNICODE_VERSION)
                 if set(watched) <= set(record["lacks"])
             }

@@ -12,9 +12,9 @@ from cas.datasets.read.scan import examples_of
 from cas.errors import DamagedError
 from cas.store import sorting
 from cas.store.catalogue.tables import Table, key_number
-from cas.store.catalogue.transaction import Transaction
 from cas.store.compression import decompress
 from cas.store.rows import packs
+from cas.store.rows.batch_facts import all_batches
 from cas.store.rows.index_entry import KEY_BYTES
 from cas.store.rows.index_merge import replace_parts
 from cas.store.rows.lines import take_lines
@@ -57,10 +57,6 @@ def expected_entries(store: Store, batches: dict[int, dict[str, Any]]) -> Iterat
             done += item[2].plain_ends[-1]
             store.reporter.progress("checking rows", done, total)
             yield entries
-
-
-def all_batches(txn: Transaction) -> dict[int, dict[str, Any]]:
-    return {key_number(key): record for key, record in txn.load_all(Table.BATCHES)}
 
 
 def rebuild_index(store: Store) -> None:

@@ -10,11 +10,12 @@ from cas.datasets.mapping import shapes
 from cas.datasets.mapping.fields import Mapping
 from cas.datasets.mapping.paths import FieldPath, Operation, folded, follow
 from cas.datasets.mapping.shapes import SHAPES, Shape
+from cas.formats.media import MEDIA
 
 Row = dict[str, Any]
 
 _ASSISTANTS = ("assistant", "gpt", "model", "bot", "function_call")
-_MEDIA_FILE = re.compile(r"\S[^\n]{0,300}\.(png|jpe?g|gif|webp|bmp|tiff?|wav|mp3|flac|ogg|mp4)", re.IGNORECASE)
+_MEDIA_FILE = re.compile(rf"\S[^\n]{{0,300}}({'|'.join(map(re.escape, sorted(MEDIA)))})", re.IGNORECASE)
 _NEARLY_ALL, _LEAST_PASSAGE = 0.75, 60
 
 

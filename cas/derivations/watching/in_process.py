@@ -15,7 +15,7 @@ from cas.derivations.watching import launch
 from cas.derivations.watching.agent import log, python
 from cas.derivations.watching.agent.log import Log
 from cas.derivations.watching.agent.python import hooks
-from cas.derivations.watching.places import is_within
+from cas.support.paths import is_within
 
 _start_process: Any = subprocess.Popen.__init__
 _changing = threading.Lock()

@@ -7,10 +7,10 @@ from pathlib import Path
 from cas.derivations.watching.activity import Activity, ancestors
 from cas.derivations.watching.agent import log
 from cas.derivations.watching.notes import Sort
-from cas.derivations.watching.places import is_within
 from cas.derivations.watching.present import module_files
 from cas.files.folders import is_clutter
 from cas.store.folder import FOLDER_NAME
+from cas.support.paths import is_within
 
 
 class Missing:

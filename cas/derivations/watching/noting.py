@@ -10,8 +10,8 @@ from cas.derivations.watching.activity import Activity, Found, ancestors
 from cas.derivations.watching.agent import log
 from cas.derivations.watching.digests import is_file
 from cas.derivations.watching.notes import ABSENT, PATH_SORTS, UNPINNED, Note, Notes, Sort
-from cas.derivations.watching.places import is_within
 from cas.derivations.watching.present import Present, listing_digest, matches_of
+from cas.support.paths import is_within
 
 _SITE = re.compile(r"(.*?/(?:site|dist)-packages)/(.+)")
 _COMPILED = re.compile(r"__pycache__/([^/.]+)\.[^/]+\.pyc$")

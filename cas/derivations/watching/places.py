@@ -10,6 +10,7 @@ from functools import cached_property
 from cas.derivations.environment import CACHE_FOLDERS
 from cas.derivations.watching.agent import log
 from cas.derivations.watching.agent.python import STARTUP_FOLDER
+from cas.support.paths import is_within
 
 _SYSTEM = re.compile(
     r"/(usr(?!/(local|src)/)|usr/local/cuda[^/]*|s?bin|lib(32|64)?|etc|proc|sys|dev(?!/shm/)|(var/)?run(?!/media/)"
@@ -26,10 +27,6 @@ _START_UP = re.compile(
 _IN_HF_HOME = ("hub", "datasets", "assets", "modules", "xet", "accelerate", "token", "stored_tokens")
 _TABLES = (".csv", ".tsv", ".jsonl", ".parquet")  # data, even in a hidden folder
 PYTHON_NAME = re.compile(r"(python|pypy)[\d.]*t?")
-
-
-def is_within(path: str, folder: str) -> bool:
-    return path == folder or path.startswith(folder.rstrip("/") + "/")
 
 
 def is_system(path: str) -> bool:

@@ -17,11 +17,12 @@ from cas.derivations.watching import places
 from cas.derivations.watching.agent import log, python
 from cas.derivations.watching.digests import Digests, is_file
 from cas.derivations.watching.notes import ABSENT, PATH_SORTS, PYTHON, SYSTEM, VERBS, Note, Notes, Sort
-from cas.derivations.watching.places import Places, is_within
+from cas.derivations.watching.places import Places
 from cas.formats.input import Input
 from cas.store.catalogue.tables import Table
 from cas.store.folder import FOLDER_NAME
 from cas.store.store import Store
+from cas.support.paths import is_within
 
 SEARCH_VARIABLES = ("PYTHONPATH", "LD_LIBRARY_PATH")
 

@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from cas.store.catalogue.tables import Table, key_number
+from cas.store.catalogue.transaction import Transaction
 from cas.store.compression import compress, decompress
 from cas.store.rows.lines import Indexes
 from cas.store.sorting import Mask
@@ -27,6 +29,10 @@ class BatchFacts:
             return {}
         bits = base64.b64encode(compress(np.packbits(flags).tobytes())).decode() if flags.any() else ""
         return {"lacks": sorted(self.lacking), "normalized": bits}
+
+
+def all_batches(txn: Transaction) -> dict[int, dict[str, Any]]:
+    return {key_number(key): record for key, record in txn.load_all(Table.BATCHES)}
 
 
 def normalized_slots(record: dict[str, Any]) -> Indexes:

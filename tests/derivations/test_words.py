@@ -1,0 +1,47 @@
+"""Words of a command that only look like Python or like an input."""
+
+from pathlib import Path
+
+from tests.support import write
+
+ECHO = "import sys; open('out.txt', 'w').write(' '.join(sys.argv[1:]))"
+
+
+def said(store, *words, **options):
+    write({"echo.py": ECHO})
+    store.derive(["python", "echo.py", *words], kind="note", outputs="out.txt", **options)
+    return Path("out.txt").read_text()
+
+
+def test_python_as_an_argument_stays_text(store):
+    assert [said(store, "--language", word, "-v") for word in ("python", "python3")] == [
+        "--language python -v",
+        "--language python3 -v",
+    ]
+
+
+def test_python_after_a_launcher_runs(store):
+    write({"echo.py": ECHO, "code.py": "python is here\n"})
+    store.derive(["env", "python3", "echo.py", "a"], kind="note", outputs=["out.txt"])
+    assert Path("out.txt").read_text() == "a"
+    store.derive(["sed", "-n", "-e", "/python/w found.txt", "code.py"], kind="found", outputs=["found.txt"])
+    assert Path("found.txt").read_text() == "python is here\n"
+
+
+def test_a_word_that_is_also_an_inputs_folder_stays_text(store):
+    write({"train/a.txt": "a"})
+    assert said(store, "{data}", "--mode", "train", inputs={"data": Path("train")}).endswith("--mode train")
+
+
+def test_a_changed_setting_is_the_only_reason(store, cli):
+    write({"echo.py": ECHO})
+    step = "derive --kind note --out out.txt --set lr={} -- python echo.py --lr={{lr}} {}".format
+    cli(step(0.1, "a"))
+    assert "command" not in cli(step(0.2, "a")).err
+    assert "command changed" in cli(step(0.3, "b")).err
+
+
+def test_one_text_is_not_its_letters(store):
+    store.set_engines("note", "numpy")
+    assert store.engines() == {"note": ["numpy"]}
+    assert said(store, "a", code="echo.py") == "a"
