@@ -254,22 +254,14 @@ class Probe(NamedTuple):
         return hits, is_blind
 
     def holders(self, block: Block) -> list[set[int]]:
-        """For each `Wanted`, the rows that hold any of it. A search may stop at the first, so it is repeated."""
-        lines, found = bulk.split_lines(block.data), [set[int]() for _ in self.wanted]
-        left = list(range(len(lines)))
-        while left:
-            hits = self.all_hits(block._replace(data=b"".join(lines[at] for at in left)))[0]
-            groups = (
-                examples_of(block.data, block.mapping).groups
-                if block.mapping and block.mapping.group and any(hits)
-                else []
-            )
-            for own, rows in zip(hits, found, strict=True):
-                rows.update(left[hit.line] for hit in own)
-                taken = {groups[left[hit.line]] for hit in own if hit.by == "group"}
-                rows.update(at for at, group in enumerate(groups) if group in taken)
-            gone = set[int]().union(*found)
-            left = [at for at in left if at not in gone] if any(hits) else []
+        """For each `Wanted`, the rows that hold any of it."""
+        found = []
+        for hits in self.all_hits(block)[0]:
+            found.append(rows := {hit.line for hit in hits})
+            if block.mapping and (firsts := [hit.line for hit in hits if hit.by == "group"]):
+                groups = examples_of(block.data, block.mapping).groups
+                taken = {groups[line] for line in firsts}
+                rows.update(line for line, group in enumerate(groups) if group in taken)
         return found
 
     def look(self, block: Block) -> Looked:

@@ -86,6 +86,4 @@ def _rows(store: Store, lists: set[str]) -> Iterator[Numbers]:
     """Each once."""
     seen = RowSet()
     for chunk in lists:
-        numbers = chunk_numbers(store, chunk)
-        seen.add(fresh := np.unique(numbers[~seen.get(numbers)]))
-        yield fresh
+        yield seen.take_new(chunk_numbers(store, chunk))

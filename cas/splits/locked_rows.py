@@ -3,8 +3,6 @@
 import contextlib
 from collections.abc import Iterable, Iterator
 
-import numpy as np
-
 from cas.datasets.read.dataset import Dataset, load_dataset
 from cas.errors import NotFoundError
 from cas.identity.piles import Pile
@@ -20,5 +18,5 @@ def rows_by_pile(store: Store, splits: Iterable[Split], but_for: Numbers) -> Ite
     for pile, id in (each for split in splits for each in split.piles.items()):
         with contextlib.suppress(NotFoundError):  # collected since
             numbers = load_numbers(store, (dataset := load_dataset(store, id)).contents)
-            seen.add(fresh := np.unique(numbers[~seen.get(numbers)]))
+            fresh = seen.take_new(numbers)
             yield from [(pile, dataset, fresh)] if len(fresh) else []

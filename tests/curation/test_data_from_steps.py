@@ -6,7 +6,7 @@ import pytest
 from safetensors.numpy import save_file
 
 from cas.errors import UsageError
-from tests.support import questions, write, write_rows
+from tests.support import problems, questions, write, write_rows
 
 
 @pytest.fixture
@@ -43,6 +43,14 @@ def test_a_pattern_of_benchmarks_passes_over_a_model(store):
     store.add(questions(5), name="bench/a")
     store.add(questions(20), name="d")
     assert store.filter("d", name="clean", without="bench/*").rows == 15
+
+
+def test_every_copy_in_one_block_is_dropped(store):
+    tests = [*problems(3), {"question": "Name the capital of Peru", "answer": "Lima"}]
+    rows = [{"question": f"{n} said: {each['question']}", "answer": "x"} for each in tests for n in range(30)]
+    store.add(tests, name="bench")
+    store.add([*rows, *rows, *questions(7)], name="d")
+    assert store.filter("d", name="clean", without="bench").rows == 7
 
 
 def test_grep_finds_numbers_as_they_were_written(store, cli):

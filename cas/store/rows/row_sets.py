@@ -68,6 +68,11 @@ class RowSet(RowValues):
     def add(self, numbers: Numbers) -> None:
         self.set(numbers, np.ones(len(numbers), bool))
 
+    def take_new(self, numbers: Numbers) -> Numbers:
+        """Add them, and give those that were not there, in order and each once."""
+        self.add(fresh := sorting.distinct(numbers[~self.get(numbers)]))
+        return fresh
+
     def add_pack(self, pack: Pack, rows: Mask) -> None:
         self.add(np.flatnonzero(rows) + pack.first)
 
