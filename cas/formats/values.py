@@ -16,7 +16,7 @@ from cas.errors import BadInputError
 from cas.formats.blocks import Problem
 
 _SCALARS = {str, int, bool, type(None), float}
-_DEEPEST_FAST = 100
+_DEEPEST_FAST, _FEW_ROWS = 100, 32
 _encoder = msgspec.json.Encoder()
 _reference = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
@@ -48,6 +48,10 @@ def encode_rows(rows: Sequence[Any]) -> tuple[bytes, list[Problem]]:
             return _encoder.encode_lines(rows), []
     except ValueError:  # a lone surrogate, or an endless integer
         pass
+    if len(rows) > _FEW_ROWS:  # one odd value slows down only its neighbours
+        parts = [(start, *encode_rows(rows[start : start + _FEW_ROWS])) for start in range(0, len(rows), _FEW_ROWS)]
+        moved = [each._replace(line=each.line + start) for start, _, own in parts for each in own]
+        return b"".join(text for _, text, _ in parts), moved
     lines, problems = [], []
     for index, row in enumerate(rows):
         try:

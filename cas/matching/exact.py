@@ -1,6 +1,7 @@
 """Inputs that have too few words to be sought by them. Each must stand there exactly."""
 
 import json
+from array import array
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
@@ -8,7 +9,7 @@ from typing import Any
 
 from ahocorasick_rs import BytesAhoCorasick
 
-from cas.matching.spelling import spelled
+from cas.matching.spelling import as_number, spelled
 from cas.matching.texts import Text, values_in
 
 # A shorter text must be a whole string: inside a longer one it would be found everywhere.
@@ -33,6 +34,7 @@ class ShortItems:
                 self._by_value[max(sorted(values), key=len)].append((number, values))
             else:
                 self.needs_fields += 1
+        self._rounded = set(array("f", (float(key) for key in self._by_value if as_number(key))))
 
     @property
     def wants_rows(self) -> bool:
@@ -55,7 +57,13 @@ class ShortItems:
 
     def in_row(self, row: Any) -> Iterable[int]:
         """Those whose values it all has, under whatever names."""
-        values = set(map(_plain, values_in(row))) if self._by_value else set()
+        found = list(values_in(row)) if self._by_value else []
+        # To spell a float is slow, and most rows have no item's longest value.
+        floats = array("f", [value for value in found if type(value) is float and value - value == 0])
+        others = (value for value in found if type(value) is not float or value - value != 0)  # NaN and the infinite
+        if self._rounded.isdisjoint(floats) and self._by_value.keys().isdisjoint(map(_plain, others)):
+            return ()
+        values = set(map(_plain, found))
         return [item for value in values for item, own in self._by_value.get(value, ()) if own <= values]
 
 

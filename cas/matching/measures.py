@@ -3,7 +3,11 @@
 import functools
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain
+
+import numpy as np
+from numpy.typing import NDArray
 
 from cas.matching.spelling import as_number
 from cas.matching.texts import Text
@@ -23,6 +27,11 @@ def _numbers(text: bytes) -> set[bytes]:
     return set(map(_plain, _NUMBER.findall(text)))
 
 
+def _rounded(numbers: Iterable[bytes]) -> NDArray[np.float32]:
+    with np.errstate(over="ignore"):
+        return np.fromiter(map(float, numbers), np.float64).astype(np.float32)
+
+
 class Measures:
     def __init__(self, items: Mapping[int, Sequence[Text]]) -> None:
         self._values = {
@@ -39,11 +48,20 @@ class Measures:
         }
         self._values = {item: self._values[item] for item in self._rare}
         self._by_number = {number: item for item, rare in self._rare.items() for number in rare[:_KEYS]}
+        self._keys = np.sort(_rounded(self._by_number))
+
+    def _suspects(self, lines: list[bytes]) -> list[int]:
+        """Those that may have a key. To spell every number plainly would take ten times as long."""
+        found = list(map(_NUMBER.findall, lines))
+        values = _rounded(chain.from_iterable(found))
+        at = np.flatnonzero(self._keys.take(np.searchsorted(self._keys, values), mode="clip") == values)
+        return sorted(set(np.searchsorted(np.cumsum(list(map(len, found))), at, "right").tolist()))
 
     def in_text(self, text: bytes) -> Iterator[tuple[int, int, float]]:
         """Of each match: the line, the item, and the share of its values that are there."""
-        for at, line in enumerate(text.lower().split(b"\n") if self._by_number else ()):
-            numbers = _numbers(line)
+        lines = text.lower().split(b"\n") if self._by_number else []
+        for at in self._suspects(lines):
+            numbers = _numbers(line := lines[at])
             for item in {self._by_number[number] for number in self._by_number.keys() & numbers}:
                 if len(numbers.intersection(self._rare[item])) >= _LEAST_RARE:
                     values = self._values[item]

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, NotRequired, TypedDict, cast
 from cas.graph import erasures, events, lineage, links, objects, roots
 from cas.graph.events import WasAdded
 from cas.graph.kinds import record_type
+from cas.graph.kinds.build import BuildRecord
 from cas.graph.kinds.pile import PileRecord
 from cas.graph.links import Relation
 from cas.graph.names import names_of
@@ -170,10 +171,12 @@ def _closure(store: Store, upstream: list[Facts]) -> Facts:
     # A dataset counts if a step took all of it, but not if it was only cut into piles.
     taken = {key_of(edge) for facts in upstream if "build" in facts for edge in facts["edges"]}
     with store.read() as txn:
-        tests = [
-            {key: facts[key] for key in ("id", "kind", "name", "pile") if key in facts}
-            for facts in upstream
-            if facts["id"] in taken and has_test_rows(txn, facts["id"])
-        ]
+        tested = {facts["id"]: facts for facts in upstream if facts["id"] in taken and has_test_rows(txn, facts["id"])}
+        builds = (objects.find_as(txn, facts["build"], BuildRecord) for facts in upstream if "build" in facts)
+        for input in (each for build in builds if build for each in build.inputs.values() if each.how == "output"):
+            if has_test_rows(txn, input.id):  # the graph has the step in place of its output
+                tested[input.id] = node(txn, *input.use)
+    shown = ("id", "kind", "name", "pile")
+    tests = [{key: facts[key] for key in shown if key in facts} for facts in tested.values()]
     closure = {f"closure_{sort}": {k: sorted(v) for k, v in sorted(found.items())} for sort, found in versions.items()}
     return {**closure, "test_piles_upstream": tests}

@@ -91,9 +91,10 @@ def _within(input: list[Any] | dict[str, Any]) -> list[tuple[str, Role]]:
         return [
             (t, r) for t, r in zip(said, roles, strict=False) if said[1:] and isinstance(t, str) and _is_question(t)
         ]
-    if blobs_in(input):  # its words ask about that file, and may be asked about any other
-        return []
     values = input.values() if isinstance(input, dict) else input
+    # With a file, its words ask about that file, and may be asked about any other.
+    if {str, list, dict}.isdisjoint(map(type, values)) or blobs_in(input):
+        return []
     if not any(isinstance(value, (list, dict)) or (isinstance(value, str) and _is_question(value)) for value in values):
         return []
     texts = texts_of(input)
