@@ -14,7 +14,7 @@ from cas.curation.patterns import Pattern
 from cas.datasets.read.dataset import load_dataset
 from cas.datasets.read.spreading import map_rows, on_cluster
 from cas.errors import BadInputError, NotFoundError, UsageError
-from cas.files.blobs import read_blob
+from cas.files.blobs import read_blob, with_small_bytes
 from cas.formats import detect
 from cas.formats.checkpoints import is_checkpoint
 from cas.graph import names, objects, refs
@@ -105,10 +105,7 @@ class _Searching:
             if isinstance(form, JsonLines):
                 yield from self._in_rows(name, form)
             elif isinstance(form, Folder) and (self._with_files or not form.has_only_blobs):
-                for inner, (id, _) in form.entries.items():
-                    with self._store.read() as txn:
-                        part = Target(id, objects.kind_of(txn, id) or "")
-                    yield from self.within(f"{name}{'/' if path or target.output else ':'}{inner}", part, False, inner)
+                yield from self._in_folder(name + ("/" if path or target.output else ":"), form)
             elif isinstance(form, Bytes) and self._with_files:
                 yield from self._in_file(name, form.id, file_name)
             elif is_named:
@@ -117,6 +114,16 @@ class _Searching:
             if is_named:
                 raise
             self._store.reporter.notice(f"warning: {name} is not searched, since the store lacks its bytes")
+
+    def _in_folder(self, prefix: str, form: Folder) -> Iterator[Matches]:
+        small = with_small_bytes(self._store, (id for id, _ in form.entries.values()))
+        for (inner, (id, _)), data in zip(form.entries.items(), small, strict=True):
+            if data is not None and self._with_files:
+                yield from self._in_file(prefix + inner, id, inner, data)
+                continue
+            with self._store.read() as txn:
+                part = Target(id, objects.kind_of(txn, id) or "")
+            yield from self.within(prefix + inner, part, False, inner)
 
     def _in_rows(self, name: str, form: JsonLines) -> Iterator[Matches]:
         ids = readable_files(self._store, name, list(form.datasets)) if form.are_traces else form.datasets
@@ -157,23 +164,24 @@ class _Searching:
         self._rows.set(fresh, found)
         return np.flatnonzero(self._rows.get(numbers) == _YES)
 
-    def _in_file(self, name: str, blob: str, path: str) -> Iterator[Matches]:
+    def _in_file(self, name: str, blob: str, path: str, data: bytes | None = None) -> Iterator[Matches]:
         if (key := (blob, "".join(PurePath(path).suffixes))) in self._clean or is_checkpoint(path):
             return
         is_packed = path.lower().endswith(_PACKED) or detect.format_of(path) in ("parquet", "arrow", "excel")
         is_plain = not is_packed and detect.format_of(path) != "jsonl"
-        found = {"": self._in_text(read_blob(self._store, blob))} if is_plain else self._unpacked(name, blob, path)
+        pieces = read_blob(self._store, blob) if data is None else iter([data])
+        found = {"": self._in_text(pieces)} if is_plain else self._unpacked(name, pieces, path)
         if not any(found.values()):
             self._clean.add(key)
             return
         log_tables(self._store, self._gate, name, blob)
         yield from (Matches(name + inner, len(lines), lines) for inner, lines in found.items() if lines)
 
-    def _unpacked(self, name: str, blob: str, path: str) -> dict[str, list[Line]]:
+    def _unpacked(self, name: str, pieces: Iterator[bytes], path: str) -> dict[str, list[Line]]:
         from cas.files.unpacking import pieces_of
 
         found: dict[str, dict[int, Line]] = {}
-        for inner, block, first, *_ in pieces_of(path, read_blob(self._store, blob)):
+        for inner, block, first, *_ in pieces_of(path, pieces):
             lines = found.setdefault(inner.removeprefix(path), {})
             if block is None:
                 self._store.reporter.notice(

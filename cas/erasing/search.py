@@ -12,7 +12,7 @@ import numpy as np
 
 from cas.datasets.erased_rows import Matcher
 from cas.datasets.read.dataset import Dataset, load_dataset
-from cas.files.blobs import read_blob
+from cas.files.blobs import read_blob, with_small_bytes
 from cas.files.erased_files import in_file
 from cas.graph import events, links, objects, refs
 from cas.graph.events import WasAdded
@@ -88,10 +88,11 @@ class Inventory:
 def search(inventory: Inventory, matcher: Matcher, settled: Found | None = None) -> Found:
     """The datasets of `settled` are taken as they stand there."""
     store, found = inventory.store, Found()
-    for done, (blob, names) in enumerate(zip(inventory.blobs, store.read_each(_names, inventory.blobs), strict=True)):
+    known = store.read_each(_names, inventory.blobs), with_small_bytes(store, inventory.blobs)
+    for done, (blob, names, data) in enumerate(zip(inventory.blobs, *known, strict=True)):
         erasure = matcher.files.get(blob)
         if erasure is None and names is not None:
-            erasure = in_file(matcher, names, partial(read_blob, store, blob), found.unread)
+            erasure = in_file(matcher, names, [data].copy if data else partial(read_blob, store, blob), found.unread)
         found.objects |= {blob: erasure} if erasure else {}
         store.reporter.progress("searching files", done, len(inventory.blobs))
     matcher.files |= found.objects  # a row goes with a file that it names

@@ -25,7 +25,10 @@ from cas.store.chunks.extents import chunk_id, decode, find_chunks, read_chunks,
 from cas.store.contents import Chunked, Listing
 from cas.store.store import Store
 from cas.store.writer import Writer
+from cas.support.batching import batched
 from cas.support.parallel import cores, on_threads
+
+_BLOBS_AT_ONCE = 256
 
 Piece = tuple[bytes | memoryview, int, str | None]
 """Some bytes; the width of the floats that they are, or 0; and a chunk that they are like."""
@@ -141,3 +144,9 @@ def read_small_blobs(store: Store, ids: Iterable[str]) -> dict[str, bytes]:
         pieces = list(read_extents(store, extents.values()))
     blobs = {id: decode(extent.codec, piece) for (id, extent), piece in zip(extents.items(), pieces, strict=True)}
     return {id: data for id, data in blobs.items() if blob_id_of(chunk_id(data)) == id}
+
+
+def with_small_bytes(store: Store, ids: Iterable[str]) -> Iterator[bytes | None]:
+    """For each id, its bytes if it is a small blob. That is many times quicker than `read_blob` for each."""
+    for some in batched(ids, _BLOBS_AT_ONCE):
+        yield from map(read_small_blobs(store, some).get, some)
