@@ -26,6 +26,10 @@ if TYPE_CHECKING:
     from cas.derivations.watching.activity import Activity
 
 _SHELLS = ("sh", "bash", "dash", "zsh")
+_LAUNCHERS = (
+    *("env", "nice", "nohup", "time", "timeout", "taskset", "numactl", "srun", "mpirun", "mpiexec"),
+    *("uv", "poetry", "pipenv", "pdm", "hatch", "pixi", "conda", "mamba", "micromamba"),
+)
 _SYSTEM_FOLDERS = ("/usr/bin", "/usr/sbin", "/usr/lib", "/bin", "/sbin")
 _IS_WRITTEN = re.compile(r"(>|\b(mkdir|tee)( -\w+)?)$")
 _LONGEST_SCRIPT_BYTES = 1 << 20
@@ -45,7 +49,13 @@ def _runs_python(words: Sequence[str], index: int) -> bool:
     if index == 0 or "/" in words[index]:
         return _is_python(words[index])
     is_first = _is_python(words[index]) and not any(map(_is_python, words[:index]))
-    return is_first and any(re.fullmatch(r".+\.py|-[A-Za-z]+", word) for word in words[index + 1 : index + 2])
+    return is_first and any(re.fullmatch(r".+\.py|-[mcuBEIOPsSWX]\w*", word) for word in words[index + 1 : index + 2])
+
+
+def _is_interpreter(words: Sequence[str], index: int) -> bool:
+    """Beyond doubt, so that the word may be replaced. `grep python train.py` looks just like a launcher."""
+    is_sure = index == 0 or "/" in words[index] or os.path.basename(words[0]) in _LAUNCHERS
+    return is_sure and _runs_python(words, index)
 
 
 def _absolute(folder: Path, path: str | os.PathLike[str]) -> Path:
@@ -85,8 +95,6 @@ class Command:
             raise UsageError(f"{min(clash)} is both a role and a --set key")
         self.words = [_fill(os.fspath(word), settings) for word in words]
         self._typed = list(self.words)
-        self._bare = {index for index, word in enumerate(self.words) if index and "/" not in word}
-        """Arguments that reach the program as they were typed, whatever program they may name."""
         self.outputs = [self.folder / output for output in outputs]
         self.roles = {_absolute(self.folder, path): role for role, path in input_files.items()}
         self.declared = [_absolute(self.folder, path) for path in options.get("code", ())]
@@ -127,8 +135,8 @@ class Command:
         for path in self.declared:
             self.code.add_path(Input(path).folder or path, is_declared=True)
         for index, word in enumerate(given := self._typed):
-            if _runs_python(given, index) and (found := self._which(word)):
-                self.programs[index], self.words[index] = found, word if index in self._bare else "python"
+            if _is_interpreter(given, index) and (found := self._which(word)):
+                self.programs[index], self.words[index] = found, "python"
             elif index == 0:
                 self._take_program(word)
             elif _option_of(given, index, "c") in _SHELLS:
@@ -140,9 +148,8 @@ class Command:
         """In place of `analyse`: the words that a derivation has, for the code that it has."""
         for index, (typed, word) in enumerate(zip(self.words, words, strict=True)):
             is_program = index == 0 and "/" not in word and "{" not in word
-            if (is_program or (_is_python(word) and _runs_python(self.words, index))) and (
-                found := self._which(typed) or self._which(word)
-            ):
+            was_replaced = _is_python(word) and (typed != word or _is_interpreter(self._typed, index))
+            if (is_program or was_replaced) and (found := self._which(typed) or self._which(word)):
                 self.programs[index] = found
         self.words = list(words)
 
@@ -256,7 +263,7 @@ class Command:
         if program and program == self.interpreter.label and Path(program).parent.name == "shims":
             with contextlib.closing(self.interpreter):
                 return self.interpreter.executable
-        return None if index in self._bare else program
+        return program
 
     def _texts(self) -> Iterator[str]:
         yield from self.words

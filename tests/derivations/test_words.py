@@ -20,12 +20,17 @@ def test_python_as_an_argument_stays_text(store):
     ]
 
 
-def test_python_after_a_launcher_runs(store):
-    write({"echo.py": ECHO, "code.py": "python is here\n"})
-    store.derive(["env", "python3", "echo.py", "a"], kind="note", outputs=["out.txt"])
-    assert Path("out.txt").read_text() == "a"
-    store.derive(["sed", "-n", "-e", "/python/w found.txt", "code.py"], kind="found", outputs=["found.txt"])
-    assert Path("found.txt").read_text() == "python is here\n"
+def test_python_after_a_launcher_is_the_interpreter(store):
+    write({"echo.py": ECHO})
+    ids = {store.derive(["env", word, "echo.py"], kind="note", outputs="out.txt").id for word in ("python", "python3")}
+    assert len(ids) == 1
+
+
+def test_python_after_another_program_stays_text(store):
+    write({"say.sh": 'echo "$1" >out.txt', "a.py": ""})
+    for word in ("python", "python3"):
+        store.derive(["sh", "say.sh", word, "a.py"], kind="note", outputs="out.txt")
+        assert Path("out.txt").read_text() == f"{word}\n"
 
 
 def test_a_word_that_is_also_an_inputs_folder_stays_text(store):
