@@ -28,7 +28,8 @@ class Rebasing:
         def depth(chunk: str) -> int:
             return 1 + depth(marks.bases[chunk]) if chunk in marks.bases else 0
 
-        resting = {chunk: extents[chunk] for chunk, base in marks.bases.items() if base in going and chunk not in going}
+        # Sorted, so that a dry run makes the same plan as the real one.
+        resting = {each: extents[each] for each in sorted(marks.bases.keys() - going) if marks.bases[each] in going}
         self.moves = plan_moves(store, resting, lambda chunk: None if chunk in going else depth(chunk))
         self.savings = {chunk: extents[chunk].length for chunk in going}
         """About how much less room it takes without each."""
