@@ -1,6 +1,7 @@
 """A step's code: the files that it names, the modules that those import, and the engines that those belong to."""
 
 import ast
+import functools
 import glob
 import os
 import re
@@ -29,7 +30,11 @@ def imported_modules(source: bytes | str) -> Iterator[tuple[int, str]]:
             if statement != text:
                 yield from imported_modules(statement)
         return
-    for node in ast.walk(tree):
+    # Most nodes are expressions, which matter only if one may call an importer.
+    calls = any(name in source if isinstance(source, str) else name.encode() in source for name in _IMPORTERS)
+    nodes: list[ast.AST] = [tree]
+    for node in nodes:  # it grows meanwhile
+        nodes += [child for child in ast.iter_child_nodes(node) if calls or not isinstance(child, ast.expr)]
         match node:
             case ast.Import(names):
                 yield from ((0, alias.name) for alias in names)
@@ -53,6 +58,7 @@ class Code:
         self._read: set[tuple[Path, tuple[Path, ...]]] = set()
         self._tops: dict[tuple[str, tuple[Path, ...]], tuple[Path | None, list[Path]] | None] = {}
         self._released: dict[str, bool] = {}
+        self._modules_in = functools.cache(_modules_in)
         self._waiting: list[tuple[Path, tuple[Path, ...]]] = []
 
     def place(self, path: Path) -> str:
@@ -149,9 +155,7 @@ class Code:
         """Follow the rest of a dotted name. In a namespace package, any step may reach an installed engine."""
         for name in names:
             namespace = namespace and f"{namespace}.{name}"
-            pattern = "*" if name == "*" else glob.escape(name)
-            patterns = (f"{pattern}/__init__.py", f"{pattern}.py", f"{pattern}.*.so", f"{pattern}.so")
-            files = [file for folder in folders for each in patterns for file in folder.glob(each)] if name else []
+            files = [file for folder in folders for file in self._modules_in(folder, name)] if name else []
             if files and namespace and self.is_released(namespace, files[0]):
                 return
             for file in files:
@@ -159,10 +163,18 @@ class Code:
             namespace, folders = "" if files else namespace, [folder / name for folder in folders]
 
     def _add_module_file(self, file: Path, first: tuple[Path, ...]) -> None:
+        if (file, first) in self._read:
+            return
         if self.is_private(file):
             self.left_out.add(file)
         else:
             self._add_file(file, first)
+
+
+def _modules_in(folder: Path, name: str) -> list[Path]:
+    pattern = "*" if name == "*" else glob.escape(name)
+    patterns = (f"{pattern}/__init__.py", f"{pattern}.py", f"{pattern}.*.so", f"{pattern}.so")
+    return [file for each in patterns for file in folder.glob(each)] if folder.is_dir() else []
 
 
 def _has_python_shebang(file: Path) -> bool:

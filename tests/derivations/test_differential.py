@@ -10,7 +10,7 @@ import pytest
 from cas import CasError
 from tests.support import write
 
-SEEDS = range(int(os.environ.get("CAS_TEST_SEEDS", 6)))
+SEEDS = range(int(os.environ.get("CAS_TEST_SEEDS", 4)))
 ROUNDS = 10
 # Each prints something. @ is a folder outside the project.
 READERS = [

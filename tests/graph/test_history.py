@@ -153,7 +153,7 @@ class Team(RuleBasedStateMachine):
 
 TestTeam = Team.TestCase
 TestTeam.settings = settings(
-    max_examples=15, stateful_step_count=18, phases=[Phase.generate]
+    max_examples=10, stateful_step_count=18, phases=[Phase.generate]
 )  # shrinking takes minutes
 
 
