@@ -10,6 +10,7 @@ import pytest
 
 from cas.store.catalogue.database import Catalogue, _catalogues
 from cas.store.catalogue.transaction import Transaction
+from tests.support import THOROUGH
 
 
 @contextlib.contextmanager
@@ -48,6 +49,11 @@ def fail_at(patch, number, fail):
     for name in ("write", "fsync", "unlink", "truncate", "link", "replace"):
         guard(os, name)
     guard(Transaction, "commit", lambda txn: txn._changes)
+
+
+def points(stride):
+    """The numbers of the steps at which to interfere: some of them, or in a thorough run all."""
+    return itertools.count() if THOROUGH else itertools.count(1, stride)
 
 
 def killed(store, command, number):

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import random
 import subprocess
 import sys
@@ -14,6 +15,9 @@ import pytest
 PROJECT = Path(__file__).resolve().parents[1]
 CORPUS = (PROJECT.parent / "shared" / "corpus").resolve()
 CAS = [sys.executable, "-m", "cas"]
+
+
+THOROUGH = bool(os.environ.get("CAS_TEST_THOROUGH"))
 
 
 def corpus(name):

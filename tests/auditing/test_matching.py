@@ -21,7 +21,7 @@ import pandas
 import pytest
 
 from cas.matching.words import words_of
-from tests.support import CORPUS, problems, write, write_rows
+from tests.support import CORPUS, THOROUGH, problems, write, write_rows
 
 TESTS = problems(40)
 QUESTIONS = [row["question"] for row in TESTS]
@@ -198,6 +198,7 @@ def test_slices_and_workers_change_nothing(store, small_blocks, monkeypatch):
     assert store.audit("train", against="t").total == 40
 
 
+@pytest.mark.skipif(not THOROUGH, reason="it takes a minute")
 def test_the_planted_cases():
     if not (script := CORPUS.parent / "contamination" / "score.py").exists():
         pytest.skip("the planted cases are absent")

@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 
 from cas import CasError
-from tests.support import write
+from tests.support import THOROUGH, write
 
-SEEDS = range(int(os.environ.get("CAS_TEST_SEEDS", 4)))
+SEEDS = range(int(os.environ.get("CAS_TEST_SEEDS", 12 if THOROUGH else 3)))
 ROUNDS = 10
 # Each prints something. @ is a folder outside the project.
 READERS = [

@@ -17,7 +17,7 @@ import cas
 from cas.errors import ConflictError, ErasedError, NotFoundError
 from cas.matching.hashed import Finder, needles_of
 from tests.everything import CRITERION, JUDGE
-from tests.faults import before_transaction, killed
+from tests.faults import before_transaction, killed, points
 from tests.support import example_id, problems, read_rows, write, write_rows
 
 MARK = "zq7-jane@example.com"
@@ -280,7 +280,7 @@ def test_a_kill_at_each_write_loses_nothing_else(store, tmp_path, decoded):
 
 def test_a_copy_made_meanwhile_goes_too(store, tmp_path, decoded):
     store.add([HERS, *ROWS], name="data")
-    for number in itertools.count(0, 3):
+    for number in points(3):
         copied = cas.open(shutil.copytree(".cas", tmp_path / str(number) / ".cas"))
         with before_transaction(number, lambda: copied.split("data")) as fired:  # noqa: B023
             assert not copied.erase(text=MARK, reason="r", delete=True).left

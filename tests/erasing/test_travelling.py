@@ -8,7 +8,7 @@ import pytest
 import cas
 from tests.erasing.test_erase import HERS, MARK, ROWS, check_rest, copy, fill, noting, rows_of
 from tests.everything import CRITERION, JUDGE
-from tests.faults import killed
+from tests.faults import killed, points
 from tests.support import problems, write
 
 
@@ -67,7 +67,7 @@ def test_a_killed_push_is_finished_by_the_next(store, pushed, tmp_path, decoded)
     store.push()
     store.erase(text=MARK, reason="r", delete=True)
     shutil.copytree("../remote", "../before")
-    for number in itertools.count(0, 2):
+    for number in points(3):
         shutil.rmtree("../remote")
         shutil.copytree("../before", "../remote")
         was_killed = killed(

@@ -14,7 +14,7 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, 
 import cas
 from cas.errors import NotFoundError
 from cas.store import stamp
-from tests.support import example_id, flip_byte, questions, segments, snapshot, write_rows
+from tests.support import THOROUGH, example_id, flip_byte, questions, segments, snapshot, write_rows
 
 STEP = "derive --kind model --out m --json --in d=d FLAGS -- sh -c 'seq 30000 >m'"
 
@@ -291,4 +291,4 @@ class Model(RuleBasedStateMachine):
 
 
 TestModel = Model.TestCase
-TestModel.settings = settings(max_examples=20, stateful_step_count=25)
+TestModel.settings = settings(max_examples=60 if THOROUGH else 15, stateful_step_count=25)

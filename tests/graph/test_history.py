@@ -15,7 +15,7 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, 
 import cas
 from cas.errors import ConflictError
 from tests.everything import exported
-from tests.support import questions, read_rows, write_rows
+from tests.support import THOROUGH, questions, read_rows, write_rows
 
 BENCH, CLEAN = questions(8, start=900), questions(40)
 
@@ -153,7 +153,7 @@ class Team(RuleBasedStateMachine):
 
 TestTeam = Team.TestCase
 TestTeam.settings = settings(
-    max_examples=10, stateful_step_count=18, phases=[Phase.generate]
+    max_examples=30 if THOROUGH else 8, stateful_step_count=18, phases=[Phase.generate]
 )  # shrinking takes minutes
 
 

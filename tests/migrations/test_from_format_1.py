@@ -17,7 +17,7 @@ from cas.store.catalogue.tables import Table, number_key
 from cas.store.format import format_of
 from cas.store.locks.claims import LockFile
 from cas.store.stamp import stamp
-from tests.faults import disk_filled, killed
+from tests.faults import disk_filled, killed, points
 from tests.fixtures.make import HERE
 from tests.fixtures.make_history import digest, rows
 from tests.support import snapshot
@@ -112,7 +112,7 @@ def test_an_interruption_leaves_format_1_or_2(exports, interrupt):
 
 def test_a_kill_leaves_a_remote_in_format_1_or_2(exports):
     found = set()
-    for number in itertools.count(step=3):
+    for number in points(3):
         store = cas.init(f"s{number}")
         store.add_remote("origin", remote := shutil.copytree("remote", f"remote{number}"))
         store.add(rows(7000, 1), name="more")
