@@ -166,5 +166,5 @@ class Following:
                 obscure += [] if site.build else sorted(file for file in found.read if not unpacking.is_plain(file))
         causes = [f"gc or an erasure has taken {first_few(gone)}"] if gone else []
         if unread or obscure:
-            causes.append(f"no recorded step made {first_few(unread + obscure)}, which is not plain text in UTF-8")
+            causes.append(f"no recorded step made {first_few(unread + obscure)}, which is not known to be plain text")
         yield from [Blind("; ".join(causes))] if causes else []

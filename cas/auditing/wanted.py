@@ -169,6 +169,8 @@ class Wanted:
         for line, item, share in self._measures.in_text(data):
             if share == 1 or not self._modes.exact:
                 yield Hit(item, _by(share == 1), round(share, 3), line)
+        if not are_rows:
+            yield from (Hit(item, "text", 1.0, line) for line, item in self.short.in_lines(data))
         if found := list(self.short.in_text(data)):
             at = np.searchsorted(bulk.line_ends(data), [start for start, _ in found], "right").tolist()
             yield from (Hit(item, "text", 1.0, line) for line, (_, item) in zip(at, found, strict=True))

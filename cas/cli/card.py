@@ -42,7 +42,8 @@ def markdown(card: Card) -> Iterator[str]:
             f"{card.untraced:,} rows have an input that no source has as it stands, and are counted for none.",
         )
     if card.with_test_rows:
-        yield from ("", f"**Test rows were among those taken from {escaped(', '.join(card.with_test_rows))}.**")
+        taken = f"**Test rows were among those taken from {escaped(', '.join(card.with_test_rows))}.**"
+        yield from ("", f"{taken} A later step may have left them out: `cas audit` tells.")
     if card.elsewhere:
         yield from ("", "Read from elsewhere:", "", *(f"- {escaped(each)}" for each in card.elsewhere))
     if curating := [step for step in card.steps if step.is_built_in or step.filtered_by]:

@@ -1,5 +1,6 @@
 """`grep`: the rows and lines that match. Only those pass the gate."""
 
+import codecs
 import contextlib
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
@@ -170,6 +171,10 @@ class _Searching:
         is_packed = path.lower().endswith(_PACKED) or detect.format_of(path) in ("parquet", "arrow", "excel")
         is_plain = not is_packed and detect.format_of(path) != "jsonl"
         pieces = read_blob(self._store, blob) if data is None else iter([data])
+        if is_plain and (head := next(pieces, b"")):
+            pieces = chain([head], pieces)
+            if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+                pieces = (text.encode() for text in codecs.iterdecode(pieces, "utf-16", "replace"))
         found = {"": self._in_text(pieces)} if is_plain else self._unpacked(name, pieces, path)
         if not any(found.values()):
             self._clean.add(key)

@@ -46,15 +46,15 @@ def _is_python(word: str) -> bool:
 
 def _runs_python(words: Sequence[str], index: int) -> bool:
     """A bare `python` after the first word may be mere text, as in `--language python`."""
-    if index == 0 or "/" in words[index]:
-        return _is_python(words[index])
     is_first = _is_python(words[index]) and not any(map(_is_python, words[:index]))
+    if index == 0 or "/" in words[index]:
+        return is_first
     return is_first and any(re.fullmatch(r".+\.py|-[mcuBEIOPsSWX]\w*", word) for word in words[index + 1 : index + 2])
 
 
 def _is_interpreter(words: Sequence[str], index: int) -> bool:
     """Beyond doubt, so that the word may be replaced. `grep python train.py` looks just like a launcher."""
-    is_sure = index == 0 or "/" in words[index] or os.path.basename(words[0]) in _LAUNCHERS
+    is_sure = index == 0 or os.path.basename(words[0]) in _LAUNCHERS
     return is_sure and _runs_python(words, index)
 
 

@@ -42,9 +42,8 @@ class _Decompressed(io.RawIOBase):
     def readable(self) -> bool:
         return True
 
-    @property
-    def is_suspect(self) -> bool:
-        return self._total > MAX_EXPANSION * self._file.tell()
+    def is_suspect(self, unused_bytes: int = 0) -> bool:
+        return self._total > MAX_EXPANSION * (self._file.tell() - unused_bytes)
 
     def readinto(self, buffer: Any) -> int:
         try:
@@ -52,7 +51,7 @@ class _Decompressed(io.RawIOBase):
         except (EOFError, gzip.BadGzipFile, zlib.error, zstd.ZstdError) as error:
             raise UnreadableError(f"the compressed file is damaged or cut short: {error}") from None
         self._total += count
-        if self._total > FREE_EXPANSION_BYTES and self.is_suspect:
+        if self._total > FREE_EXPANSION_BYTES and self.is_suspect():
             raise UnreadableError(
                 f"{EXPANDS_TOO_FAR} and {FREE_EXPANSION_BYTES >> 20} MiB",
                 "if that is as it should be, decompress it first",
@@ -63,7 +62,7 @@ class _Decompressed(io.RawIOBase):
 def _refuse_bomb_early(file: BinaryIO, suffix: str) -> None:
     """Decompressing is a hundred times faster than storing the rows that would come before the limit."""
     stream, buffer = _Decompressed(file, suffix), bytearray(8 * _BUFFER_BYTES)
-    while stream.readinto(buffer) and stream.is_suspect:
+    while stream.readinto(buffer) and stream.is_suspect(io.DEFAULT_BUFFER_SIZE):  # it reads that far ahead
         pass
     file.seek(0)
 

@@ -1,6 +1,7 @@
 """Inputs that have too few words to be sought by them. Each must stand there exactly."""
 
 import json
+import re
 from array import array
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -14,6 +15,7 @@ from cas.matching.texts import Text, values_in
 
 # A shorter text must be a whole string: inside a longer one it would be found everywhere.
 SHORTEST_CONTAINED = 8
+_DELIMITER, _ONLY_NUMBERS = re.compile(r"[,;\t|]"), re.compile(r"[-+.\deE\s]+")
 
 
 def _plain(value: Any) -> str:
@@ -65,6 +67,13 @@ class ShortItems:
             return ()
         values = set(map(_plain, found))
         return [item for value in values for item, own in self._by_value.get(value, ()) if own <= values]
+
+    def in_lines(self, text: bytes) -> Iterator[tuple[int, int]]:
+        """The line and the item of each match in a table that is not known for one, as it lacks a header or suffix."""
+        for at, line in enumerate(text.decode(errors="replace").split("\n") if self._by_value else ()):
+            values = line.split() if _ONLY_NUMBERS.fullmatch(line) else _DELIMITER.split(line)
+            if len(values) > 1:
+                yield from ((at, item) for item in self.in_row([value.strip().strip('"') for value in values]))
 
 
 def _spellings(text: str) -> set[bytes]:

@@ -18,6 +18,7 @@ from cas.errors import BadInputError
 from cas.identity.canonical import check_json
 
 KEY_BYTES = 16
+_LEAST_ROUNDED, _MOST_ROUNDED = 1e-30, 1 << 16
 
 _NUMBER = re.compile(r"\s*([-+]?(?:\d{1,40}(\.\d*)?|(\.\d+))([eE][-+]?\d{1,3})?)\s*", re.ASCII)
 _LONGEST_NUMBER, _DIGITS_OF_32_BITS = 48, 10
@@ -41,6 +42,15 @@ def as_number(text: str) -> str | None:
 
 
 def _number(value: float) -> str:
+    """A fraction counts as far as 32 bits hold it. A large one keeps all its digits, since it may be a time."""
+    if type(value) is float and _LEAST_ROUNDED < abs(value) < _MOST_ROUNDED:
+        value = _in_32_bits(value)
+        short = float(f"{value:.6g}")
+        return repr(short if _in_32_bits(short) == value else float(f"{value:.9g}")).removesuffix(".0")
+    return as_typed(value)
+
+
+def as_typed(value: float) -> str:
     """One that has been through 32 bits gets the digits that it had before."""
     text = repr(value)
     if len(text) > _DIGITS_OF_32_BITS and "." in text and not text.endswith(".0") and _in_32_bits(value) == value:
@@ -107,6 +117,8 @@ def spelled(value: Any) -> str:
         if len(value) > 1 and type(value[0]) in (int, float):  # a vector, for which this is far quicker
             from msgspec.json import encode
 
+            with contextlib.suppress(TypeError, OverflowError):  # not all are numbers
+                value = array("f", value).tolist() if max(map(abs, value)) < _MOST_ROUNDED else value
             return encode(value).decode().replace(".0,", ",").replace(".0]", "]")
         parts = map(spelled, asked_in(value) if value and all(map(is_turn, value)) else value)
         return "\x1f".join(parts).rstrip("\x1f")

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from cas.identity.files import is_file
-from cas.matching.spelling import as_number, is_turn, said_in, spelled, unpacked
+from cas.matching.spelling import as_number, as_typed, is_turn, said_in, unpacked
 
 _CHOICE = re.compile(
     r"[a-j]|.*(choice|option|ending|distractor|candidate).*|(answer|sol|op)[_ ]?[a-e\d]", re.IGNORECASE
@@ -67,7 +67,7 @@ def _texts(value: Any, key: str) -> Iterator[tuple[str, Text]]:
         is_choices = bool(_CHOICE.fullmatch(key))
         yield from (found for name, item in value.items() for found in _texts(item, key if is_choices else name))
     elif value is not None:
-        yield key, Text(spelled(value), False, bool(_CHOICE.fullmatch(key)))
+        yield key, Text(as_typed(value), False, bool(_CHOICE.fullmatch(key)))
 
 
 def values_in(value: Any) -> Iterator[Any]:

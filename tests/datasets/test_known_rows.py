@@ -4,6 +4,7 @@ import csv
 import dataclasses
 import io
 import json
+import os
 import pickle
 import random
 import subprocess
@@ -146,6 +147,7 @@ def test_rows_in_any_order(store, monkeypatch, room):
     assert sorted(map(str, rows.shard(0, 1, 5))) == sorted(map(str, expected))
 
 
+@pytest.mark.skipif(not hasattr(os, "memfd_create"), reason="this Python has no files in memory")
 def test_a_spawned_worker_shares_what_was_unpacked(store, monkeypatch):
     monkeypatch.setattr("cas.store.rows.row_cache._LEAST_NAMED_BYTES", 0)
     store.add(expected := problems(2000), name="d")

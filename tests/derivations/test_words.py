@@ -1,5 +1,6 @@
 """Words of a command that only look like Python or like an input."""
 
+import sys
 from pathlib import Path
 
 from tests.support import write
@@ -31,6 +32,13 @@ def test_python_after_another_program_stays_text(store):
     for word in ("python", "python3"):
         store.derive(["sh", "say.sh", word, "a.py"], kind="note", outputs="out.txt")
         assert Path("out.txt").read_text() == f"{word}\n"
+
+
+def test_an_interpreters_path_as_an_argument_stays_text(store, tmp_path):
+    for name in "ab":
+        (path := tmp_path / name / "python").parent.mkdir()
+        path.symlink_to(sys.executable)
+        assert said(store, str(path)) == str(path)
 
 
 def test_a_word_that_is_also_an_inputs_folder_stays_text(store):
