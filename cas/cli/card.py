@@ -41,6 +41,8 @@ def markdown(card: Card) -> Iterator[str]:
             "",
             f"{card.untraced:,} rows have an input that no source has as it stands, and are counted for none.",
         )
+    if card.saw_erased_data:
+        yield from ("", "**Some of this data was erased afterwards**, so those versions have no name and no counts.")
     if card.with_test_rows:
         taken = f"**Test rows were among those taken from {escaped(', '.join(card.with_test_rows))}.**"
         yield from ("", f"{taken} A later step may have left them out: `cas audit` tells.")

@@ -13,7 +13,7 @@ from cas.datasets.read.spellings import own_keys
 from cas.derivations.watching.notes import Sort, load_notes
 from cas.errors import NotFoundError, UsageError
 from cas.files.models import model_in
-from cas.graph import events, lineage, objects, refs
+from cas.graph import erasures, events, lineage, objects, refs
 from cas.graph.events import WasAdded, WasBuilt
 from cas.graph.forms import JsonLines
 from cas.graph.kinds.build import BuildRecord
@@ -80,6 +80,7 @@ class Card(NamedTuple):
     """The earliest first."""
     with_test_rows: list[str]
     """The names of the data on the way that had some."""
+    saw_erased_data: bool
 
 
 def card(store: Store, name: str, salt: str | None) -> Card:
@@ -110,10 +111,13 @@ def card(store: Store, name: str, salt: str | None) -> Card:
         )
         uses = {use.id: use for use in (*(visit.node for visit in visits), *inputs)}
         tested = [_label(txn, use) for id, use in uses.items() if has_test_rows(txn, id)]
+        is_erased = any(erasures.fate_of(txn, id) for id in uses)
     with holding(store, [*taken, *sources]):
         rows, untraced, counted = _counted(store, taken, sources)
     elsewhere = list(dict.fromkeys(each for build in builds.values() for each in _elsewhere(store, build)))
-    return Card(str(name), target.id, rows, untraced, counted, elsewhere, list(models.values()), steps, tested)
+    return Card(
+        str(name), target.id, rows, untraced, counted, elsewhere, list(models.values()), steps, tested, is_erased
+    )
 
 
 def _first_built(txn: Transaction, build: str) -> int:

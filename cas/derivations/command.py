@@ -139,6 +139,8 @@ class Command:
                 self.programs[index], self.words[index] = found, "python"
             elif index == 0:
                 self._take_program(word)
+            elif "/" in word and _is_python(word) and (found := self._which(word)):
+                self.programs[index] = found  # it works only where it lies, and is hashed as it was typed
             elif _option_of(given, index, "c") in _SHELLS:
                 self._take_script(word)
             else:
@@ -148,8 +150,8 @@ class Command:
         """In place of `analyse`: the words that a derivation has, for the code that it has."""
         for index, (typed, word) in enumerate(zip(self.words, words, strict=True)):
             is_program = index == 0 and "/" not in word and "{" not in word
-            was_replaced = _is_python(word) and (typed != word or _is_interpreter(self._typed, index))
-            if (is_program or was_replaced) and (found := self._which(typed) or self._which(word)):
+            is_a_python = _is_python(word) and (typed != word or "/" in word or _is_interpreter(self._typed, index))
+            if (is_program or is_a_python) and (found := self._which(typed) or self._which(word)):
                 self.programs[index] = found
         self.words = list(words)
 

@@ -16,7 +16,8 @@ from cas.graph.erasures import Erasure
 from cas.graph.links import Relation
 from cas.identity.files import FILE_IN_ROW
 from cas.matching.hashed import WIDE_WINDOW, Finder, needles_of
-from cas.matching.texts import texts_of
+from cas.matching.spelling import spelled
+from cas.matching.texts import texts_of, values_in
 from cas.store.rows.row_reader import read_blocks
 from cas.support.parallel import Workers
 
@@ -34,13 +35,18 @@ class _Example(NamedTuple):
     texts: set[str]
     """Those of its input that are long enough to seek."""
     reference: Any
+    rounded: tuple[str, str] | None
+    """If its input has floats: what it shares with their 32-bit form."""
 
 
 def widened(inventory: Inventory, erasure: Erasure, doubts: list[str]) -> tuple[Erasure, Found]:
     named = search(inventory, matcher := Matcher([erasure]))
     examples, own = _own(inventory, matcher, named, bool(erasure.fields or erasure.examples))
     own.files.difference_update(erasure.files)
-    short = {each.id for each in examples if erasure.fields and not each.texts and each.input in own.inputs}
+    textless = [each for each in examples if not each.texts and each.input in own.inputs]
+    short = {each.id for each in textless if erasure.fields}
+    if erasure.fields or erasure.examples:
+        short |= _rounded_copies(inventory, named, {each.rounded for each in textless if each.rounded})
     # No other row of these has what is added, or it would not be.
     plain = {id: at for id, at in named.rows.items() if not ((m := inventory.datasets[id].mapping).traces or m.files)}
 
@@ -96,7 +102,25 @@ def _examples(mapping: Mapping, lines: bytes) -> Iterator[tuple[_Example, Any]]:
         input = plain["input"]
         texts = (each.text.strip() for each in texts_of(input) if each.can_stand_alone)
         long = {text for text in texts if len(text) >= WIDE_WINDOW}
-        yield _Example(ids[64 * at : 64 * at + 64], input_digests([input])[0], long, plain["reference"]), input
+        id, reference = ids[64 * at : 64 * at + 64], plain["reference"]
+        rounded = (spelled(input), spelled(reference)) if float in map(type, values_in(input)) else None
+        yield _Example(id, input_digests([input])[0], long, reference, rounded), input
+
+
+def _rounded_copies(inventory: Inventory, named: Found, wanted: set[tuple[str, str]]) -> set[str]:
+    """The examples of other datasets that have the same numbers in another precision."""
+    others = [id for id, each in inventory.datasets.items() if id not in named.rows and not each.mapping.traces]
+    found = set[str]()
+    with Workers(__name__) as workers:
+        for datasets in inventory.by_mapping(others) if wanted else ():
+            work = partial(_ids_among, wanted, datasets[0].mapping)
+            for _, ids in inventory.scan(workers, datasets, inventory.numbers_of(datasets), work):
+                found.update(ids)
+    return found
+
+
+def _ids_among(wanted: set[tuple[str, str]], mapping: Mapping, lines: bytes) -> list[str]:
+    return [each.id for each, _ in _examples(mapping, lines) if each.rounded in wanted]
 
 
 def _common(

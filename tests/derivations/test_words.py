@@ -1,7 +1,10 @@
 """Words of a command that only look like Python or like an input."""
 
 import sys
+import venv
 from pathlib import Path
+
+import pytest
 
 from tests.support import write
 
@@ -58,3 +61,14 @@ def test_one_text_is_not_its_letters(store):
     store.set_engines("note", "numpy")
     assert store.engines() == {"note": ["numpy"]}
     assert said(store, "a", code="echo.py") == "a"
+
+
+@pytest.mark.parametrize("folder", [".venv", "venv"])
+def test_an_environments_python_runs_after_any_program(store, project, folder):
+    venv.create(folder, symlinks=True)
+    write({"run.sh": '"$@"', "t.py": "import sys; open('out.txt', 'w').write(sys.prefix)"})
+    store.derive(["sh", "run.sh", f"{folder}/bin/python", "t.py"], kind="note", outputs="out.txt")
+    assert Path("out.txt").read_text() == str(project / folder)
+    write({"t.py": "import sys; open('out.txt', 'w').write(sys.prefix + '!')"})
+    store.repro("note")
+    assert Path("out.txt").read_text() == f"{project / folder}!"

@@ -9,6 +9,7 @@ import unicodedata
 import zipfile
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -415,3 +416,22 @@ def test_no_later_message_brings_the_text_back(store, cli):
     cli("tag v1 d -m", MARK)
     cli("derive --in d=d --out n -m", MARK, "--", "sh", "-c", "wc -l <{d} >n")
     assert [store.log(name)[0].message for name in ("v1", "step")] == ["[erased]"] * 2
+
+
+@pytest.mark.parametrize("by", ["where", "example"])
+def test_a_copy_in_32_bits_goes_too(store, by):
+    values = np.random.default_rng(0).normal(size=(30, 3))
+    store.add([{"input": row, "target": 1, "uid": n} for n, row in enumerate(values.tolist())], name="d")
+    store.add(copies := [{"input": row, "target": 1} for row in values.astype("float32").tolist()], name="anon")
+    chosen = {"where": {"uid": 7}, "example": store.dataset("d", records=True)[7]["id"]}
+    store.erase(**{by: chosen[by]}, reason="r", delete=True)
+    assert len(store.dataset("d")) == 29 and list(store.dataset("anon")) == copies[:7] + copies[8:]
+
+
+@pytest.mark.parametrize("part", ["", ":train"])
+def test_a_card_says_that_its_data_was_erased(store, cli, part):
+    store.split(store.add(ROWS, name="d"))
+    store.derive(["touch", "m"], kind="model", outputs=["m"], inputs={"data": "d" + part}, purpose="p")
+    assert "erased" not in cli("describe model --format markdown").out
+    store.erase(example=store.dataset("d:train", records=True)[0]["id"], reason="r", delete=True)
+    assert "erased afterwards" in cli("describe model --format markdown").out
