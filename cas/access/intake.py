@@ -65,7 +65,7 @@ class Added:
     mapping: dict[str, Any] | None = None
     mapping_origin: str | None = None
     fields: list[str] = field(default_factory=list)
-    """Those of the first rows, unless the file was known already."""
+    """Those of the first rows."""
     suggestion: list[str] = field(default_factory=list)
     """The likeliest flags, if the whole row is the input."""
     skipped: list[Skipped] = field(default_factory=list)

@@ -176,3 +176,8 @@ def test_shards_are_shuffled_and_have_each_row_once(store):
     for call in (lambda: rows.shard(3, 3, 0), lambda: store.describe(shard)):
         with pytest.raises(UsageError):
             call()
+
+
+def test_an_unchanged_file_is_told_with_its_fields(store):
+    file = write_rows("d.jsonl", problems(3))
+    assert store.add(file).fields == store.add(file).fields == list(problems(1)[0])

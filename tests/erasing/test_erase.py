@@ -435,3 +435,9 @@ def test_a_card_says_that_its_data_was_erased(store, cli, part):
     assert "erased" not in cli("describe model --format markdown").out
     store.erase(example=store.dataset("d:train", records=True)[0]["id"], reason="r", delete=True)
     assert "erased afterwards" in cli("describe model --format markdown").out
+
+
+def test_a_text_that_names_a_field_is_not_remembered(store, decoded):
+    store.add(write_rows("d.jsonl", [ROWS[0] | {MARK: 1}, *ROWS[1:]]))
+    store.erase(text=MARK, reason="r", delete=True)
+    assert MARK.encode() not in decoded(".cas")

@@ -54,6 +54,7 @@ class SeenFiles:
         staged = StagedDataset(
             choice, record.rows_digest, contents, files, entry["normalized"], file_digests=entry["digests"]
         )
+        staged.fields, staged.suggestion = entry.get("fields", []), entry.get("suggestion", [])
         return entry["id"], staged
 
     def remember(self, writer: Writer, id: str, staged: StagedDataset, asked: Fields, last: Mapping | None) -> None:
@@ -68,6 +69,8 @@ class SeenFiles:
             "origins": list(map(asdict, staged.files)),
             "normalized": staged.normalized,
             "origin": staged.choice.origin,
+            "fields": staged.fields,
+            "suggestion": staged.suggestion,
         }
         mapping = staged.choice.mapping
 

@@ -61,7 +61,7 @@ class StagedDataset:
     verbatim: bool = False
     """Whether the rows are the file's very bytes."""
     fields: list[str] = field(default_factory=list)
-    """Those of the first rows, if they were read."""
+    """Those of the first rows."""
     suggestion: list[str] = field(default_factory=list)
     """The likeliest flags, if the whole row is the input."""
     file_digests: list[str] = field(default_factory=list)
