@@ -51,9 +51,9 @@ def fail_at(patch, number, fail):
     guard(Transaction, "commit", lambda txn: txn._changes)
 
 
-def points(stride):
-    """The numbers of the steps at which to interfere: some of them, or in a thorough run all."""
-    return itertools.count() if THOROUGH else itertools.count(1, stride)
+def points():
+    """The numbers of the steps at which to interfere: every third, or in a thorough run all."""
+    return itertools.count() if THOROUGH else itertools.count(1, 3)
 
 
 def killed(store, command, number):

@@ -15,8 +15,6 @@ import pytest
 PROJECT = Path(__file__).resolve().parents[1]
 CORPUS = (PROJECT.parent / "shared" / "corpus").resolve()
 CAS = [sys.executable, "-m", "cas"]
-
-
 THOROUGH = bool(os.environ.get("CAS_TEST_THOROUGH"))
 
 

@@ -22,7 +22,7 @@ from cas.formats import detect
 from cas.formats.blocks import RowSource
 from cas.formats.input import Input
 from cas.formats.options import Format, Layout, ReadOptions
-from cas.graph import events, refs
+from cas.graph import events, ref_names, refs
 from cas.graph.events import WasAdded
 from cas.graph.kinds.dataset import DatasetRecord
 from cas.graph.names import Result
@@ -133,7 +133,7 @@ def plan(
             raise UsageError("rows in memory, and several files as one dataset, need a name")
         name = default_name(sources[0] or "stdin", first.folder)
     with store.read() as txn:
-        ref = refs.ref_to_move(txn, name, not options.get("name"))
+        ref = ref_names.ref_to_move(txn, name, not options.get("name"))
     item = Item(first, [], sources, ref, reading=read_options(options), is_named=bool(options.get("name")))
     _list_folders(store, files, options)
     was_bytes, remembered = _as_last_added(store, item.ref, item.source)

@@ -6,7 +6,7 @@ from itertools import islice
 from typing import TYPE_CHECKING, cast
 
 from cas.errors import AmbiguousNameError, NotFoundError, command
-from cas.graph import links, names, objects, refs
+from cas.graph import links, names, objects, ref_names, refs
 from cas.graph.forms import JsonLines
 from cas.graph.kinds import record_type
 from cas.graph.kinds.base import Record
@@ -143,7 +143,7 @@ def short_id(store: Store, id: str, digits: int = SHORT_DIGITS) -> str:
     digits = max(digits, MIN_PREFIX)
     while digits < 64:
         with store.read() as txn:
-            taken = refs.lookup(txn, id[:digits]) is not None
+            taken = ref_names.lookup(txn, id[:digits]) is not None
         if not taken and all(match.id == id for match in _with_prefix(store, id[:digits], 2)):
             break
         digits += 1

@@ -16,7 +16,7 @@ from cas.datasets.read.dataset import Dataset, load_dataset
 from cas.datasets.read.scan import scan
 from cas.errors import NotFoundError, UsageError, command
 from cas.files.models import model_in
-from cas.graph import refs
+from cas.graph import ref_names, refs
 from cas.graph.target import Target, target_of
 from cas.matching.paraphrases import Embedder
 from cas.splits.gate import Gate
@@ -91,7 +91,7 @@ def test_sets(store: Store, against: Sequence[str], salt: str | None) -> dict[st
     for given in against:
         pattern, part = re.fullmatch(r"([^:]*)(.*)", given, re.DOTALL).groups()  # type: ignore[union-attr]
         with store.read() as txn:
-            fitting = refs.fitting(txn, pattern)
+            fitting = ref_names.fitting(txn, pattern)
         names = [given] if fitting is None else [version.name + part for version in fitting if _is_data(store, version)]
         if not names:
             raise NotFoundError(f"no ref with rows fits {pattern}", "cas ls")

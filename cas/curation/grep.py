@@ -18,7 +18,7 @@ from cas.errors import BadInputError, NotFoundError, UsageError
 from cas.files.blobs import read_blob, with_small_bytes
 from cas.formats import detect
 from cas.formats.checkpoints import is_checkpoint
-from cas.graph import names, objects, refs
+from cas.graph import names, objects, ref_names, refs
 from cas.graph.forms import Bytes, Folder, JsonLines
 from cas.graph.target import Target, target_of
 from cas.identity.bulk import split_lines
@@ -80,9 +80,11 @@ def grep(store: Store, text: str, given: Sequence[str], options: GrepOptions) ->
 def _targets(store: Store, gate: Gate, given: Sequence[str], everything: bool, salt: str | None) -> dict[str, Target]:
     found: dict[str, Target] = {}
     with store.read() as txn:
-        chosen = [refs.lookup(txn, name) for name in given] if given else refs.all_named_by_users(txn)
+        chosen = [ref_names.lookup(txn, name) for name in given] if given else refs.all_named_by_users(txn)
         versions = [v for ref in chosen if ref for v in (refs.newest_first(txn, ref.ref) if everything else [ref])]
-        found |= {refs.label(txn, v): target_of(v) for v in versions if not v.removed and (everything or not given)}
+        found |= {
+            ref_names.label(txn, v): target_of(v) for v in versions if not v.removed and (everything or not given)
+        }
     for name in (name for name in given if name not in found):
         found[name] = resolve(store, name, salt, locks=gate)
         gate.require_purpose(name, found[name].id)

@@ -31,6 +31,7 @@ _LAUNCHERS = (
     *("uv", "poetry", "pipenv", "pdm", "hatch", "pixi", "conda", "mamba", "micromamba"),
 )
 _SYSTEM_FOLDERS = ("/usr/bin", "/usr/sbin", "/usr/lib", "/bin", "/sbin")
+_FOR_PYTHON = re.compile(r".+\.py|-[mcuBEIOPsSWX]\w*")
 _IS_WRITTEN = re.compile(r"(>|\b(mkdir|tee)( -\w+)?)$")
 _LONGEST_SCRIPT_BYTES = 1 << 20
 
@@ -46,10 +47,9 @@ def _is_python(word: str) -> bool:
 
 def _runs_python(words: Sequence[str], index: int) -> bool:
     """A bare `python` after the first word may be mere text, as in `--language python`."""
-    is_first = _is_python(words[index]) and not any(map(_is_python, words[:index]))
-    if index == 0 or "/" in words[index]:
-        return is_first
-    return is_first and any(re.fullmatch(r".+\.py|-[mcuBEIOPsSWX]\w*", word) for word in words[index + 1 : index + 2])
+    if not _is_python(words[index]) or any(map(_is_python, words[:index])):
+        return False
+    return index == 0 or "/" in words[index] or any(map(_FOR_PYTHON.fullmatch, words[index + 1 : index + 2]))
 
 
 def _is_interpreter(words: Sequence[str], index: int) -> bool:

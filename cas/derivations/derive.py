@@ -8,7 +8,7 @@ from cas.derivations.reuse import Fetch, Reuse
 from cas.derivations.step import Asking, Derived
 from cas.derivations.watching.agent.python import hooks
 from cas.errors import ConflictError, UsageError
-from cas.graph import refs
+from cas.graph import ref_names, refs
 from cas.store.locks.claims import claim
 from cas.store.locks.leases import Lease
 from cas.store.stamp import current_user
@@ -24,7 +24,7 @@ def derive(
     names, measured = metrics.with_metrics(outputs, options.get("metrics", ()))
     options = {**options, "metrics": measured}
     with store.read() as txn:
-        old = refs.current(txn, ref := refs.ref_to_move(txn, options.get("name") or kind, not options.get("name")))
+        old = refs.current(txn, ref := ref_names.ref_to_move(txn, options.get("name") or kind, not options.get("name")))
         refs.refuse_move(txn, ref)
     if old is not None and old.build is None and not options.get("name"):
         raise ConflictError(f"the ref {old.name} names a {old.kind}", "give the step another --name")

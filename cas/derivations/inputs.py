@@ -21,7 +21,7 @@ from cas.errors import AmbiguousNameError, BadInputError, NotFoundError, UsageEr
 from cas.files.folders import gather
 from cas.files.trees import hash_files, tree_id
 from cas.formats.input import Input
-from cas.graph import events, links, objects, refs
+from cas.graph import events, links, objects, ref_names
 from cas.graph.events import WasAdded
 from cas.graph.forms import SUFFIXES, Bytes, JsonLines
 from cas.graph.kinds import build, record_type
@@ -188,7 +188,7 @@ def _named(store: Store, locks: bool | Gate, name: str, salt: str | None, is_pat
         raise
     if is_path_too and not _has_content_of(store, target, Input(name)):
         with store.read() as txn:
-            version = refs.lookup(txn, name)
+            version = ref_names.lookup(txn, name)
         stored = f"{name}@{{0}}" if version else target.id
         raise AmbiguousNameError(
             f"{name} is both a name in the store and a path here, and they may differ",

@@ -17,7 +17,7 @@ from cas.derivations.watching.places import Places
 from cas.derivations.watching.present import Present
 from cas.errors import UsageError
 from cas.files.trees import hash_files
-from cas.graph import refs
+from cas.graph import ref_names, refs
 from cas.graph.kinds.build import BuildRecord
 from cas.graph.kinds.derivation import DerivationRecord
 from cas.graph.kinds.tree import TreeRecord
@@ -127,7 +127,7 @@ class Request:
     def name_build(self, txn: Transaction, id: str) -> None:
         self.lease.check(txn)
         # A colleague may have taken the default name while the step ran.
-        self.ref = refs.ref_to_move(txn, self.ref, not self.options.get("name"))
+        self.ref = ref_names.ref_to_move(txn, self.ref, not self.options.get("name"))
         self.name = refs.short_name(self.ref)
         refs.advance(txn, self.ref, Use(id), message=self._message)
 

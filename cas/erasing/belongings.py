@@ -11,7 +11,7 @@ from cas.datasets.mapping.fields import Mapping
 from cas.datasets.read.normalised import parse_lines
 from cas.datasets.read.scan import examples_of, plain_examples
 from cas.erasing.search import Found, Inventory, numbers_going, search
-from cas.graph import links, refs
+from cas.graph import links, ref_names, refs
 from cas.graph.erasures import Erasure
 from cas.graph.links import Relation
 from cas.identity.files import FILE_IN_ROW
@@ -130,7 +130,7 @@ def _common(
     with inventory.store.read() as txn:
         ours = {version.ref for id in named.rows for version in refs.naming(txn, id)}
         strangers = {
-            id: refs.label(txn, versions[-1])
+            id: ref_names.label(txn, versions[-1])
             for id in found.rows.keys() - named.rows.keys()
             if (versions := refs.naming(txn, id)) and ours.isdisjoint(version.ref for version in versions)
             if not (inventory.datasets[id].mapping.traces or links.to(txn, id, Relation.OUTPUT))

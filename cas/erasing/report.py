@@ -7,7 +7,7 @@ from typing import NamedTuple
 from cas.erasing.remarks import Remarks
 from cas.erasing.replacing import affected_versions
 from cas.erasing.search import Found
-from cas.graph import erasures, links, objects, refs
+from cas.graph import erasures, links, objects, ref_names, refs
 from cas.graph.kinds.pile import PileRecord
 from cas.graph.links import Relation
 from cas.graph.names import names_of
@@ -58,7 +58,7 @@ def list_places(store: Store, found: Found, remarks: Remarks, report: Erased) ->
     with store.read() as txn:
         ours = set(found.objects.values())
         for version in (each for each in steps if ours & seeing.get(each.subject, set())):
-            report.models.append(Place("step", refs.label(txn, version), version.id, owner=version.user))
+            report.models.append(Place("step", ref_names.label(txn, version), version.id, owner=version.user))
     report.unsearched = sorted(set(found.unread))
 
 
@@ -71,7 +71,7 @@ def _holders(txn: Transaction, found: Found) -> list[Place]:
     for version, id in affected_versions(txn, found):
         parts = [link.name for link in links.of(txn, version.subject, Relation.OUTPUT) if link.target == id]
         sort = "output" if parts else {"run": "traces", "blob": "file"}.get(version.kind, "version")
-        name = ":".join([refs.label(txn, version), *parts[:1]])
+        name = ":".join([ref_names.label(txn, version), *parts[:1]])
         places.append(Place(sort, name, id, rows(id), None if version.removed else version.user))
         named.add(id)
     for id in (id for id in found.objects if id not in named):

@@ -16,7 +16,7 @@ from cas.evaluation.measures import Measure, means_by
 from cas.evaluation.runs import Run
 from cas.evaluation.scoring import Scoring
 from cas.evaluation.statistics import RATE, are_rates, clustered_spread
-from cas.graph import refs
+from cas.graph import ref_names, refs
 from cas.graph.kinds.build import metrics_of
 from cas.graph.kinds.run import RunRecord
 from cas.graph.target import Target, target_of
@@ -96,14 +96,14 @@ def _targets(store: Store, patterns: Sequence[str], with_versions: bool) -> dict
     found: dict[str, Target] = {}
     for pattern in patterns:
         with store.read() as txn:
-            named, every = refs.lookup(txn, pattern), refs.fitting(txn, pattern)
+            named, every = ref_names.lookup(txn, pattern), ref_names.fitting(txn, pattern)
             is_pattern, fitting = every is not None, every or []
             if with_versions:
                 fitting = [
                     v for ref in fitting or filter(None, [named]) for v in refs.history(txn, ref.ref) if not v.removed
                 ]
             fitting = [v for v in fitting if v.kind == RunRecord.object_kind or (v.build and metrics_of(txn, v.build))]
-            found |= {refs.label(txn, version): target_of(version) for version in fitting}
+            found |= {ref_names.label(txn, version): target_of(version) for version in fitting}
         if is_pattern and not fitting:
             raise NotFoundError(f"no run, and no step with metrics, fits {pattern}", "cas ls")
         if not fitting:

@@ -16,7 +16,7 @@ from cas.datasets.read.scan import stored_blocks
 from cas.errors import AmbiguousNameError, NotFoundError
 from cas.formats.blocks import Block, RowSource
 from cas.formats.input import Input
-from cas.graph import names, refs
+from cas.graph import names, ref_names, refs
 from cas.graph.forms import Bytes, Folder, JsonLines, Weights
 from cas.graph.names import Result, as_name
 from cas.graph.origins import Origin, Origins, Use, builds_of
@@ -59,7 +59,7 @@ def _stored(store: Store, source: Source | Result) -> Target | None:
         return None
     with store.read() as txn:
         is_named = names.is_full_id(source) or any(
-            refs.lookup(txn, start) for start in (source, source.partition(":")[0].partition("@{")[0])
+            ref_names.lookup(txn, start) for start in (source, source.partition(":")[0].partition("@{")[0])
         )
     return resolve_data(store, source, locks=True) if is_named else None
 
@@ -106,7 +106,7 @@ def makers(txn: Transaction, staged: Staged, digests: Sequence[str | None], stor
 def stored_model(store: Store, name: str) -> Use | None:
     """None for a mere label. A date or a small number is not taken for the start of an id."""
     with store.read() as txn:
-        if len(name) < SHORT_DIGITS and refs.is_hex(name.lower()) and not refs.lookup(txn, name):
+        if len(name) < SHORT_DIGITS and refs.is_hex(name.lower()) and not ref_names.lookup(txn, name):
             return None
     try:
         target = resolve(store, name)

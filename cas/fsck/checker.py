@@ -15,7 +15,7 @@ from cas.files.index import drop_indexes
 from cas.files.small import in_batches
 from cas.fsck import checks
 from cas.fsck.damage import note_damage
-from cas.graph import links, refs
+from cas.graph import links, ref_names, refs
 from cas.graph.kinds.base import Record
 from cas.graph.refs import Version
 from cas.graph.walk import walk
@@ -154,5 +154,5 @@ class _Checker:
         with contextlib.suppress(DamagedError):
             for visit in walk(self._store, [what] if refs.is_hex(what) else [], links.keepers):
                 with self._store.read() as txn:
-                    names += [refs.label(txn, v) for v in refs.naming(txn, visit.node) if not v.removed]
+                    names += [ref_names.label(txn, v) for v in refs.naming(txn, visit.node) if not v.removed]
         self.report.faults.append(Fault(what, cause, sorted(set(names))))

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from cas.errors import DamagedError
 from cas.gc.marking import Marks
 from cas.gc.survey import Segment, row_weights
-from cas.graph import events, links, objects, refs
+from cas.graph import events, links, objects, ref_names, refs
 from cas.graph.events import WasCollected
 from cas.graph.links import Link, Relation
 from cas.graph.refs import Version
@@ -131,7 +131,7 @@ def _item(txn: Transaction, marks: Marks, id: str) -> tuple[Item, bool] | None:
     known = [event for event in events.all_of(txn, id) if not isinstance(event, WasCollected)]
     if not (named or makers or known) or (kind := objects.kind_of(txn, id)) is None:
         return None
-    name = refs.label(txn, named[-1][0]) + named[-1][1] if named else None
+    name = ref_names.label(txn, named[-1][0]) + named[-1][1] if named else None
     owner = named[-1][0].user if named else known[-1].by.user if known else None
     return Item(id, kind, name, owner, 0), id in marks.shelf.dropped
 
@@ -141,7 +141,9 @@ def list_kept(store: Store, marks: Marks, report: GcReport) -> None:
         if not version.is_live and marks.keeps(version.subject) and (reason := _why_kept(marks, version)):
             with store.read() as txn:
                 if objects.has_contents(txn, version.subject) or not events.of(txn, version.subject, WasCollected):
-                    report.kept.append(Kept(version.id, refs.label(txn, version), version.user, version.size, reason))
+                    report.kept.append(
+                        Kept(version.id, ref_names.label(txn, version), version.user, version.size, reason)
+                    )
 
 
 def _why_kept(marks: Marks, version: Version) -> str | None:

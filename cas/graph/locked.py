@@ -9,7 +9,7 @@ from typing import NamedTuple
 from xxhash import xxh3_128_digest
 
 from cas.errors import ConflictError
-from cas.graph import links, objects, refs
+from cas.graph import links, objects, ref_names, refs
 from cas.graph.links import Relation
 from cas.graph.refs import Version
 from cas.store.catalogue.tables import Table
@@ -122,7 +122,7 @@ def release(txn: Transaction, named: Mapping[str, str], versions: list[Version],
             continue
         if not force:
             raise ConflictError(
-                f"{named[version.subject]} names {refs.label(txn, version)}, and `cas checkout` needs it",
+                f"{named[version.subject]} names {ref_names.label(txn, version)}, and `cas checkout` needs it",
                 "`cas rm --force` removes it all the same",
             )
         parts = links.targets(links.of(txn, version.subject, Relation.SAVED_AS, Relation.OUTPUT))

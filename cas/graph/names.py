@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from typing import Protocol, Self, cast
 
 from cas.errors import NotFoundError, command
-from cas.graph import links, objects, refs
+from cas.graph import links, objects, ref_names, refs
 from cas.graph.forms import Folder
 from cas.graph.links import Relation
 from cas.graph.origins import Origin, Origins, builds_of, inside, wholes_of
@@ -56,7 +56,7 @@ def find_version(txn: Transaction, name: str) -> Version | None:
     """The version that `REF`, `REF@{N}` or `REF@{TIME}` names."""
     if isinstance(name, Pinned):
         return _pinned_version(txn, name)
-    if version := refs.lookup(txn, name):
+    if version := ref_names.lookup(txn, name):
         return version
     match = re.fullmatch(r"([^:]+)@\{([^{}]+)\}", name)
     if match is None or (newest := _last_version(txn, match[1])) is None:
@@ -74,7 +74,7 @@ def find_version(txn: Transaction, name: str) -> Version | None:
 
 def _last_version(txn: Transaction, name: str) -> Version | None:
     """A live ref goes before a removed one of the same name."""
-    return refs.lookup(txn, name) or refs.lookup(txn, name, removed_too=True)
+    return ref_names.lookup(txn, name) or ref_names.lookup(txn, name, removed_too=True)
 
 
 def _pinned_version(txn: Transaction, name: Pinned) -> Version | None:
@@ -166,7 +166,7 @@ def name_of(txn: Transaction, id: str, origins: Origins = ()) -> str:
 def names_of(txn: Transaction, id: str, origins: Origins = ()) -> list[str]:
     """Every NAME of an object but its id, the newest first. Given origins, only the names that agree with them."""
     builds, wholes = builds_of(origins), wholes_of(origins)
-    names = [refs.label(txn, version) for version in reversed(refs.naming(txn, id)) if not version.removed]
+    names = [ref_names.label(txn, version) for version in reversed(refs.naming(txn, id)) if not version.removed]
     for relation, part, holder in links.to(txn, id, Relation.OUTPUT, Relation.PILE, Relation.WEIGHTS):
         if not origins or holder in (builds if relation is Relation.OUTPUT else wholes):
             names += [f"{name}:{part}" if part else name for name in names_of(txn, holder, origins)]
@@ -192,7 +192,7 @@ def name_hint(txn: Transaction, name: str) -> str:
     """For a name that stands for nothing."""
     from difflib import get_close_matches
 
-    if (gone := refs.lookup(txn, name, removed_too=True)) and gone.removed:
+    if (gone := ref_names.lookup(txn, name, removed_too=True)) and gone.removed:
         return f"it was removed; `{command('restore', gone.name)}` brings it back"
     names, stem = refs.all_names(txn), os.path.splitext(name)[0]
     close = [known for known in names if f"/{stem}/" in f"/{known}/"] or get_close_matches(name, names, 1)

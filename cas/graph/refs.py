@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Hashable, Iterator
 from datetime import datetime
 from typing import Any, NamedTuple
 
@@ -149,55 +149,20 @@ def newest(txn: Transaction, ref: str) -> Version | None:
     return version_at(txn, ref, next_number(txn, ref) - 1)
 
 
-def lookup(txn: Transaction, name: str, *, removed_too: bool = False) -> Version | None:
-    """The last version of a ref whose prefix may be left out.
-
-    The user's own USER/NAME comes first, and OWNER/NAME finds the one that it hides.
-    """
-    name = unicodedata.normalize("NFC", name)
-    if len(_key(name)) > MAX_NAME_BYTES + len(SPLITS) or "\0" in name:
-        return None
-    last = newest if removed_too else current
-    candidates = (_own(txn, name, last), ROOTS + name, TAGS + name, SPLITS + name, name, "refs/" + name)
-    if found := next(filter(None, (last(txn, ref) for ref in candidates if ref)), None):
-        return found
-    owner, _, rest = name.partition("/")
-    hidden = last(txn, ROOTS + rest) if rest else None
-    return hidden if hidden and _folder_of(hidden.user) == owner and _own(txn, rest, last) else None
-
-
-def _folder_of(user: str) -> str:
+def folder_of(user: str) -> str:
     return re.sub(r"[^\w.@-]|^[-.]|^refs$", "_", user)[:60]
 
 
-def _own(txn: Transaction, name: str, last: Callable[[Transaction, str], Version | None] = current) -> str | None:
-    """The ref that this user got in place of a colleague's. One that is merely in a folder of their name is not."""
-    ref = f"{ROOTS}{_folder_of(current_user())}/{name}"
-    is_short = len(_key(ref)) <= MAX_NAME_BYTES + len(ROOTS)
-    return ref if is_short and txn.has(Table.META, b"aside " + _key(ref)) and last(txn, ref) else None
-
-
-def ref_to_move(txn: Transaction, name: str, is_default: bool) -> str:
-    """The root that a command moves. A default name never moves a colleague's, and becomes USER/NAME."""
-    ref = root_ref(name)
-    if own := _own(txn, short_name(ref)):
-        return own
-    if is_default and (old := current(txn, ref)) and owners.is_colleague(txn, old.user):
-        return root_ref(f"{_folder_of(current_user())}/{short_name(ref)}")
-    return ref
+def is_aside(txn: Transaction, ref: str) -> bool:
+    """Whether a user got it in place of a colleague's."""
+    return len(_key(ref)) <= MAX_NAME_BYTES + len(ROOTS) and txn.has(Table.META, b"aside " + _key(ref))
 
 
 def _note_aside(txn: Transaction, ref: str) -> None:
     folder, _, name = short_name(ref).partition("/")
-    other = current(txn, ROOTS + name) if name and folder == _folder_of(current_user()) else None
+    other = current(txn, ROOTS + name) if name and folder == folder_of(current_user()) else None
     if other and ref.startswith(ROOTS) and owners.is_colleague(txn, other.user):
         txn.put(Table.META, b"aside " + _key(ref))
-
-
-def visible_name(txn: Transaction, version: Version) -> str:
-    """The name by which this user finds its ref."""
-    is_hidden = version.ref.startswith(ROOTS) and _own(txn, version.name)
-    return f"{_folder_of((newest(txn, version.ref) or version).user)}/{version.name}" if is_hidden else version.name
 
 
 def all_names(txn: Transaction) -> list[str]:
@@ -210,19 +175,6 @@ def all_current(txn: Transaction, prefix: str = "refs/") -> list[Version]:
 
 def all_named_by_users(txn: Transaction) -> list[Version]:
     return all_current(txn, ROOTS) + all_current(txn, TAGS)
-
-
-def is_pattern(name: str) -> bool:
-    return not set(name).isdisjoint("*?[")
-
-
-def fitting(txn: Transaction, name: str) -> list[Version] | None:
-    """The refs and tags that fit a pattern. None if it is no pattern, or is itself a ref's name."""
-    if not is_pattern(name) or lookup(txn, name):
-        return None
-    from fnmatch import fnmatchcase
-
-    return [version for version in all_named_by_users(txn) if fnmatchcase(version.name, name)]
 
 
 def all_versions(txn: Transaction) -> list[Version]:
@@ -277,12 +229,6 @@ def is_listed(txn: Transaction, version: Version) -> bool:
 
 def naming(txn: Transaction, id: str) -> list[Version]:
     return [version for version in mentioning(txn, id) if id in (version.id, version.build)]
-
-
-def label(txn: Transaction, version: Version) -> str:
-    """The NAME of a version: `data` for the newest, else `data@{N}`."""
-    age = next_number(txn, version.ref) - 1 - version.number
-    return visible_name(txn, version) + (f"@{{{age}}}" if age else "")
 
 
 def next_number(txn: Transaction, ref: str) -> int:

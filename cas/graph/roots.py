@@ -2,7 +2,7 @@
 
 from typing import TypedDict
 
-from cas.graph import links, locked, refs
+from cas.graph import links, locked, ref_names, refs
 from cas.graph.links import Link
 from cas.graph.walk import path_to, walk
 from cas.store.catalogue.tables import Table
@@ -38,7 +38,7 @@ def all_roots(store: Store, txn: Transaction) -> list[str]:
 def _reason(txn: Transaction, id: str, held: dict[str, str]) -> str | None:
     keeping = [version for version in refs.mentioning(txn, id) if version.is_live and id in version.keeps]
     if keeping:
-        return refs.label(txn, max(reversed(keeping), key=lambda version: version.subject == id))
+        return ref_names.label(txn, max(reversed(keeping), key=lambda version: version.subject == id))
     if txn.has(Table.EVALUATED, bytes.fromhex(id)):
         return "its labels or verdicts"
     return "its predictions" if txn.keys(Table.PREDICTIONS, bytes.fromhex(id), limit=1) else held.get(id)

@@ -4,7 +4,7 @@ from itertools import islice
 
 from cas.access.resolving import keepable, resolve
 from cas.errors import ConflictError, UsageError, command
-from cas.graph import locked, names, owners, refs
+from cas.graph import locked, names, owners, ref_names, refs
 from cas.graph.refs import Version
 from cas.graph.target import Target
 from cas.store.catalogue.transaction import Transaction
@@ -20,7 +20,7 @@ def update_ref(store: Store, name: str, new: str | None, old: str | None, messag
     keep, expected = target and keepable(store, target), _expected(store, old)
     named = {} if target else locked.named_by_locks(store)
     with store.write() as txn:
-        existing = refs.lookup(txn, name)
+        existing = ref_names.lookup(txn, name)
         ref = existing.ref if existing else refs.root_ref(name)
         if old is not None:
             refs.expect(txn, ref, expected)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from cas.access.resolving import resolve
 from cas.errors import ConflictError, NotFoundError, UsageError, command
-from cas.graph import locked, names, objects, owners, refs
+from cas.graph import locked, names, objects, owners, ref_names, refs
 from cas.graph.dates import parse_duration
 from cas.graph.kinds import record_type
 from cas.graph.refs import Version
@@ -53,7 +53,7 @@ def remove(store: Store, choice: Choice, force: bool) -> list[Version]:
 
 
 def claim_release(txn: Transaction, versions: list[Version], deed: str, force: bool) -> None:
-    work = [(v.user, refs.label(txn, v)) for v in versions if owners.is_colleague(txn, v.user)]
+    work = [(v.user, ref_names.label(txn, v)) for v in versions if owners.is_colleague(txn, v.user)]
     owners.require_force(work, force)
     owners.leave_notes(txn, work, deed)
 
@@ -61,7 +61,7 @@ def claim_release(txn: Transaction, versions: list[Version], deed: str, force: b
 def restore(store: Store, name: str, removed_at: str | None) -> list[Version]:
     """Undo the last `rm` of a ref or of those that fit a pattern, or the one at some time."""
     with store.write() as txn:
-        if refs.is_pattern(name) and refs.lookup(txn, name, removed_too=True) is None:
+        if ref_names.is_pattern(name) and ref_names.lookup(txn, name, removed_too=True) is None:
             known = [v for v in refs.all_versions(txn) if v.ref.startswith(refs.ROOTS) and fnmatchcase(v.name, name)]
             known.reverse()
         else:
@@ -111,7 +111,7 @@ def _change(
     if ":" in re.sub(r"@\{[^{}]*\}", "", name):
         raise UsageError(f"{name} is only part of a version", f"name the whole: {name.partition(':')[0]}")
     with store.read() as txn:
-        is_pattern = refs.is_pattern(name) and names.find_version(txn, name) is None
+        is_pattern = ref_names.is_pattern(name) and names.find_version(txn, name) is None
     id = None if is_pattern else resolve(store, name).id
 
     def attempt() -> list[Version]:
@@ -132,7 +132,7 @@ def _fitting(txn: Transaction, pattern: str) -> list[list[Version]]:
 
 def _versions(txn: Transaction, name: str, id: str) -> list[Version]:
     """Newest first: all of a ref's, the one that `REF@{N}` names, or those of the one ref that names an id."""
-    if not isinstance(name, names.Pinned) and (newest := refs.lookup(txn, name)):
+    if not isinstance(name, names.Pinned) and (newest := ref_names.lookup(txn, name)):
         versions = refs.history(txn, newest.ref)
     else:
         versions = [one] if (one := names.find_version(txn, name)) else refs.naming(txn, id)[::-1]
@@ -141,7 +141,7 @@ def _versions(txn: Transaction, name: str, id: str) -> list[Version]:
         raise NotFoundError(f"no ref names {name}, so there is nothing to release", "cas ls")
     if len({version.ref for version in versions}) > 1:  # one of them may be a colleague's
         raise ConflictError(
-            f"several refs name {name}", f"name one of: {', '.join(refs.label(txn, v) for v in versions)}"
+            f"several refs name {name}", f"name one of: {', '.join(ref_names.label(txn, v) for v in versions)}"
         )
     if versions[0].ref.startswith(refs.SPLITS):
         raise ConflictError(f"{versions[0].ref} can never be released")

@@ -10,7 +10,7 @@ from cas.datasets.ingest.seen import datasets_read_from
 from cas.derivations.inputs import Found, InStore, as_consumed
 from cas.derivations.recipes import split_name
 from cas.formats.input import Input
-from cas.graph import links, objects, refs
+from cas.graph import links, objects, ref_names, refs
 from cas.graph.kinds.tree import tree_files
 from cas.graph.links import Relation
 from cas.graph.origins import Origins, builds_of, wholes_of
@@ -114,13 +114,13 @@ def _name_now(project: Project, step: Recorded, name: str, then: Found | None) -
     entry = next((entry for entry in project.entries.values() if entry.ref == ref and not entry.build), None)
     with project.store.read() as txn:
         if entry and (version := versions.version_of(txn, entry.full_ref, entry.id)):
-            return refs.label(txn, version) + part
-        is_known = refs.lookup(txn, ref, removed_too=True) is not None
+            return ref_names.label(txn, version) + part
+        is_known = ref_names.lookup(txn, ref, removed_too=True) is not None
     if ref != step.ref and (build := heads.build_of(project, ref)):
         with project.store.read() as txn:
             version = versions.version_of(txn, refs.ROOTS + ref, build)
             if version or (then and build not in builds_of(then.target.origins or ())):
-                return (refs.label(txn, version) if version else build) + part
+                return (ref_names.label(txn, version) if version else build) + part
     if entry and then and entry.id not in (then.target.id, *wholes_of(then.target.origins or ())):
         raise ChangedError(f"the lock has another version of {ref}")
     return name if is_known and ref != step.ref else None

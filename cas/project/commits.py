@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from cas.errors import NotFoundError, UsageError
 from cas.formats.lockfile import Entry, Lock, parse_lock
-from cas.graph import events, refs
+from cas.graph import events, ref_names, refs
 from cas.graph.events import WasBuilt
 from cas.graph.kinds.build import load_build, metrics_of
 from cas.operations.diff import Change, samples
@@ -63,7 +63,7 @@ def describe_commit(project: Project, commit: str) -> Facts:
     with project.store.read() as txn:
         for path, entry in lock_at(project, commit).entries.items():
             version = versions.version_of(txn, entry.full_ref, entry.subject)
-            known = {"name": version and refs.label(txn, version), "stored": versions.is_here(txn, entry)}
+            known = {"name": version and ref_names.label(txn, version), "stored": versions.is_here(txn, entry)}
             facts["tracked"].append({"path": path, **entry._asdict(), **known})
         for build in dict.fromkeys(version.build for version in refs.all_versions(txn) if version.build):
             if any(event.runtime.get("git_commit") == commit for event in events.of(txn, build, WasBuilt)):

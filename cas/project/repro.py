@@ -15,7 +15,7 @@ from cas.derivations.request import Request
 from cas.derivations.step import Derived, Shared
 from cas.errors import CasError, NotFoundError, UsageError, command
 from cas.formats.input import Input
-from cas.graph import names, objects, refs
+from cas.graph import names, objects, ref_names, refs
 from cas.graph.origins import builds_of
 from cas.identity.formulas import blob_id_of
 from cas.operations.plumbing import hash_object
@@ -65,7 +65,7 @@ def step_named(project: Project, name: str) -> Recorded:
     store, entry = project.store, project.entries.get(project.path_in(name) or "")
     versions.fetch(project, [each for each in project.entries.items() if each[1].build], only_records=True)
     with store.read() as txn:
-        is_ref = refs.lookup(txn, name) is not None
+        is_ref = ref_names.lookup(txn, name) is not None
     if entry and entry.build and not is_ref:
         name = entry.ref
     elif not (is_ref or os.path.exists(name) or set(name) & set(":@") or names.is_full_id(name)):

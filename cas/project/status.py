@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from cas.errors import CasError
-from cas.graph import erasures, objects, refs
+from cas.graph import erasures, objects, ref_names, refs
 from cas.graph.kinds.tree import TreeRecord
 from cas.graph.refs import Version
 from cas.project.workspace import Project
@@ -146,4 +146,4 @@ def _unpushed(project: Project, mirror: Store) -> list[Unpushed]:
             if (version.ref, version.subject) in needed
             or ((version.ref, version.content) not in there and (not store.shared or version.user == current_user()))
         ]
-        return [Unpushed(version.name, refs.label(ours, version), version.id) for version in lacking]
+        return [Unpushed(version.name, ref_names.label(ours, version), version.id) for version in lacking]

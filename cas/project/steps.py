@@ -16,7 +16,7 @@ from cas.derivations.step import Asking, Step
 from cas.derivations.watching.places import PYTHON_NAME
 from cas.errors import CasError, ConflictError
 from cas.formats.lockfile import path_fault
-from cas.graph import refs
+from cas.graph import ref_names, refs
 from cas.graph.kinds.build import BuildRecord, load_build
 from cas.graph.kinds.derivation import DerivationRecord
 from cas.project import git_files, heads
@@ -155,7 +155,7 @@ def filters_of(project: Project, step: Recorded) -> dict[str, str]:
     """By role, the names of the inputs that only say what to drop. A pattern may fit more refs today."""
     inputs = step.recipe.inputs if step.recipe else {}
     found = {role: inputs.get(role, ("fixed", ""))[1] or role for role in step.derivation.filter_roles}
-    if step.recipe and (patterns := list(filter(refs.is_pattern, step.recipe.without or ()))):
+    if step.recipe and (patterns := list(filter(ref_names.is_pattern, step.recipe.without or ()))):
         from cas.curation.filtering import roles_without
 
         with contextlib.suppress(CasError):  # this store may have none of them

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from cas.derivations import recipes
 from cas.errors import NotFoundError, command
 from cas.formats.lockfile import Entry
-from cas.graph import erasures, links, names, objects, refs
+from cas.graph import erasures, links, names, objects, ref_names, refs
 from cas.graph.links import Link, Relation
 from cas.graph.origins import Use
 from cas.graph.refs import Version
@@ -138,7 +138,7 @@ def fetch_step(project: Project, ref: str) -> None:
 
     def choose(mirror: Store) -> list[Pick]:
         with mirror.read() as txn:
-            version = refs.lookup(txn, ref)
+            version = ref_names.lookup(txn, ref)
             builds = [each.build for each in (refs.history(txn, version.ref) if version else ()) if each.build]
         return [Pick(_reads(mirror, builds), version)] if builds else []
 

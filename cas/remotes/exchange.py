@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from cas.derivations import sources
 from cas.errors import ConflictError, command
-from cas.graph import erasures, objects, refs
+from cas.graph import erasures, objects, ref_names, refs
 from cas.graph.kinds.derivation import DerivationRecord
 from cas.graph.kinds.pile import PileRecord
 from cas.graph.kinds.split_set import SplitSetRecord
@@ -156,7 +156,7 @@ class Exchange:
             own = name.replace(":", "-")
             return f"give that part a ref of its own: {command('update-ref', own, name)}, and push {shlex.quote(own)}"
         with self._receiver.read() as txn:
-            if refs.lookup(txn, name):
+            if ref_names.lookup(txn, name):
                 return f"to remove it there: {command('rm', '--remote', self._remote.name, name)}"
         with self._source.read() as txn:
             return name_hint(txn, name)
@@ -166,7 +166,7 @@ class Exchange:
         self.closure.add(self.roots, known + [id for pick in self.picks for id in pick.known])
         with self._source.read() as txn:
             salts = refs.all_current(txn, refs.SPLITS)
-            named = [refs.lookup(txn, name) for name in self._names]
+            named = [ref_names.lookup(txn, name) for name in self._names]
         self.add_sets(version.id for version in salts if self._request.is_for_everything or version in named)
         self.add_sets(self.closure.records(SplitSetRecord))
         self.add_sets({pile.split_set for pile in self.closure.records(PileRecord).values()})

@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Literal, NamedTuple
 
 from cas.errors import DamagedError, NotFoundError, UsageError
-from cas.graph import purged, refs
+from cas.graph import purged, ref_names, refs
 from cas.graph.kinds import record_type
 from cas.graph.refs import Version
 from cas.migrations.twins import find_twins
@@ -183,7 +183,7 @@ def plan_moves(
 ) -> list[Move]:
     """For the roots that are named, or for all. `side` and `hint` are for a name that the source lacks."""
     with source.read() as theirs, receiver.read() as ours:
-        chosen = [refs.lookup(theirs, name) for name in names] or refs.all_named_by_users(theirs)
+        chosen = [ref_names.lookup(theirs, name) for name in names] or refs.all_named_by_users(theirs)
         for name, version in zip(names, chosen, strict=False):
             if version is None:
                 raise NotFoundError(f"there is no ref {name!r} {side}", hint(name))

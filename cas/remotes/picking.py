@@ -6,7 +6,7 @@ from typing import NamedTuple
 from cas.access.resolving import resolve
 from cas.derivations.recipes import split_name
 from cas.errors import NotFoundError, UsageError, command
-from cas.graph import links, names, objects, refs
+from cas.graph import links, names, objects, ref_names, refs
 from cas.graph.links import Relation
 from cas.graph.origins import builds_of, wholes_of
 from cas.graph.refs import Version
@@ -29,7 +29,7 @@ def expanded(source: Store, given: Sequence[str], side: str) -> list[str]:
     with source.read() as txn:
         for name in given:
             head, part = split_name(name)
-            if (fitting := refs.fitting(txn, head)) is None:
+            if (fitting := ref_names.fitting(txn, head)) is None:
                 found.append(name)
             elif fitting:
                 found += [each.name + part for each in fitting]
@@ -40,7 +40,7 @@ def expanded(source: Store, given: Sequence[str], side: str) -> list[str]:
 
 def is_pick(txn: Transaction, name: str) -> bool:
     """Whether it names less than a ref."""
-    return not refs.lookup(txn, name) and (":" in name or "@{" in name or refs.is_hex(name.lower()))
+    return not ref_names.lookup(txn, name) and (":" in name or "@{" in name or refs.is_hex(name.lower()))
 
 
 def pick_named(mirror: Store, name: str, remote: str) -> Pick:

@@ -281,7 +281,7 @@ def test_a_kill_at_each_write_loses_nothing_else(store, tmp_path, decoded):
 
 def test_a_copy_made_meanwhile_goes_too(store, tmp_path, decoded):
     store.add([HERS, *ROWS], name="data")
-    for number in points(3):
+    for number in points():
         copied = cas.open(shutil.copytree(".cas", tmp_path / str(number) / ".cas"))
         with before_transaction(number, lambda: copied.split("data")) as fired:  # noqa: B023
             assert not copied.erase(text=MARK, reason="r", delete=True).left

@@ -67,7 +67,7 @@ def test_a_killed_push_is_finished_by_the_next(store, pushed, tmp_path, decoded)
     store.push()
     store.erase(text=MARK, reason="r", delete=True)
     shutil.copytree("../remote", "../before")
-    for number in points(3):
+    for number in points():
         shutil.rmtree("../remote")
         shutil.copytree("../before", "../remote")
         was_killed = killed(

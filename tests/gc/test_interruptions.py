@@ -77,7 +77,7 @@ def state(store):
 def test_gc_between_any_two_steps(fresh, name):
     COMMANDS[name](store := fresh())
     expected = state(store)
-    for number in points(3):
+    for number in points():
         store = fresh()
         with before_transaction(number, lambda store=store: COMMANDS["gc"](store)) as fired:
             COMMANDS[name](store)
@@ -93,7 +93,7 @@ def test_gc_between_any_two_steps(fresh, name):
 def test_a_writer_between_any_two_steps_of_gc(fresh, name):
     COMMANDS[name](store := fresh())
     expected = state(store)
-    for number in points(3):
+    for number in points():
         store = fresh()
         with before_transaction(number, lambda store=store: COMMANDS[name](store)) as fired:
             COMMANDS["gc"](store)
@@ -126,7 +126,7 @@ def test_an_interruption_at_any_write(fresh, name, interrupt):
     after = state(store)
     COMMANDS["gc"](store)
     size = sum(file.stat().st_size for file in segments(store.path))
-    for number in points(3):
+    for number in points():
         if not interrupt(store := fresh(), command, number):
             assert number > 0
             break

@@ -112,7 +112,7 @@ def test_an_interruption_leaves_format_1_or_2(exports, interrupt):
 
 def test_a_kill_leaves_a_remote_in_format_1_or_2(exports):
     found = set()
-    for number in points(3):
+    for number in points():
         store = cas.init(f"s{number}")
         store.add_remote("origin", remote := shutil.copytree("remote", f"remote{number}"))
         store.add(rows(7000, 1), name="more")

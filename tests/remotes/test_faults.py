@@ -90,7 +90,7 @@ def rival_gc(rival):
 def test_a_rival_ahead_of_any_request_of_a_push(ready, folder, other, meddle):
     expected = essentials(ready)
     ready.add(questions(100), name="old")  # the push will rely on its rows, which gc is free to take
-    for number in points(3):
+    for number in points():
         empty(folder)
         ready.push("origin", "old")
         ready.rm("old", remote="origin")
@@ -126,7 +126,7 @@ def test_a_rival_for_the_same_ref_or_pile_is_not_overwritten(ready, folder, othe
 
 
 def test_a_push_or_pull_ahead_of_any_request_of_gc(ready, folder, other):
-    for number in points(3):
+    for number in points():
         empty(folder)
         ready.push()
         ready.rm("d", remote="origin")
@@ -154,7 +154,7 @@ def test_a_gc_on_either_side_of_a_pull(ready, folder, other):
         return store
 
     expected = {name: data for name, data in essentials(ready).items() if name != "d"}
-    for number in points(3):
+    for number in points():
         store = prepared()
         with pytest.MonkeyPatch.context() as patch:
             fired = before_request(patch, number, lambda: rival_gc(ready))
@@ -162,7 +162,7 @@ def test_a_gc_on_either_side_of_a_pull(ready, folder, other):
         assert essentials(store) == expected, number
         if not fired:
             break
-    for number in points(3):
+    for number in points():
         store = prepared()
         with before_transaction(number, lambda store=store: store.gc(delete=True, grace="0d", purge=True)) as fired:
             store.pull()
@@ -175,7 +175,7 @@ def test_a_gc_on_either_side_of_a_pull(ready, folder, other):
 def test_a_push_interrupted_at_any_write(ready, folder, other, interrupt):
     expected, sent = essentials(ready), []
     shutil.copytree(ready.path, "model/.cas")
-    for number in points(3):
+    for number in points():
         empty(folder)
         store = cas.open(shutil.copytree("model", f"copy{number}"))
         if not interrupt(store, lambda store: store.push(), number):
@@ -192,7 +192,7 @@ def test_a_push_interrupted_at_any_write(ready, folder, other, interrupt):
 def test_a_pull_interrupted_at_any_write(ready, folder, other, interrupt):
     ready.push()
     expected, before, received = essentials(ready), snapshot(folder), []
-    for number in points(3):
+    for number in points():
         store = other(folder)
         if not interrupt(store, lambda store: store.pull(), number):
             break
@@ -205,7 +205,7 @@ def test_a_pull_interrupted_at_any_write(ready, folder, other, interrupt):
 
 def test_a_gc_killed_at_any_write(ready, folder, other):
     ready.add(questions(150)[::2], name="half")
-    for number in points(3):
+    for number in points():
         empty(folder)
         ready.push()
         ready.rm("d", remote="origin")
